@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.25)
+project(nvmeofd VERSION 0.1.0 DESCRIPTION "NVMe over Fabrics RDMA target" LANGUAGES CXX)
+
+option(NVMEOFD_TESTS "Build the tests and benchmarks (needs GoogleTest)" OFF)
+option(NVMEOFD_WERROR "Treat compiler warnings as errors" OFF)
+set(NVMEOFD_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include(GNUInstallDirs)
+include(cmake/Flags.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Layer.cmake)
+
+foreach(folder core core/storage rdma nvmf/spec nvmf/auth nvmf/target nvmf/transport nvmf/host config daemon systemd docs)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+        add_subdirectory(${folder})
+    endif()
+endforeach()
+
+if(NVMEOFD_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

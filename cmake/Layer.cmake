@@ -1,0 +1,34 @@
+# nvmeofd_layer(NAME SOURCES file... [USES layer...] [LIBRARIES target...] [FORBIDS regex])
+#
+# Makes the current folder the static library nvmeofd_NAME. Its build fails when one of its files
+# includes a project header from outside the layers that it uses, or a header that FORBIDS matches.
+function(nvmeofd_layer name)
+    cmake_parse_arguments(PARSE_ARGV 1 layer "" "FORBIDS" "SOURCES;USES;LIBRARIES")
+    set(target nvmeofd_${name})
+    file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+
+    set(allowed ${folder})
+    foreach(used IN LISTS layer_USES)
+        get_target_property(folders nvmeofd_${used} NVMEOFD_FOLDERS)
+        list(APPEND allowed ${folders})
+    endforeach()
+    list(REMOVE_DUPLICATES allowed)
+
+    file(GLOB headers *.hpp)
+    set(files ${layer_SOURCES} ${headers})
+    set(stamp ${CMAKE_CURRENT_BINARY_DIR}/${name}.includes-checked)
+    add_custom_command(
+        OUTPUT ${stamp}
+        COMMAND ${CMAKE_COMMAND} "-DFILES=${files}" "-DALLOWED=${allowed}" "-DFORBIDS=${layer_FORBIDS}"
+                -DSTAMP=${stamp} -P ${PROJECT_SOURCE_DIR}/cmake/CheckIncludes.cmake
+        DEPENDS ${files}
+        WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+        COMMENT "Checking what ${folder} includes"
+        VERBATIM)
+
+    add_library(${target} STATIC ${layer_SOURCES} ${stamp})
+    set_target_properties(${target} PROPERTIES NVMEOFD_FOLDERS "${allowed}")
+    target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+    list(TRANSFORM layer_USES PREPEND nvmeofd_)
+    target_link_libraries(${target} PUBLIC ${layer_USES} ${layer_LIBRARIES})
+endfunction()

@@ -1,0 +1,50 @@
+#include "core/mapping.hpp"
+
+#include <fmt/core.h>
+#include <linux/mman.h>
+#include <numaif.h>
+#include <sys/mman.h>
+
+#include <array>
+#include <climits>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+
+namespace nvmeofd {
+namespace {
+
+void* map_anonymous(size_t bytes, int flags) {
+    return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+}
+
+/// Only a preference, so a kernel or sandbox that refuses it is no error.
+void prefer_node(void* memory, size_t bytes, unsigned node) {
+    constexpr size_t word_bits = sizeof(unsigned long) * CHAR_BIT;
+    std::array<unsigned long, 16> nodes{};
+    if (node >= nodes.size() * word_bits) return;
+    nodes[node / word_bits] = 1UL << (node % word_bits);
+    mbind(memory, bytes, MPOL_PREFERRED, nodes.data(), nodes.size() * word_bits, 0);
+}
+
+}  // namespace
+
+Mapping::Mapping(size_t bytes, int numa_node) {
+    void* memory = bytes % (2 * MiB) == 0 ? map_anonymous(bytes, MAP_HUGETLB | MAP_HUGE_2MB) : MAP_FAILED;
+    if (memory == MAP_FAILED) memory = map_anonymous(bytes, 0);
+    if (memory == MAP_FAILED) {
+        const int code = errno;
+        throw_errno(fmt::format("cannot allocate {} of memory", format_bytes(bytes)), code);
+    }
+    memory_ = {static_cast<std::byte*>(memory), Unmap{bytes}};
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    madvise(memory, bytes, MADV_DONTDUMP);
+    if (numa_node >= 0) prefer_node(memory, bytes, numa_node);
+}
+
+void Mapping::Unmap::operator()(std::byte* memory) const {
+    munmap(memory, bytes);
+}
+
+}  // namespace nvmeofd

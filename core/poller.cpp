@@ -1,0 +1,181 @@
+#include "core/poller.hpp"
+
+#include <poll.h>
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "core/error.hpp"
+
+namespace nvmeofd {
+namespace {
+
+using namespace std::chrono_literals;
+
+FileDescriptor create_epoll() {
+    FileDescriptor epoll(epoll_create1(EPOLL_CLOEXEC));
+    if (!epoll) throw_errno("cannot create an epoll descriptor");
+    return epoll;
+}
+
+/// Spinning pays when work comes back within the spin. So a short sleep, which a longer spin would
+/// have saved, doubles it, and a long one halves it.
+Duration adapt_spin(Duration spin, Duration idle, Duration longest) {
+    if (idle <= longest) return std::min(longest, std::max<Duration>(2 * spin, 2us));
+    return spin > 2us ? spin / 2 : 0us;
+}
+
+}  // namespace
+
+void Timer::start_at(Time deadline) {
+    cancel();
+    entry_ = poller_.timers_.emplace(deadline, this);
+    poller_.first_deadline_ = std::min(poller_.first_deadline_, deadline);
+}
+
+void Timer::start(Duration delay) {
+    start_at(poller_.clock().now() + delay);
+}
+
+void Timer::cancel() {
+    if (entry_) poller_.timers_.erase(*entry_);
+    entry_.reset();
+}
+
+Watch::Watch(Poller& poller, int descriptor, std::function<void()> readable)
+    : poller_(poller), descriptor_(descriptor), readable_(std::move(readable)) {
+    epoll_event event{.events = EPOLLIN, .data = {.fd = descriptor}};
+    if (epoll_ctl(poller_.epoll_.get(), EPOLL_CTL_ADD, descriptor, &event)) {
+        throw_errno("cannot watch a descriptor");
+    }
+    poller_.watches_[descriptor] = this;
+}
+
+Watch::~Watch() {
+    epoll_ctl(poller_.epoll_.get(), EPOLL_CTL_DEL, descriptor_, nullptr);
+    poller_.watches_.erase(descriptor_);
+}
+
+Poller::Poller(const Clock& clock)
+    : clock_(clock),
+      now_(clock.now()),
+      epoll_(create_epoll()),
+      mailbox_watch_(*this, mailbox_.descriptor(), [this] { mailbox_.acknowledge_wakeup(); }),
+      created_(now_) {}
+
+void Poller::add(Source& source) {
+    sources_.push_back(&source);
+}
+
+void Poller::remove(Source& source) {
+    std::erase(sources_, &source);
+}
+
+bool Poller::turn() {
+    now_ = clock_.now();
+    bool worked = false;
+    if (mailbox_.has_mail()) [[unlikely]] {
+        mailbox_.deliver();
+        worked = true;
+    }
+    if (now_ >= first_deadline_) [[unlikely]] {
+        expire_timers();
+        worked = true;
+    }
+    for (Source* source : sources_) worked |= source->poll();
+    return worked;
+}
+
+void Poller::expire_timers() {
+    // Bounded, so that a timer which restarts itself in the past cannot hold the turn.
+    for (size_t left = timers_.size(); left && !timers_.empty() && timers_.begin()->first <= now_; --left) {
+        Timer& timer = *timers_.begin()->second;
+        timer.cancel();
+        timer.expired_();
+    }
+    first_deadline_ = next_deadline().value_or(Time::max());
+}
+
+std::optional<Time> Poller::next_deadline() const {
+    if (timers_.empty()) return std::nullopt;
+    return timers_.begin()->first;
+}
+
+bool Poller::arm() {
+    for (Source* source : sources_) source->arm();
+    return !turn() && mailbox_.arm();
+}
+
+bool Poller::sleep(Duration limit) {
+    const Time start = clock_.now();
+    const std::optional<Time> deadline = next_deadline();
+    if (deadline) limit = std::clamp(*deadline - start, Duration::zero(), limit);
+    {
+        const std::lock_guard lock(load_mutex_);
+        asleep_since_ = start;
+    }
+    const bool woken = wait_for_descriptors(limit);
+    return woken || (deadline && *deadline <= now_);
+}
+
+bool Poller::wait_for_descriptors(Duration limit) {
+    int limit_ms = -1;
+    if (limit < 1h) limit_ms = static_cast<int>(limit / 1ms);
+    if (limit > 0ms && limit < 1ms) {
+        // epoll_wait counts in milliseconds, which is too coarse for rate limits.
+        pollfd all{.fd = epoll_.get(), .events = POLLIN};
+        const timespec timeout{.tv_nsec = limit.count()};
+        ppoll(&all, 1, &timeout, nullptr);
+    } else if (limit >= 1h && limit != Duration::max()) {
+        limit_ms = 1h / 1ms;
+    }
+    std::array<epoll_event, 16> events;
+    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), limit_ms);
+    const bool interrupted = count < 0 && errno == EINTR;  // io_uring's task work does that
+    if (count < 0 && !interrupted) throw_errno("cannot wait for events");
+
+    now_ = clock_.now();
+    {
+        const std::lock_guard lock(load_mutex_);
+        slept_ += now_ - *std::exchange(asleep_since_, std::nullopt);
+        ++sleeps_;
+    }
+    for (const epoll_event& event : std::span(events.data(), std::max(count, 0))) {
+        // An earlier callback may have destroyed this watch.
+        const auto watch = watches_.find(event.data.fd);
+        if (watch != watches_.end()) watch->second->readable_();
+    }
+    return count != 0;
+}
+
+bool Poller::spin(Duration length) {
+    for (const Time end = now_ + length; now_ < end;) {
+        if (turn()) return true;
+    }
+    return false;
+}
+
+void Poller::run(Duration longest_spin) {
+    Duration spin_length = longest_spin;
+    while (!stopping_) {
+        if (turn()) continue;
+        const Time idle_since = now_;
+        if (spin(spin_length) || !arm()) continue;
+        sleep();
+        spin_length = adapt_spin(spin_length, now_ - idle_since, longest_spin);
+    }
+    stopping_ = false;
+}
+
+void Poller::stop() {
+    post([this] { stopping_ = true; });
+}
+
+Poller::Load Poller::load() const {
+    const std::lock_guard lock(load_mutex_);
+    return {.busy = asleep_since_.value_or(clock_.now()) - created_ - slept_, .sleeps = sleeps_};
+}
+
+}  // namespace nvmeofd

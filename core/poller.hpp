@@ -1,0 +1,136 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "core/clock.hpp"
+#include "core/mailbox.hpp"
+
+namespace nvmeofd {
+
+class Poller;
+
+/// Work that a poller looks for on every turn.
+class Source {
+public:
+    virtual ~Source() = default;
+
+    /// Does what is ready, without blocking. Returns whether there was anything.
+    virtual bool poll() = 0;
+
+    /// Makes sure that new work makes a watched descriptor readable. The poller takes one more turn
+    /// before it sleeps, which finds whatever came just before.
+    virtual void arm() = 0;
+};
+
+/// Calls back on its poller's thread when a time has come. The callback may destroy the timer only
+/// as its last act.
+class Timer {
+public:
+    Timer(Poller& poller, std::function<void()> expired) : poller_(poller), expired_(std::move(expired)) {}
+    Timer(const Timer&) = delete;
+    Timer& operator=(const Timer&) = delete;
+    ~Timer() { cancel(); }
+
+    /// Both replace an earlier setting.
+    void start_at(Time deadline);
+    void start(Duration delay);
+    void cancel();
+    bool running() const { return entry_.has_value(); }
+
+private:
+    friend class Poller;
+    using Schedule = std::multimap<Time, Timer*>;
+
+    Poller& poller_;
+    std::function<void()> expired_;
+    std::optional<Schedule::iterator> entry_;
+};
+
+/// Wakes a sleeping poller, and calls back, while a descriptor is readable. A poller that has work
+/// does not look at descriptors. Destroy the watch before closing the descriptor.
+class Watch {
+public:
+    Watch(Poller& poller, int descriptor, std::function<void()> readable);
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch();
+
+private:
+    friend class Poller;
+
+    Poller& poller_;
+    int descriptor_;
+    std::function<void()> readable_;
+};
+
+/// One thread's event loop. It creates no thread: its owner calls run(), or turn(), arm() and
+/// sleep() by hand. Only post(), stop() and load() may be called from other threads.
+class Poller {
+public:
+    /// Time spent outside sleep(), and how often it slept.
+    struct Load {
+        Duration busy{};
+        uint64_t sleeps = 0;
+    };
+
+    explicit Poller(const Clock& clock);
+
+    /// Not from within a source's poll() or arm().
+    void add(Source& source);
+    void remove(Source& source);
+
+    void post(Task message) { mailbox_.post(std::move(message)); }
+
+    /// The time at which this turn began.
+    Time now() const { return now_; }
+    const Clock& clock() const { return clock_; }
+
+    /// Runs messages, due timers and every source once. Returns whether any had work.
+    bool turn();
+
+    /// Arms every source and takes one more turn. Returns whether it is safe to sleep.
+    bool arm();
+
+    /// Waits for a descriptor, a message or a timer, at most for `limit`. Returns whether one came.
+    bool sleep(Duration limit = Duration::max());
+
+    std::optional<Time> next_deadline() const;
+
+    /// Loops until stop(). Out of work, it keeps looking for at most `longest_spin`, and less when
+    /// that has not been paying off.
+    void run(Duration longest_spin = {});
+    void stop();
+
+    Load load() const;
+
+private:
+    friend class Timer;
+    friend class Watch;
+
+    void expire_timers();
+    bool wait_for_descriptors(Duration limit);
+    bool spin(Duration length);
+
+    const Clock& clock_;
+    Time now_;
+    Mailbox mailbox_;
+    FileDescriptor epoll_;
+    std::vector<Source*> sources_;
+    Timer::Schedule timers_;
+    Time first_deadline_ = Time::max();
+    std::map<int, Watch*> watches_;
+    Watch mailbox_watch_;
+    bool stopping_ = false;
+
+    const Time created_;
+    mutable std::mutex load_mutex_;
+    Duration slept_{};
+    std::optional<Time> asleep_since_;
+    uint64_t sleeps_ = 0;
+};
+
+}  // namespace nvmeofd

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "core/storage/io.hpp"
+
+namespace nvmeofd::storage {
+
+class Engine;
+
+/// What a host should know to use a disk well. All are in bytes; 0 is unknown.
+struct Geometry {
+    uint64_t size = 0;
+    uint32_t smallest_block = 512;  ///< the least block size that this disk can be served with
+    uint32_t physical_block = 0;
+    uint32_t optimal_io = 0;
+    uint32_t discard_granularity = 0;
+    bool read_only = false;
+
+    bool operator==(const Geometry&) const = default;
+};
+
+/// One poller's way to one disk. Making, using and destroying it never blocks; it is destroyed
+/// with nothing in flight, and before its disk.
+class Channel {
+public:
+    /// The most operations that a caller has in flight on one channel.
+    static constexpr unsigned max_in_flight = 1024;
+
+    virtual ~Channel() = default;
+
+    /// Starts `io`, which comes back through the engine, exactly once. Its range is within the size
+    /// that the disk last reported.
+    virtual void submit(Io& io) = 0;
+};
+
+/// An open disk, shared by all pollers. Destroying it closes it, which can block.
+class Disk {
+public:
+    virtual ~Disk() = default;
+
+    /// Called on the engine's thread.
+    virtual std::unique_ptr<Channel> attach(Engine& engine) = 0;
+
+    /// Asks the disk afresh. This can block, and throws Error when the disk has gone.
+    virtual Geometry measure() = 0;
+
+    /// Blocks until every completed write is on stable media. Throws Error.
+    virtual void sync() = 0;
+
+    /// After a failed flush the kernel may have dropped dirty pages, so that a later flush would
+    /// succeed without them. The mark lasts until the disk is opened again.
+    bool flush_failed() const { return flush_failed_.load(); }
+    void mark_flush_failed() { flush_failed_.store(true); }
+
+private:
+    std::atomic<bool> flush_failed_ = false;
+};
+
+}  // namespace nvmeofd::storage

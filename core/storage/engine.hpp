@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "core/fifo.hpp"
+#include "core/poller.hpp"
+#include "core/storage/io.hpp"
+#include "core/workers.hpp"
+
+namespace nvmeofd::storage {
+
+class Ring;
+
+struct EngineOptions {
+    /// Without io_uring, or where the kernel refuses it, files and block devices use workers.
+    bool use_io_uring = true;
+};
+
+/// A poller's side of all its disks: it owns the io_uring, and collects finished operations.
+/// It may be built and destroyed on another thread while the poller is not running.
+class Engine {
+public:
+    Engine(Poller& poller, Workers& workers, EngineOptions options = {});
+    ~Engine();
+
+    Poller& poller() const { return poller_; }
+    Workers& workers() const { return workers_; }
+
+    /// Lets the kernel keep `memory` pinned. Where it refuses, the result is unregistered_memory,
+    /// which works too.
+    MemoryKey register_memory(std::span<std::byte> memory);
+    void unregister_memory(MemoryKey key);
+
+    /// Hands this turn's operations to the kernel and takes its completions, in at most one system
+    /// call. Returns whether there were any of either.
+    bool poll();
+
+    /// Before the poller sleeps: the next completion will wake it.
+    void arm();
+
+    /// For backends, on the poller's thread.
+    void complete(Io& io, Outcome outcome) {
+        io.outcome = outcome;
+        finished_.push(io);
+    }
+
+    /// For the submitter to consume, after poll().
+    Fifo<Io>& finished() { return finished_; }
+
+private:
+    Poller& poller_;
+    Workers& workers_;
+    Fifo<Io> finished_;
+    std::unique_ptr<Ring> ring_;
+};
+
+}  // namespace nvmeofd::storage

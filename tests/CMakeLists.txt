@@ -1,0 +1,21 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# nvmeofd_test(NAME SOURCES file... LIBRARIES target... [LABEL label]): one GoogleTest program.
+function(nvmeofd_test name)
+    cmake_parse_arguments(PARSE_ARGV 1 test "" "LABEL" "SOURCES;LIBRARIES")
+    if(NOT test_LABEL)
+        set(test_LABEL unit)
+    endif()
+    add_executable(${name} ${test_SOURCES})
+    target_link_libraries(${name} PRIVATE ${test_LIBRARIES} GTest::gtest_main)
+    target_compile_definitions(${name} PRIVATE NVMEOFD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+    gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES LABELS ${test_LABEL} TIMEOUT 300)
+endfunction()
+
+foreach(folder unit/core unit/storage unit/auth unit/config unit/target unit/daemon unit/ctl sim fuzz bench)
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+        add_subdirectory(${folder})
+    endif()
+endforeach()
