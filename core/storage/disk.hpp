@@ -47,6 +47,10 @@ public:
     /// Asks the disk afresh. This can block, and throws Error when the disk has gone.
     virtual Geometry measure() = 0;
 
+    /// Makes a file, RAM or null disk at least `size` bytes long, while it serves. It never shrinks
+    /// one, and leaves alone a disk that is read-only or sized by others. Blocks; throws Error.
+    virtual void grow(uint64_t /*size*/) {}
+
     /// Blocks until every completed write is on stable media. Throws Error.
     virtual void sync() = 0;
 
