@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+
+#include "config/load.hpp"
+
+/// Another target's configuration as ours. Hosts see the same identities and block sizes, and none
+/// gains access: where that cannot be promised, the import fails.
+namespace nvmeofd::config {
+
+struct DiskFacts {
+    NamespaceType type;       ///< block or file
+    uint32_t block_size = 0;  ///< of a file's filesystem
+};
+
+/// Looks at a path on this machine without opening it. Nothing if there is no disk there.
+std::optional<DiskFacts> inspect_disk(const std::string& path);
+
+struct ImportOptions {
+    /// The device or file behind an SPDK bdev, by the bdev's name: `--map BDEV=PATH`.
+    std::map<std::string, std::string> bdev_paths;
+    std::function<std::optional<DiskFacts>(const std::string& path)> inspect = inspect_disk;
+};
+
+/// Without errors, `config` is valid. Print it with Secrets::reveal.
+struct Imported : Loaded {
+    std::vector<Problem> left_out;
+};
+
+/// From what nvmetcli's `save` or SPDK's `save_config` wrote; it tells which.
+Imported import_json(const Source& source, const ImportOptions& options = {});
+
+/// From the kernel's target, whose `root` is normally /sys/kernel/config/nvmet. It only reads.
+Imported import_configfs(const std::filesystem::path& root, const ImportOptions& options = {});
+
+}  // namespace nvmeofd::config

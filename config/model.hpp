@@ -1,0 +1,188 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "core/log.hpp"
+#include "core/units.hpp"
+#include "nvmf/auth/key.hpp"
+
+/// The configuration as plain values. docs/configuration.md describes every key.
+namespace nvmeofd::config {
+
+inline constexpr unsigned format_version = 1;
+inline constexpr uint16_t default_port = 4420;
+inline constexpr uint16_t default_metrics_port = 9420;
+inline constexpr uint32_t max_nsid = 4096;
+inline constexpr uint32_t max_ana_group = 128;
+inline constexpr uint16_t max_controller_id = 65519;
+
+/// Where an entry was written. It takes no part in equality: an entry that moves has not changed.
+struct Origin {
+    std::string file;
+    std::string path;  ///< "subsystems[0].hosts[1]"; empty for the whole file
+
+    /// "FILE: PATH", safe to print.
+    std::string text() const;
+    bool operator==(const Origin&) const { return true; }
+};
+
+struct Endpoint {
+    /// A numeric address in its canonical spelling, without brackets. Link-local IPv6 ends in %scope.
+    std::string address;
+    uint16_t port = default_port;
+
+    bool is_ipv6() const { return address.find(':') != std::string::npos; }
+    bool is_wildcard() const { return address == "0.0.0.0" || address == "::"; }
+
+    /// "192.0.2.1:4420" or "[2001:db8::1]:4420".
+    std::string text() const;
+    bool operator==(const Endpoint&) const = default;
+};
+
+enum class AnaState { optimized, non_optimized, inaccessible, persistent_loss };
+
+struct Listener {
+    std::string name;  ///< never empty: endpoint.text() unless one was given
+    Endpoint endpoint;
+    std::map<uint32_t, AnaState> ana;  ///< by group; the others are optimized
+    Origin origin;
+
+    bool operator==(const Listener&) const = default;
+};
+
+struct KeyFile {
+    std::string path;
+    bool operator==(const KeyFile&) const = default;
+};
+
+/// A file in $CREDENTIALS_DIRECTORY.
+struct KeyCredential {
+    std::string name;
+    bool operator==(const KeyCredential&) const = default;
+};
+
+/// See config/keys.hpp for reading them.
+using KeySource = std::variant<auth::Key, KeyFile, KeyCredential>;
+
+struct Host {
+    std::string nqn;
+    std::optional<KeySource> dhchap_key;
+    std::optional<KeySource> dhchap_ctrl_key;
+    std::optional<auth::Hash> dhchap_hash;
+    std::optional<auth::Group> dhchap_group;
+    Origin origin;
+
+    bool operator==(const Host&) const = default;
+};
+
+enum class NamespaceType { block, file, ram, null };
+
+/// In the order in which the bytes are written and sent. Never all zero.
+using Uuid = std::array<uint8_t, 16>;
+using Nguid = std::array<uint8_t, 16>;
+using Eui64 = std::array<uint8_t, 8>;
+
+struct NamespaceHost {
+    std::string nqn;
+    bool read_only = false;
+
+    bool operator==(const NamespaceHost&) const = default;
+};
+
+/// Zero is no limit.
+struct Qos {
+    uint64_t iops = 0;
+    uint64_t bandwidth = 0;  ///< bytes per second
+
+    bool operator==(const Qos&) const = default;
+};
+
+enum class Access { none, read_only, read_write };
+
+struct Namespace {
+    uint32_t nsid = 0;
+    NamespaceType type = NamespaceType::block;
+    std::string path;              ///< absolute; empty for ram and null
+    std::optional<uint64_t> size;  ///< bytes; always set for ram and null, never for block
+    std::optional<Uuid> uuid;
+    std::optional<Nguid> nguid;
+    std::optional<Eui64> eui64;
+    std::optional<uint32_t> block_size;  ///< unset: 512 unless the disk needs more
+    bool read_only = false;
+    uint32_t ana_group = 1;
+    bool reservations = true;
+    std::optional<std::vector<NamespaceHost>> hosts;  ///< unset: every host of the subsystem
+    Qos qos;
+    Origin origin;
+
+    /// What a host that the subsystem admits may do here.
+    Access access(std::string_view host_nqn) const;
+    bool operator==(const Namespace&) const = default;
+};
+
+struct ControllerIds {
+    uint16_t min = 1;
+    uint16_t max = max_controller_id;
+
+    bool operator==(const ControllerIds&) const = default;
+};
+
+struct Subsystem {
+    std::string nqn;
+    std::optional<std::string> serial;
+    std::optional<std::string> model;
+    std::vector<Host> hosts;
+    bool allow_any_host = false;                        ///< a listed host still needs its key
+    std::optional<std::vector<std::string>> listeners;  ///< names; unset: all of them
+    ControllerIds controller_ids;
+    uint16_t max_io_queues = 128;
+    std::vector<Namespace> namespaces;
+    Origin origin;  ///< where it is declared; its hosts and namespaces may come from other files
+
+    const Host* find_host(std::string_view host_nqn) const;
+    const Namespace* find_namespace(uint32_t nsid) const;
+    bool admits(std::string_view host_nqn) const { return allow_any_host || find_host(host_nqn); }
+    bool is_served_on(std::string_view listener_name) const;
+    bool operator==(const Subsystem&) const = default;
+};
+
+struct Pollers {
+    std::vector<unsigned> cpus;          ///< empty: the daemon chooses
+    uint64_t buffer_memory = 256 * MiB;  ///< for each poller
+    uint32_t spin_microseconds = 50;
+
+    bool operator==(const Pollers&) const = default;
+};
+
+enum class Provider { automatic, verbs, mlx5_dv, verbs_ex };
+
+struct Rdma {
+    Provider provider = Provider::automatic;
+    uint32_t max_connections = 4096;
+
+    bool operator==(const Rdma&) const = default;
+};
+
+/// Lists keep the order in which they were written.
+struct Config {
+    std::vector<Listener> listeners;
+    std::vector<Endpoint> referrals;
+    std::vector<Subsystem> subsystems;
+    Pollers pollers;
+    Rdma rdma;
+    std::optional<Endpoint> metrics;
+    log::Level log_level = log::Level::info;
+
+    const Listener* find_listener(std::string_view name) const;
+    const Subsystem* find_subsystem(std::string_view nqn) const;
+    bool operator==(const Config&) const = default;
+};
+
+}  // namespace nvmeofd::config
