@@ -1,0 +1,2 @@
+nvmeofd_layer(spec SOURCES status.cpp)
+target_include_directories(nvmeofd_spec SYSTEM PUBLIC ${LIBNVME_INCLUDE_DIR})

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nvmf/spec/fabrics.hpp"
+
+namespace nvmeofd::target {
+
+/// Some initiators give every machine the same host id, so the NQN counts too.
+struct HostIdentity {
+    std::string nqn;
+    spec::HostId id{};
+
+    bool operator==(const HostIdentity&) const = default;
+};
+
+struct Registrant {
+    HostIdentity host;
+    uint64_t key = 0;
+    bool holder = false;  ///< under an All Registrants reservation, every registrant is
+
+    bool operator==(const Registrant&) const = default;
+};
+
+struct Reservations {
+    uint32_t generation = 0;
+    uint8_t type = 0;      ///< an nvme_resv_rtype, or 0 while nothing is reserved
+    bool persist = false;  ///< the PTPL state that hosts see; we keep the record either way
+    std::vector<Registrant> registrants;
+
+    bool operator==(const Reservations&) const = default;
+};
+
+/// What hosts can change about a namespace, and which must outlive the daemon.
+struct NamespaceRecord {
+    Reservations reservations;
+    bool write_protected = false;
+
+    bool operator==(const NamespaceRecord&) const = default;
+};
+
+/// Whether commands could have led to `reservations`. For whoever reads a stored record.
+bool is_consistent(const Reservations& reservations);
+
+class RecordStore {
+public:
+    virtual ~RecordStore() = default;
+
+    /// Returns once the record is on stable media, or throws Error and leaves the old one whole.
+    /// Called on a worker, one at a time, and only while the namespace's disk is held open.
+    virtual void save(const NamespaceRecord& record) = 0;
+};
+
+}  // namespace nvmeofd::target
