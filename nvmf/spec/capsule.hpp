@@ -29,9 +29,10 @@ struct Sgl {
     static constexpr Sgl in_capsule(uint64_t offset, uint32_t length) {
         return {offset, length | uint64_t{static_cast<uint8_t>(SglType::in_capsule)} << 56};
     }
-    static constexpr Sgl keyed(uint64_t address, uint32_t length, uint32_t key, SglType type = SglType::keyed) {
-        return {address,
-                (length & max_keyed_length) | uint64_t{key} << 24 | uint64_t{static_cast<uint8_t>(type)} << 56};
+    static constexpr Sgl keyed(uint64_t address, uint32_t length, uint32_t key,
+                               SglType type = SglType::keyed) {
+        return {address, (length & max_keyed_length) | uint64_t{key} << 24 |
+                             uint64_t{static_cast<uint8_t>(type)} << 56};
     }
 
     constexpr SglType type() const { return static_cast<SglType>(rest >> 56); }

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nvmf/target/end_reason.hpp"
+#include "nvmf/target/settings.hpp"
+
+/// What the transport tells about itself.
+namespace nvmeofd::transport {
+
+struct ListenerState {
+    target::PortId port = 0;
+    bool listening = false;
+    std::string device;   ///< empty for a wildcard
+    std::string problem;  ///< while it is not listening: the cause and the remedy
+
+    bool operator==(const ListenerState&) const = default;
+};
+
+/// One queue pair. Who is behind it is known from its Connect command on.
+struct ConnectionInfo {
+    uint64_t id = 0;  ///< never reused
+    target::PortId port = 0;
+    std::string peer;  ///< address and port
+    std::string local;
+    std::string device;
+    std::string provider;
+    std::optional<uint8_t> traffic_class;
+    std::optional<size_t> poller;  ///< an index into the I/O pollers; none for the admin poller
+    uint16_t queue_id = 0;
+    uint16_t entries = 0;
+    Time since;
+
+    std::string host;
+    std::string subsystem;
+    uint16_t controller_id = 0;
+};
+
+struct EndedConnection {
+    ConnectionInfo connection;
+    target::Ending ending;
+    Time at;
+};
+
+struct BufferUsage {
+    size_t allocated = 0;  ///< bytes pinned now, receive buffers included
+    size_t cap = 0;
+};
+
+struct Report {
+    std::vector<ListenerState> listeners;
+    std::vector<ConnectionInfo> connections;
+    std::vector<EndedConnection> recently_ended;  ///< oldest first
+    std::array<uint64_t, target::end_reason_count> ended_by_reason{};
+    uint64_t accepted = 0;
+    uint64_t rejected = 0;             ///< by the connection manager, before any Connect command
+    std::vector<BufferUsage> buffers;  ///< by I/O poller
+};
+
+}  // namespace nvmeofd::transport

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "core/poller.hpp"
+#include "core/storage/engine.hpp"
+#include "core/units.hpp"
+#include "nvmf/target/target.hpp"
+#include "nvmf/transport/reports.hpp"
+
+namespace nvmeofd::transport {
+
+class Acceptor;
+class Reactor;
+
+struct ListenerSettings {
+    target::PortId port = 0;
+    std::string address;  ///< numeric; link-local IPv6 with its %scope
+    uint16_t service = spec::default_port;
+
+    bool operator==(const ListenerSettings&) const = default;
+};
+
+struct Options {
+    std::string provider = "auto";    ///< or verbs, mlx5_dv, verbs_ex
+    size_t buffer_bytes = 256 * MiB;  ///< the cap for each I/O poller; at least 16 MiB
+    size_t max_connections = 4096;
+
+    /// Capsules that each I/O poller can receive at once on a device with shared receive queues. It
+    /// is lowered to fit a quarter of `buffer_bytes`.
+    size_t shared_receives = 2048;
+    storage::EngineOptions storage;
+};
+
+struct IoPoller {
+    Poller* poller = nullptr;
+    int numa_node = -1;
+};
+
+/// The loops that a server runs on. Each is a different one, and outlives the server.
+struct Pollers {
+    Poller* listener = nullptr;
+    Poller* admin = nullptr;
+    std::vector<IoPoller> io;
+};
+
+/// NVMe over RDMA for one target. Make and destroy it while its pollers are not running. In between
+/// any thread may call it; callbacks run on the listener's thread.
+class Server {
+public:
+    Server(target::Target& target, const Pollers& pollers, const Options& options);
+
+    /// If it ever listened, stop() must have reported `idle`.
+    ~Server();
+
+    /// Listens on these and no others; connections made through any other are closed. One that cannot
+    /// listen (no device, no such address, a busy port) keeps trying. `done` follows the first try.
+    void listen(std::vector<ListenerSettings> listeners,
+                std::function<void(std::vector<ListenerState>)> done);
+
+    /// `changed` runs when a listener starts or stops listening by itself. Set it before listen().
+    void on_listener_change(std::function<void(std::vector<ListenerState>)> changed);
+
+    /// Involves the listener's thread alone.
+    void report(std::function<void(Report)> done);
+
+    /// Stops listening and taking commands, gives those in flight at most `grace` to be answered, and
+    /// closes every connection. `closed` follows in bounded time, whatever the disks do. `idle` follows
+    /// once no command is left on any disk, which a hung disk can put off for ever.
+    void stop(Duration grace, std::function<void()> closed, std::function<void()> idle);
+
+private:
+    Poller& listener_;
+    std::vector<std::unique_ptr<Reactor>> reactors_;
+    std::unique_ptr<Acceptor> acceptor_;
+};
+
+}  // namespace nvmeofd::transport
