@@ -1,0 +1,139 @@
+#include "rdma/connection_id.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "rdma/event_channel.hpp"
+
+namespace nvmeofd::rdma {
+namespace {
+
+/// librdmacm only reads the addresses that it takes without const.
+sockaddr* as_argument(const Address& address) {
+    return address.empty() ? nullptr : const_cast<sockaddr*>(address.get());
+}
+
+int whole_milliseconds(Duration timeout) {
+    return static_cast<int>(std::clamp<int64_t>(timeout / std::chrono::milliseconds(1), 1, INT_MAX));
+}
+
+std::string explain_local_address(const Address& address, int code) {
+    switch (code) {
+    case EADDRINUSE:
+        return "the port is in use; another target, such as the kernel's nvmet, may hold it "
+               "(`rdma resource show cm_id` lists them)";
+    case EADDRNOTAVAIL:
+        return fmt::format("no interface of this machine has the address {} (`ip address` lists them)",
+                           address.host());
+    case ENODEV:
+        return fmt::format("{} is not on an RDMA device (`rdma link` lists the interfaces that have one)",
+                           address.host());
+    case EACCES: return "ports below 1024 need the capability CAP_NET_BIND_SERVICE";
+    default: return errno_text(code);
+    }
+}
+
+void require_scope(const Address& address) {
+    if (!address.is_link_local() || address.scope()) return;
+    throw Error(fmt::format("{0} is link-local: name its interface, as in {0}%eth0", address.ip()), EINVAL);
+}
+
+[[noreturn]] void throw_cannot_listen(const Address& address, int code) {
+    throw Error(
+        fmt::format("cannot listen on {}: {}", address.to_string(), explain_local_address(address, code)),
+        code);
+}
+
+}  // namespace
+
+ConnectionId::ConnectionId(EventChannel& channel, void* context) {
+    rdma_cm_id* id = nullptr;
+    if (rdma_create_id(channel.get(), &id, context, RDMA_PS_TCP)) throw_errno("cannot create an rdma_cm id");
+    id_.reset(id);
+}
+
+void ConnectionId::bind(const Address& address) {
+    require_scope(address);
+    if (!rdma_bind_addr(get(), as_argument(address))) return;
+    const int code = errno;
+    throw Error(fmt::format("cannot use {}: {}", address.host(), explain_local_address(address, code)), code);
+}
+
+void ConnectionId::listen(const Address& address, int backlog) {
+    require_scope(address);
+    int on = 1;
+    // Connections that an earlier listener accepted keep the port for as long as they last.
+    if (rdma_set_option(get(), RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof on)) {
+        throw_cannot_listen(address, errno);
+    }
+    // Or [::] would take the port from 0.0.0.0.
+    if (address.is_ipv6() && rdma_set_option(get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof on)) {
+        throw_cannot_listen(address, errno);
+    }
+    if (rdma_bind_addr(get(), as_argument(address)) || rdma_listen(get(), backlog)) {
+        throw_cannot_listen(address, errno);
+    }
+}
+
+void ConnectionId::set_type_of_service(uint8_t type_of_service) {
+    if (rdma_set_option(get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &type_of_service,
+                        sizeof type_of_service)) {
+        throw_errno("cannot set the type of service");
+    }
+}
+
+void ConnectionId::resolve_address(const Address& source, const Address& destination, Duration timeout) {
+    require_scope(source);
+    require_scope(destination);
+    if (!source.empty() && source.family() != destination.family()) {
+        throw Error(fmt::format("cannot reach {} from {}: one is IPv4 and the other IPv6", destination.host(),
+                                source.host()),
+                    EINVAL);
+    }
+    if (!rdma_resolve_addr(get(), as_argument(source), as_argument(destination),
+                           whole_milliseconds(timeout))) {
+        return;
+    }
+    const int code = errno;
+    throw Error(fmt::format("cannot reach {}: {}", destination.host(),
+                            source.empty() ? errno_text(code) : explain_local_address(source, code)),
+                code);
+}
+
+void ConnectionId::resolve_route(Duration timeout) {
+    if (rdma_resolve_route(get(), whole_milliseconds(timeout))) throw_errno("cannot resolve the RDMA route");
+}
+
+void ConnectionId::reject(std::span<const std::byte> private_data) {
+    rdma_reject(get(), private_data.data(), static_cast<uint8_t>(private_data.size()));
+}
+
+void ConnectionId::notify_established() {
+    rdma_notify(get(), IBV_EVENT_COMM_EST);  // fails harmlessly if the message has come meanwhile
+}
+
+Address ConnectionId::local_address() const {
+    return Address(id_->route.addr.src_addr);
+}
+
+Address ConnectionId::peer_address() const {
+    return Address(id_->route.addr.dst_addr);
+}
+
+const ibv_sa_path_rec* ConnectionId::path() const {
+    return id_->route.num_paths > 0 ? id_->route.path_rec : nullptr;
+}
+
+std::optional<uint8_t> ConnectionId::traffic_class() const {
+    if (!path()) return std::nullopt;
+    return path()->traffic_class;
+}
+
+std::optional<uint32_t> ConnectionId::path_mtu_bytes() const {
+    if (!path() || path()->mtu < IBV_MTU_256 || path()->mtu > IBV_MTU_4096) return std::nullopt;
+    return 128U << path()->mtu;
+}
+
+}  // namespace nvmeofd::rdma

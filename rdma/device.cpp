@@ -1,0 +1,131 @@
+#include "rdma/device.hpp"
+
+#include <fmt/core.h>
+#include <infiniband/mlx5dv.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "core/log.hpp"
+#include "core/text.hpp"
+
+namespace nvmeofd::rdma {
+namespace {
+
+/// rdma_cm carries a depth in one byte, and librdmacm gives 255 a meaning of its own.
+uint8_t connection_depth(int device_depth) {
+    return static_cast<uint8_t>(std::clamp(device_depth, 0, RDMA_MAX_INIT_DEPTH - 1));
+}
+
+DeviceLimits query_limits(ibv_context* context) {
+    ibv_device_attr attributes{};
+    if (const int code = ibv_query_device(context, &attributes)) {
+        throw_errno(fmt::format("cannot query the RDMA device {}", context->device->name), code);
+    }
+    const auto count = [](int value) { return static_cast<uint32_t>(std::max(value, 0)); };
+    return {
+        .work_requests = count(attributes.max_qp_wr),
+        .scatter_entries = count(attributes.max_sge),
+        .completions = count(attributes.max_cqe),
+        .shared_receives = attributes.max_srq > 0 ? count(attributes.max_srq_wr) : 0,
+        .shared_scatter_entries = count(attributes.max_srq_sge),
+        .completion_vectors = std::max(count(context->num_comp_vectors), 1U),
+        .region_bytes = attributes.max_mr_size,
+        .read_depths = {.initiator = connection_depth(attributes.max_qp_init_rd_atom),
+                        .responder = connection_depth(attributes.max_qp_rd_atom)},
+        .iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP,
+        .send_with_invalidate = (attributes.device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS) != 0,
+    };
+}
+
+int read_numa_node(const ibv_device& device) {
+    if (!device.ibdev_path[0]) return -1;
+    int node = -1;
+    std::ifstream file(fmt::format("{}/device/numa_node", device.ibdev_path));
+    return file >> node ? node : -1;
+}
+
+Provider choose_provider(ibv_device* device, Provider wanted) {
+    if (wanted == Provider::verbs || wanted == Provider::verbs_ex) return wanted;
+    if (mlx5dv_is_supported(device)) return Provider::mlx5_dv;
+    if (wanted == Provider::automatic) return Provider::verbs;
+    throw Error(fmt::format("the provider mlx5_dv needs an mlx5 device, and {} is not one: choose the "
+                            "provider \"auto\" or \"verbs\"",
+                            device->name),
+                EOPNOTSUPP);
+}
+
+ibv_context* context_of(const ConnectionId& id) {
+    if (id.verbs()) return id.verbs();
+    throw Error(fmt::format("{} is not on an RDMA device", id.local_address().host()), ENODEV);
+}
+
+}  // namespace
+
+Device::Device(const ConnectionId& id, Provider wanted)
+    : context_(context_of(id)),
+      name_(context_->device->name),
+      limits_(query_limits(context_)),
+      numa_node_(read_numa_node(*context_->device)),
+      provider_(choose_provider(context_->device, wanted)),
+      protection_domain_(ibv_alloc_pd(context_)) {
+    if (!protection_domain_) throw_device_error(*this, "allocate a protection domain", errno);
+    make_non_blocking(event_descriptor());
+    hold_open(id.local_address());
+}
+
+/// The context is librdmacm's, which closes that of a removed device once no id is bound to it. An
+/// id of our own keeps it valid until everything that we made on it is destroyed.
+void Device::hold_open(const Address& local_address) {
+    try {
+        ConnectionId anchor(anchor_channel_);
+        anchor.bind(local_address.with_port(0));
+        if (anchor.verbs() == context_) anchor_ = std::move(anchor);
+    } catch (const Error& error) {
+        // The address has just gone, which is no reason to turn away the device's other addresses.
+        log::debug("cannot hold {} open: {}", name_, error.what());
+    }
+}
+
+std::optional<DeviceEvent> Device::next_event() {
+    ibv_async_event raw{};
+    if (ibv_get_async_event(context_, &raw)) return std::nullopt;
+    DeviceEvent event{.type = raw.event_type};
+    switch (raw.event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+    case IBV_EVENT_SQ_DRAINED:
+    case IBV_EVENT_PATH_MIG:
+    case IBV_EVENT_PATH_MIG_ERR:
+    case IBV_EVENT_QP_LAST_WQE_REACHED: event.qp_num = raw.element.qp->qp_num; break;
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_PKEY_CHANGE:
+    case IBV_EVENT_SM_CHANGE:
+    case IBV_EVENT_CLIENT_REREGISTER:
+    case IBV_EVENT_GID_CHANGE: event.port = raw.element.port_num; break;
+    default: break;
+    }
+    ibv_ack_async_event(&raw);
+    return event;
+}
+
+void throw_device_error(const Device& device, std::string_view action, int code) {
+    std::string message = fmt::format("cannot {} on {}: {}", action, device.name(), errno_text(code));
+    rlimit memlock{};
+    // Queues count against the limit too. A limit of zero gives EPERM.
+    if ((code == ENOMEM || code == EPERM) && !getrlimit(RLIMIT_MEMLOCK, &memlock) &&
+        memlock.rlim_cur != RLIM_INFINITY) {
+        message += fmt::format(
+            "; this process may lock only {} of memory: raise that with `ulimit -l unlimited`, or with "
+            "LimitMEMLOCK=infinity in a systemd unit",
+            format_bytes(memlock.rlim_cur));
+    }
+    throw Error(message, code);
+}
+
+}  // namespace nvmeofd::rdma

@@ -1,0 +1,131 @@
+#include "rdma/external_queue_pair.hpp"
+
+#include <infiniband/mlx5dv.h>
+
+#include <algorithm>
+
+namespace nvmeofd::rdma {
+
+ExternalQueuePair::ExternalQueuePair(std::shared_ptr<Device> device, ConnectionId& id,
+                                     const QueuePairOptions& options)
+    : QueuePair(std::move(device), id), remote_access_(options.remote_access) {
+    negotiate(options, [this](ibv_qp_init_attr_ex& attributes) { return make(attributes); });
+    owned_.reset(verbs());
+    builder_ = ibv_qp_to_qp_ex(verbs());
+    // Receives cannot be posted in the state RESET.
+    if (const int code = builder_ ? enter(IBV_QPS_INIT) : EOPNOTSUPP) {
+        throw_device_error(this->device(), "initialise a queue pair", code);
+    }
+}
+
+ibv_qp* ExternalQueuePair::make(ibv_qp_init_attr_ex& attributes) const {
+    // Each operation must be named: mlx5 sizes its queue entries by them, and rxe leaves the
+    // builders of the others null.
+    attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    attributes.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE;
+    if (device().limits().send_with_invalidate) attributes.send_ops_flags |= IBV_QP_EX_WITH_SEND_WITH_INV;
+
+    if (device().provider() == Provider::verbs_ex) return ibv_create_qp_ex(device().context(), &attributes);
+    mlx5dv_qp_init_attr direct{};
+    return mlx5dv_create_qp(device().context(), &attributes, &direct);
+}
+
+int ExternalQueuePair::enter(ibv_qp_state state) {
+    ibv_qp_attr attributes{.qp_state = state};
+    int mask = 0;
+    if (rdma_init_qp_attr(id(), &attributes, &mask)) return errno;
+
+    // rdma_cm proposes the peer's depths, unclamped, and access that a target has no use for. On
+    // iWARP, though, the answer to our own READ is a remote write.
+    attributes.max_rd_atomic = depths_.initiator;
+    attributes.max_dest_rd_atomic = depths_.responder;
+    attributes.min_rnr_timer = receiver_not_ready_timer;
+    attributes.qp_access_flags = 0;
+    if (remote_access_) attributes.qp_access_flags |= IBV_ACCESS_REMOTE_READ;
+    if (remote_access_ || device().limits().iwarp) attributes.qp_access_flags |= IBV_ACCESS_REMOTE_WRITE;
+    return ibv_modify_qp(verbs(), &attributes, mask);
+}
+
+/// INIT again, because only now are the connection's partition and port certain.
+int ExternalQueuePair::make_ready() {
+    for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+        if (const int code = enter(state)) return code;
+    }
+    return 0;
+}
+
+// Enhanced connection establishment (ECE) agrees on vendor features, such as selective repeat. A
+// connection works without, so its failures are ignored.
+
+bool ExternalQueuePair::take_peer_enhancements() {
+    ibv_ece offer{};
+    return rdma_get_remote_ece(id(), &offer) == 0 && offer.vendor_id != 0 &&
+           ibv_set_ece(verbs(), &offer) == 0;
+}
+
+void ExternalQueuePair::offer_enhancements() {
+    ibv_ece offer{};
+    if (ibv_query_ece(verbs(), &offer) == 0 && offer.vendor_id != 0) rdma_set_local_ece(id(), &offer);
+}
+
+int ExternalQueuePair::send_accept(rdma_conn_param& parameters) {
+    depths_ = {.initiator = parameters.initiator_depth, .responder = parameters.responder_resources};
+    const bool enhanced = take_peer_enhancements();
+    if (const int code = make_ready()) return code;
+    if (enhanced) offer_enhancements();
+    return rdma_accept(id(), &parameters) ? errno : 0;
+}
+
+int ExternalQueuePair::send_request(rdma_conn_param& parameters) {
+    depths_ = {.initiator = parameters.initiator_depth, .responder = parameters.responder_resources};
+    offer_enhancements();
+    return rdma_connect(id(), &parameters) ? errno : 0;
+}
+
+void ExternalQueuePair::complete_connect(const ConnectionEvent& reply) {
+    if (reply.type == RDMA_CM_EVENT_ESTABLISHED) return;  // iWARP: the driver has done it all
+    depths_.initiator = std::min(depths_.initiator, reply.read_depths.initiator);
+    depths_.responder = std::min(depths_.responder, reply.read_depths.responder);
+    take_peer_enhancements();
+    int code = make_ready();
+    if (code == 0 && rdma_establish(id())) code = errno;
+    if (code == 0) return;
+    enter_error_state();
+    throw_device_error(device(), "establish a connection", code);
+}
+
+void ExternalQueuePair::disconnect() {
+    enter_error_state();
+    rdma_disconnect(id());  // fails if there is no connection to end
+}
+
+Posting<ibv_send_wr> ExternalQueuePair::post(ibv_send_wr* first) {
+    ibv_qp_ex* const builder = builder_;
+    ibv_wr_start(builder);
+    const ibv_send_wr* request = first;
+    do {
+        builder->wr_id = request->wr_id;
+        builder->wr_flags = request->send_flags;  // with IBV_SEND_INLINE, which rxe depends on
+        if (request->opcode == IBV_WR_RDMA_WRITE) {
+            ibv_wr_rdma_write(builder, request->wr.rdma.rkey, request->wr.rdma.remote_addr);
+        } else if (request->opcode == IBV_WR_SEND_WITH_INV) {
+            ibv_wr_send_inv(builder, request->invalidate_rkey);
+        } else if (request->opcode == IBV_WR_SEND) {
+            ibv_wr_send(builder);
+        } else {
+            ibv_wr_rdma_read(builder, request->wr.rdma.rkey, request->wr.rdma.remote_addr);
+        }
+        // Never the list setters: rxe's get the length wrong before rdma-core 64.
+        const ibv_sge& data = *request->sg_list;
+        if (request->send_flags & IBV_SEND_INLINE) {
+            ibv_wr_set_inline_data(builder, reinterpret_cast<void*>(data.addr), data.length);
+        } else {
+            ibv_wr_set_sge(builder, data.lkey, data.addr, data.length);
+        }
+        request = request->next;
+    } while (request);
+    const int error = ibv_wr_complete(builder);
+    return {error, error ? first : nullptr};  // a batch is all or nothing
+}
+
+}  // namespace nvmeofd::rdma

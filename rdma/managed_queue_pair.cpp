@@ -1,0 +1,49 @@
+#include "rdma/managed_queue_pair.hpp"
+
+namespace nvmeofd::rdma {
+
+ManagedQueuePair::ManagedQueuePair(std::shared_ptr<Device> device, ConnectionId& id,
+                                   const QueuePairOptions& options)
+    : QueuePair(std::move(device), id) {
+    negotiate(options, [&](ibv_qp_init_attr_ex& attributes) {
+        return rdma_create_qp_ex(id.get(), &attributes) ? nullptr : id.get()->qp;
+    });
+}
+
+ManagedQueuePair::~ManagedQueuePair() {
+    rdma_destroy_qp(id());
+}
+
+int ManagedQueuePair::send_accept(rdma_conn_param& parameters) {
+    if (rdma_accept(id(), &parameters)) return errno;
+    shorten_receiver_not_ready_wait();
+    return 0;
+}
+
+int ManagedQueuePair::send_request(rdma_conn_param& parameters) {
+    return rdma_connect(id(), &parameters) ? errno : 0;
+}
+
+void ManagedQueuePair::complete_connect(const ConnectionEvent&) {
+    shorten_receiver_not_ready_wait();
+}
+
+/// If it fails, the connection is already over or merely slower under overload.
+void ManagedQueuePair::shorten_receiver_not_ready_wait() {
+    if (device().limits().iwarp) return;
+    ibv_qp_attr attributes{.min_rnr_timer = receiver_not_ready_timer};
+    ibv_modify_qp(verbs(), &attributes, IBV_QP_MIN_RNR_TIMER);
+}
+
+void ManagedQueuePair::disconnect() {
+    // On iWARP, rdma_disconnect only starts a graceful close, which a silent peer never finishes.
+    if (rdma_disconnect(id()) || device().limits().iwarp) enter_error_state();
+}
+
+Posting<ibv_send_wr> ManagedQueuePair::post(ibv_send_wr* first) {
+    ibv_send_wr* unposted = nullptr;
+    const int error = ibv_post_send(verbs(), first, &unposted);
+    return {error, unposted};
+}
+
+}  // namespace nvmeofd::rdma

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "rdma/queue_pair.hpp"
+
+namespace nvmeofd::rdma {
+
+/// The provider `verbs`: rdma_cm creates the queue pair and takes it through its states.
+class ManagedQueuePair final : public QueuePair {
+public:
+    ManagedQueuePair(std::shared_ptr<Device> device, ConnectionId& id, const QueuePairOptions& options);
+    ~ManagedQueuePair() override;
+
+    void complete_connect(const ConnectionEvent& reply) override;
+    void disconnect() override;
+
+private:
+    Posting<ibv_send_wr> post(ibv_send_wr* first) override;
+    int send_accept(rdma_conn_param& parameters) override;
+    int send_request(rdma_conn_param& parameters) override;
+    void shorten_receiver_not_ready_wait();
+};
+
+}  // namespace nvmeofd::rdma

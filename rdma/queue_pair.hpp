@@ -1,0 +1,135 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "rdma/completion_queue.hpp"
+#include "rdma/posting.hpp"
+#include "rdma/shared_receive_queue.hpp"
+
+namespace nvmeofd::rdma {
+
+struct Capacities {
+    uint32_t sends = 0;
+    uint32_t receives = 0;  ///< ignored with a shared receive queue
+    uint32_t receive_scatter_entries = 1;
+    uint32_t inline_bytes = 0;
+};
+
+struct QueuePairOptions {
+    CompletionQueue* completions = nullptr;  ///< for sends and receives
+    SharedReceiveQueue* shared_receives = nullptr;
+
+    /// The least that will do, but for the inline size, which is a wish.
+    Capacities capacities;
+
+    /// Whether the peer will read and write our memory.
+    bool remote_access = false;
+};
+
+/// A reliable connection's queue pair, and the interface of the providers.
+///
+/// One thread may create, connect, disconnect and destroy it while another queues, flushes and posts
+/// receives. Close it in this order: disconnect, reap its completions, destroy it, destroy its id.
+class QueuePair {
+public:
+    /// Uses the device's provider. Receives may be posted at once. Throws Error.
+    static std::unique_ptr<QueuePair> create(std::shared_ptr<Device> device, ConnectionId& id,
+                                             const QueuePairOptions& options);
+    QueuePair(const QueuePair&) = delete;
+    QueuePair& operator=(const QueuePair&) = delete;
+    virtual ~QueuePair() = default;
+
+    uint32_t number() const { return number_; }
+    const Device& device() const { return *device_; }
+
+    /// What the device gave, which may be more than was asked for.
+    const Capacities& capacities() const { return capacities_; }
+
+    /// The passive side. `depths` must be within the request's and the device's. Throws Error, and
+    /// leaves the queue pair in the error state then.
+    void accept(std::span<const std::byte> private_data, ReadDepths depths);
+
+    /// The active side: connect() once the route is resolved, then complete_connect() on the event
+    /// CONNECT_RESPONSE or ESTABLISHED, whichever comes. Both throw Error.
+    void connect(std::span<const std::byte> private_data, ReadDepths depths);
+    virtual void complete_connect(const ConnectionEvent& reply) = 0;
+
+    /// Enters the error state and tells the peer. Right in any state, and more than once.
+    virtual void disconnect() = 0;
+
+    /// Makes the device flush all work requests. Either thread may call it. Fails on a removed device.
+    bool enter_error_state();
+
+    /// Adds a SEND, SEND_WITH_INV, RDMA_READ or RDMA_WRITE with exactly one scatter entry, which may
+    /// be empty. The request, and data marked IBV_SEND_INLINE, must stay as they are until flush().
+    void queue(ibv_send_wr& request) { queue(request, request); }
+
+    /// Adds requests that are already chained. It overwrites `last.next`.
+    void queue(ibv_send_wr& first, ibv_send_wr& last) {
+        *tail_ = &first;
+        tail_ = &last.next;
+    }
+
+    bool has_queued() const { return tail_ != &head_; }
+
+    /// Posts what is queued, which must not be nothing, with one doorbell. The list is empty
+    /// afterwards, whatever the result.
+    Posting<ibv_send_wr> flush() { return post(take_queued()); }
+
+    /// Empties the list without posting, and returns it as a null-terminated chain.
+    ibv_send_wr* take_queued() {
+        *tail_ = nullptr;
+        tail_ = &head_;
+        return head_;
+    }
+
+    /// Posts a null-terminated chain.
+    Posting<ibv_recv_wr> post_receives(ibv_recv_wr& first) {
+        ibv_recv_wr* unposted = nullptr;
+        const int error = ibv_post_recv(verbs_, &first, &unposted);
+        return {error, unposted};
+    }
+
+protected:
+    /// 0.08 ms. The connection manager's choice would stall a peer for 655 ms whenever it finds no
+    /// receive posted.
+    static constexpr uint8_t receiver_not_ready_timer = 6;
+
+    QueuePair(std::shared_ptr<Device> device, ConnectionId& id) : device_(std::move(device)), id_(id.get()) {}
+
+    /// Calls `make`, which returns null and sets errno on failure, until the device agrees.
+    template <class Make>
+    void negotiate(const QueuePairOptions& options, Make make) {
+        for (uint32_t inline_bytes = options.capacities.inline_bytes;; inline_bytes /= 2) {
+            ibv_qp_init_attr_ex attributes = initial_attributes(options, inline_bytes);
+            if (ibv_qp* made = make(attributes)) return adopt(made, attributes.cap);
+            if (inline_bytes == 0 || errno != EINVAL) throw_not_created(errno);
+        }
+    }
+
+    ibv_qp* verbs() const { return verbs_; }
+    rdma_cm_id* id() const { return id_; }
+
+private:
+    virtual Posting<ibv_send_wr> post(ibv_send_wr* first) = 0;
+
+    /// Both return an errno value, or 0.
+    virtual int send_accept(rdma_conn_param& parameters) = 0;
+    virtual int send_request(rdma_conn_param& parameters) = 0;
+
+    ibv_qp_init_attr_ex initial_attributes(const QueuePairOptions& options, uint32_t inline_bytes) const;
+    void adopt(ibv_qp* made, const ibv_qp_cap& given);
+    [[noreturn]] void throw_not_created(int code) const;
+    rdma_conn_param parameters_for(std::span<const std::byte> private_data, ReadDepths depths) const;
+
+    ibv_send_wr* head_ = nullptr;
+    ibv_send_wr** tail_ = &head_;
+    ibv_qp* verbs_ = nullptr;
+    std::shared_ptr<Device> device_;
+    rdma_cm_id* id_;
+    uint32_t number_ = 0;
+    Capacities capacities_;
+};
+
+}  // namespace nvmeofd::rdma
