@@ -1,0 +1,104 @@
+# shellcheck shell=bash disable=SC2034
+# The Debian packages that each job needs, and how the scripts install them.
+
+build_packages=(
+    cmake
+    g++
+    libboost-dev
+    libcli11-dev
+    libfmt-dev
+    libibverbs-dev
+    libnuma-dev
+    libnvme-dev
+    librdmacm-dev
+    libspdlog-dev
+    libssl-dev
+    libsystemd-dev
+    liburing-dev
+    ninja-build
+    nlohmann-json3-dev
+    pkg-config
+)
+
+# The unit tests and the simulation.
+test_packages=(
+    libgmock-dev
+    libgtest-dev
+    python3
+    python3-jsonschema
+)
+
+# Booting the lab guest and connecting a host in it. The guest runs this machine's programs.
+lab_packages=(
+    cpio
+    e2fsprogs
+    ibverbs-providers
+    iproute2
+    kmod
+    nvme-cli
+    qemu-system-x86
+    xz-utils
+)
+
+# The scenarios in tests/lab.
+scenario_packages=(
+    dmsetup
+    fio
+    jq
+    python3
+    xfsprogs
+)
+
+lint_packages=(
+    clang-format
+    clang-tidy
+    flake8
+    git
+    mypy
+    shellcheck
+)
+
+# Sanitizers and fuzzing.
+sanitizer_packages=(
+    clang
+    libclang-rt-dev
+    llvm
+)
+
+# as_root COMMAND...
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        echo "Running through sudo: $*" >&2
+        sudo "$@"
+    else
+        echo "This needs root, and sudo is not installed. As root, run: $*" >&2
+        return 1
+    fi
+}
+
+update_package_lists() {
+    # One unreachable source must not stop an installation that the others can serve.
+    as_root apt-get update -qq || echo "Could not update every package list; going on." >&2
+}
+
+# install_packages PACKAGE...: installs those that are missing, saying so first.
+install_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian, so nothing is installed. Its packages would be: $*" >&2
+        return 0
+    fi
+    local installed package missing=()
+    installed=$(dpkg-query -W -f '${db:Status-Status}:${Package} ' "$@" 2>/dev/null) || true
+    for package; do
+        [[ " $installed" == *" installed:$package "* || " ${missing[*]} " == *" $package "* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+
+    echo "Installing missing packages: ${missing[*]}" >&2
+    update_package_lists
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -q --no-install-recommends "${missing[@]}" >&2
+}

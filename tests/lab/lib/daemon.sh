@@ -1,0 +1,87 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# The daemon under test. Its files are in $scratch.
+
+nqn=nqn.2026-12.io.example:disks
+address=192.0.2.1
+provider=auto
+
+# configure NAMESPACES [SUBSYSTEM_KEYS [TOP_LEVEL_KEYS]]: one subsystem, open to any host unless
+# keys are given, on $listeners or else on $address. All are pieces of JSON.
+configure() {
+    configure_subsystems "{\"nqn\": \"$nqn\", ${2:-\"allow_any_host\": true}, \"namespaces\": [$1]}" "${3:-}"
+}
+
+# configure_subsystems SUBSYSTEMS [TOP_LEVEL_KEYS]
+configure_subsystems() {
+    local default="{\"address\": \"$address\"}"
+    echo "{\"listeners\": [${listeners:-$default}], \"rdma\": {\"provider\": \"$provider\"},
+           \"subsystems\": [$1]${2:+, $2}}" >"$scratch/config.json"
+}
+
+# ns NSID TYPE PATH_OR_SIZE [KEYS]: prints a namespace.
+ns() {
+    local key=size
+    [[ $3 != /* ]] || key=path
+    echo "{\"nsid\": $1, \"type\": \"$2\", \"$key\": \"$3\"${4:+, $4}}"
+}
+
+# spawn_daemon [WRAPPER...]: starts it without waiting, as $daemon.
+spawn_daemon() {
+    [[ -e $scratch/daemon.pid ]] || defer end_daemon
+    "$@" "$bin/nvmeofd" --config "$scratch/config.json" --state-dir "$scratch/state" \
+        --socket "$scratch/control.sock" >>"$scratch/daemon.log" 2>&1 &
+    daemon=$!
+    echo "$daemon" >"$scratch/daemon.pid"
+}
+
+# start_daemon [WRAPPER...]: starts it, and waits until it listens.
+start_daemon() {
+    spawn_daemon "$@"
+    eventually 30 daemon_listens
+}
+
+daemon_listens() {
+    ! has_ended "$daemon" || fail "the daemon has exited"
+    [[ -S $scratch/control.sock && $(rdma resource show cm_id) =~ LISTEN[^$'\n']*pid\ $daemon\  ]]
+}
+
+# Stops it as systemd would, and expects a clean exit.
+stop_daemon() {
+    kill -TERM "$daemon"
+    wait "$daemon" || fail "the daemon exited with status $?"
+}
+
+kill_daemon() {
+    kill -KILL "$daemon"
+    wait "$daemon" 2>/dev/null || true
+}
+
+# For cleanup, where the daemon is not our child. Hosts go first, or they would wait for it.
+end_daemon() {
+    local pid
+    disconnect_all
+    read -r pid <"$scratch/daemon.pid"
+    kill -KILL "$pid" 2>/dev/null
+    eventually 30 has_ended "$pid"
+}
+
+ctl() {
+    "$bin/nvmeofctl" --socket "$scratch/control.sock" "$@"
+}
+
+# logged REGEX: the daemon has logged such a line.
+logged() {
+    local line
+    while IFS= read -r line; do
+        [[ ! $line =~ $1 ]] || return 0
+    done <"$scratch/daemon.log"
+    return 1
+}
+
+# Sets resident_kib, descriptors and queue_pairs to what the daemon holds.
+measure_daemon() {
+    local open=("/proc/$daemon/fd"/*)
+    descriptors=${#open[@]}
+    [[ $(<"/proc/$daemon/status") =~ VmRSS:[[:space:]]*([0-9]+) ]] && resident_kib=${BASH_REMATCH[1]}
+    queue_pairs=$(rdma resource show qp | grep -c " pid $daemon ") || true
+}

@@ -1,0 +1,88 @@
+# shellcheck shell=bash disable=SC2154
+# Runs the named scenarios, in the guest. tests/lab/run starts it and sets bin, full and rounds.
+set -uo pipefail
+root=$(cd "${BASH_SOURCE[0]%/*}/../../.." && pwd)
+# shellcheck source=tests/lab/lib/all.sh
+source "$root/tests/lab/lib/all.sh"
+# shellcheck source=tests/lab/lib/registry.sh
+source "$root/tests/lab/lib/registry.sh"
+
+# within SECONDS COMMAND...: runs it as a process group of its own, which it leaves in $group.
+within() {
+    local seconds=$1 timer first status
+    set -m
+    "${@:2}" </dev/null &
+    group=$!
+    set +m
+    nap "$seconds" &
+    timer=$!
+    wait -n -p first "$group" "$timer"
+    status=$?
+    if [[ $first == "$timer" ]]; then
+        echo "Timed out after $seconds s. Still running:"
+        ps -e -o pgid,stat,wchan:24,args | awk -v group="$group" '$1 == group'
+        kill -KILL "$group"
+        return 124
+    fi
+    kill "$timer"
+    return "$status"
+}
+
+play() {
+    stop_at_errors
+    cd "$scratch" || exit
+    eval "${command_of[$1]}"
+}
+
+# Prints each kernel line at warning level or above, or of NVMe trouble, that was not expected.
+unexpected_kernel_lines() {
+    local line pattern patterns
+    mapfile -t patterns <"$scratch/.expected"
+    while IFS= read -r line; do
+        [[ $line =~ ^\<[0-4]\> || ${line,,} =~ nvme.*(error|fail|timeout|invalid) ]] || continue
+        for pattern in 'speed is unknown, defaulting' 'hrtimer: interrupt took' "${patterns[@]}"; do
+            [[ $line =~ $pattern ]] && continue 2
+        done
+        echo "Unexpected from the kernel: $line"
+    done <"$scratch/kernel.log"
+}
+
+show_logs() {
+    local log
+    for log in "$scratch"/*.log; do
+        [[ -s $log ]] || continue
+        echo "--- ${log##*/}"
+        tail -n 40 "$log"
+    done | cut -c 1-240 | sed 's/^/    /'
+    mkdir -p "$LAB_OUT/$1" && cp "$scratch"/*.log "$LAB_OUT/$1/"
+}
+
+# Returns false if the guest is no longer fit for another scenario.
+run_scenario() {
+    local name=$1 began verdict=passed clean=1 scenario_group
+    echo "started $name" >>"$LAB_OUT/results"
+    run_suite_hook setup "${suite_of[$name]}" || verdict=failed
+    now began
+    new_scratch "$name"
+    dmesg --clear
+    {
+        [[ $verdict == passed ]] && within "$(time_limit "$name")" play "$name" || verdict=failed
+        scenario_group=${group:-}
+        within "$cleanup_seconds" run_deferred || verdict=failed clean=''
+        kill -KILL -- "-$scenario_group" 2>/dev/null
+    } >>"$scratch/scenario.log" 2>&1
+    dmesg --raw >"$scratch/kernel.log"
+    unexpected_kernel_lines >"$scratch/warnings.log"
+    [[ ! -s $scratch/warnings.log ]] || verdict=failed
+
+    elapsed "$began" began
+    printf '%-7s %-36s %4d.%d s\n' "${verdict/failed/FAILED}" "$name" $((began / 1000)) $((began % 1000 / 100))
+    [[ ! -s $scratch/.notes ]] || echo "$(<"$scratch/.notes")"
+    [[ $verdict == passed ]] || show_logs "$name"
+    echo "$verdict $name" >>"$LAB_OUT/results"
+    [[ -n $clean ]] && rm -rf "$scratch"
+}
+
+for name; do
+    run_scenario "$name" || exit
+done

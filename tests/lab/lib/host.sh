@@ -1,0 +1,152 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# Linux's initiator, driven through nvme-cli and fio.
+
+host1=nqn.2026-12.io.example:host1 # the default
+host2=nqn.2026-12.io.example:host2
+as_host2=(--hostnqn "$host2" --hostid 00000000-0000-4000-8000-000000000002)
+
+# What the host says when it loses a connection and makes it again.
+expect_reconnects() {
+    expect_kernel 'starting error recovery' 'Failed reconnect attempt' 'Connect rejected' \
+        'rdma connection establishment failed' 'failed with status' 'no usable path - requeuing' \
+        'failed nvme_keep_alive_end_io' 'Property (Set|Get) error'
+}
+
+discover() {
+    nvme discover -t rdma -a "$address" -s 4420 "$@"
+}
+
+# attach [NVME_CONNECT_OPTION...]: connects to $nqn at $address; sets $controller, such as nvme0.
+attach() {
+    local before=(/sys/class/nvme/*) path
+    defer disconnect_all
+    # A stall of the emulator must not look like a dead target, hence the long keep-alive time.
+    nvme connect -t rdma -a "$address" -s 4420 -n "$nqn" ${host_address:+-w "$host_address"} \
+        --reconnect-delay 1 --keep-alive-tmo 30 "$@" || return
+    for path in /sys/class/nvme/*; do
+        [[ " ${before[*]} " == *" $path "* ]] || controller=${path##*/}
+    done
+}
+
+# connect [NVME_CONNECT_OPTION...]: attaches, and sets $disk to the block device of namespace 1.
+connect() {
+    attach "$@"
+    await_disk 1
+}
+
+# await_disk NSID [VARIABLE]
+await_disk() {
+    eventually 20 find_disk "$@"
+}
+
+# find_disk NSID [VARIABLE]: sets the variable, $disk by default, if $nqn has that namespace.
+find_disk() {
+    local path
+    for path in /sys/block/nvme*; do
+        if [[ -b /dev/${path##*/} ]] && file_is "$path/nsid" "$1" && file_is "$path/device/subsysnqn" "$nqn"; then
+            printf -v "${2:-disk}" %s "/dev/${path##*/}"
+            # The node appears a moment before it can be opened.
+            { : <"/dev/${path##*/}"; } 2>/dev/null
+            return
+        fi
+    done
+    return 1
+}
+
+# disconnect [CONTROLLER]
+disconnect() {
+    nvme disconnect -d "${1:-$controller}" >/dev/null
+}
+
+disconnect_all() {
+    local path
+    for path in /sys/class/nvme/*/delete_controller; do
+        [[ ! -e $path ]] || echo 1 >"$path"
+    done
+}
+
+# is_live [CONTROLLER]
+is_live() {
+    file_is "/sys/class/nvme/${1:-$controller}/state" live
+}
+
+# io_timeout SECONDS: for the connections that follow.
+io_timeout() {
+    defer eval 'echo 30 >/sys/module/nvme_core/parameters/io_timeout'
+    echo "$1" >/sys/module/nvme_core/parameters/io_timeout
+}
+
+fio_verifying=(--direct=1 --ioengine=libaio --verify=crc32c --verify_fatal=1 --verify_state_save=0
+    --thread --eta=never --clocksource=clock_gettime --disk_util=0)
+
+# verify DEVICE [FIO_OPTION...]: writes, then reads all of it back.
+verify() {
+    fio "${fio_verifying[@]}" --name=verify --filename="$1" --rw=randwrite --size=1M --iodepth=8 "${@:2}" \
+        >>"$scratch/fio.log" 2>&1 || fail "fio failed on $1"
+}
+
+# start_load DEVICE [FIO_OPTION...]: writes and verifies until stop_load. Sets $load.
+start_load() {
+    local before
+    before=$(completed_writes "$1")
+    fio "${fio_verifying[@]}" --name=load --filename="$1" --rw=randwrite --size=1M --iodepth=4 \
+        --bsrange=4k-16k --verify_backlog=16 --time_based --runtime=1d "${@:2}" >>"$scratch/fio.log" 2>&1 &
+    load=$!
+    defer kill_quietly "$load"
+    eventually 30 has_written "$1" $((before + 1))
+}
+
+# stop_load [PID]: the load must have met no error and no wrong data.
+stop_load() {
+    local pid=${1:-$load} status=0
+    ! has_ended "$pid" || fail "fio ended early"
+    kill -TERM "$pid"
+    wait "$pid" || status=$?
+    # fio adds 128 for the signal that we sent.
+    ((status == 0 || status == 128)) || fail "fio exited with status $status"
+    lacks "$(<"$scratch/fio.log")" 'err= *[1-9][0-9]*|verify:|io_u error'
+}
+
+kill_quietly() {
+    kill -KILL "$1" 2>/dev/null
+}
+
+# Prints how many writes the device has completed, over all of its paths.
+completed_writes() {
+    local name=${1##*/} path writes total=0
+    local paths=("/sys/block/${name%n*}"c*n"${name##*n}"/stat)
+    [[ -e ${paths[0]} ]] || paths=("/sys/block/$name/stat")
+    for path in "${paths[@]}"; do
+        read -r _ _ _ _ writes _ <"$path" && total=$((total + writes))
+    done
+    echo "$total"
+}
+
+has_written() {
+    (($(completed_writes "$1") >= $2))
+}
+
+# makes_progress DEVICE [SECONDS]: a running load gets more writes done.
+makes_progress() {
+    eventually "${2:-30}" has_written "$1" $(($(completed_writes "$1") + 32))
+}
+
+# put DEVICE BLOCK LETTER [DD_FLAGS]: fills a 4 KiB block with the letter.
+put() {
+    local data
+    printf -v data '%4096s' ''
+    dd of="$1" bs=4096 seek="$2" count=1 iflag=fullblock oflag="direct${4:+,$4}" conv=notrunc status=none \
+        <<<"${data// /$3}"
+}
+
+# block_is DEVICE BLOCK LETTER: the letter 0 stands for zero bytes.
+block_is() {
+    local data
+    dd if="$1" of="$scratch/.block" bs=4096 skip="$2" count=1 iflag=direct status=none
+    if [[ $3 == 0 ]]; then
+        cmp -n 4096 "$scratch/.block" /dev/zero
+    else
+        printf -v data '%4096s' ''
+        [[ $(<"$scratch/.block") == "${data// /$3}" ]] || fail "block $2 of $1 does not hold '$3'"
+    fi
+}

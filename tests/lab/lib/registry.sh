@@ -1,0 +1,41 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# Loads the scenario files. It is read both on the machine and in the guest.
+
+declare -a scenarios=()
+declare -A suite_options=() suite_of=() seconds_of=() command_of=() hooks_run=()
+cleanup_seconds=60
+
+# suite NAME [OPTION...]: the scenarios that follow belong to it. The options are scripts/lab's;
+# suites with equal options share a boot. If they exist, prepare_NAME runs once on the machine and
+# setup_NAME once in each guest, before the suite's first scenario.
+suite() {
+    current_suite=$1
+    suite_options[$1]=${*:2}
+}
+
+# scenario NAME SECONDS[/FULL_SECONDS] FUNCTION [ARGUMENT...]
+scenario() {
+    [[ -z ${suite_of[$1]:-} ]] || { echo "two scenarios are called $1" >&2 && exit 1; }
+    scenarios+=("$1")
+    suite_of[$1]=$current_suite
+    seconds_of[$1]=$2
+    printf -v "command_of[$1]" '%q ' "${@:3}"
+}
+
+time_limit() {
+    if [[ -n $full$rounds ]]; then echo "${seconds_of[$1]#*/}"; else echo "${seconds_of[$1]%/*}"; fi
+}
+
+# run_suite_hook prepare|setup SUITE
+run_suite_hook() {
+    local hook=$1_${2//-/_}
+    if [[ -z ${hooks_run[$hook]:-} ]] && declare -F "$hook" >/dev/null; then
+        hooks_run[$hook]=1
+        "$hook"
+    fi
+}
+
+for file in "$root"/tests/lab/scenarios/*.sh; do
+    # shellcheck source=/dev/null
+    source "$file"
+done
