@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <string>
 
 #include "core/fifo.hpp"
 #include "core/poller.hpp"
@@ -17,6 +18,9 @@ struct EngineOptions {
     bool use_io_uring = true;
 };
 
+/// Why this process cannot use io_uring, or nothing if it can.
+std::string io_uring_obstacle();
+
 /// A poller's side of all its disks: it owns the io_uring, and collects finished operations.
 /// It may be built and destroyed on another thread while the poller is not running.
 class Engine {
@@ -27,13 +31,16 @@ public:
     Poller& poller() const { return poller_; }
     Workers& workers() const { return workers_; }
 
+    /// For backends. Null where io_uring is not in use.
+    Ring* ring() const { return ring_.get(); }
+
     /// Lets the kernel keep `memory` pinned. Where it refuses, the result is unregistered_memory,
     /// which works too.
     MemoryKey register_memory(std::span<std::byte> memory);
     void unregister_memory(MemoryKey key);
 
     /// Hands this turn's operations to the kernel and takes its completions, in at most one system
-    /// call. Returns whether there were any of either.
+    /// call. Returns whether there were any of either, or finished() holds any.
     bool poll();
 
     /// Before the poller sleeps: the next completion will wake it.

@@ -1,0 +1,50 @@
+#include "core/storage/engine.hpp"
+
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "core/storage/ring.hpp"
+
+namespace nvmeofd::storage {
+
+std::string io_uring_obstacle() {
+    try {
+        const SystemClock clock;
+        Poller poller(clock);
+        const Ring ring(poller);
+        return {};
+    } catch (const Error& error) {
+        return error.what();
+    }
+}
+
+Engine::Engine(Poller& poller, Workers& workers, EngineOptions options) : poller_(poller), workers_(workers) {
+    if (!options.use_io_uring) return;
+    try {
+        ring_ = std::make_unique<Ring>(poller);
+    } catch (const Error& error) {
+        log::warning(
+            "{}; files and block devices are served by worker threads, which is slower. To use io_uring, "
+            "run Linux 5.15 or later and allow it in kernel.io_uring_disabled and any seccomp profile",
+            error.what());
+    }
+}
+
+Engine::~Engine() = default;
+
+MemoryKey Engine::register_memory(std::span<std::byte> memory) {
+    return ring_ ? ring_->register_memory(memory) : unregistered_memory;
+}
+
+void Engine::unregister_memory(MemoryKey key) {
+    if (key != unregistered_memory) ring_->unregister_memory(key);
+}
+
+bool Engine::poll() {
+    if (ring_ && !ring_->idle() && ring_->poll()) return true;
+    return !finished_.empty();
+}
+
+// Nothing to switch on: the ring is always watched, and workers answer through the mailbox.
+void Engine::arm() {}
+
+}  // namespace nvmeofd::storage

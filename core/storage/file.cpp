@@ -1,0 +1,198 @@
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/magic.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "core/storage/blocking_io.hpp"
+#include "core/storage/fingerprint.hpp"
+#include "core/storage/holder.hpp"
+#include "core/storage/kernel_disk.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+
+namespace nvmeofd::storage {
+namespace {
+
+using FileStatus = struct statx;
+
+constexpr uint32_t sector_bytes = 512;
+
+FileStatus examine_file(int descriptor, const std::string& path) {
+    FileStatus status{};
+    if (statx(descriptor, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME | STATX_DIOALIGN, &status) !=
+        0) {
+        throw_cannot_open(path, errno);
+    }
+    return status;
+}
+
+/// tmpfs and ZFS may accept O_DIRECT, but keep their own cache, and io_uring always serves them from
+/// its threads.
+bool keeps_own_cache(int descriptor) {
+    constexpr long zfs_magic = 0x2fc12fc1;
+    struct statfs filesystem {};
+    return fstatfs(descriptor, &filesystem) == 0 &&
+           (filesystem.f_type == TMPFS_MAGIC || filesystem.f_type == zfs_magic);
+}
+
+class FileDisk final : public KernelDisk {
+public:
+    FileDisk(std::string path, FileDescriptor descriptor, uint32_t smallest_block)
+        : KernelDisk(Kind::file, std::move(path), std::move(descriptor)),
+          smallest_block_(smallest_block),
+          may_block_submitter_(!keeps_own_cache(this->descriptor())) {}
+
+    /// Asked not to block, a filesystem may still wait for its journal, for an extent map or for room in
+    /// the device's queue, and on older kernels for a thaw.
+    bool may_block_submitter() const override { return may_block_submitter_; }
+
+    uint64_t present_size() const override {
+        FileStatus status{};  // DONT_SYNC: a network filesystem answers from what it has
+        statx(descriptor(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &status);
+        return status.stx_size;
+    }
+
+    Geometry measure() override {
+        struct stat at_path {};
+        struct stat held {};
+        if (stat(path().c_str(), &at_path) != 0 || fstat(descriptor(), &held) != 0) {
+            if (errno == ENOENT || errno == ENOTDIR || errno == ESTALE)
+                throw_gone("has been deleted or moved");
+            throw_cannot_open(path(), errno);
+        }
+        if (at_path.st_dev != held.st_dev || at_path.st_ino != held.st_ino) throw_gone("is now another file");
+        const auto unit = static_cast<uint32_t>(held.st_blksize);
+        return {.size = static_cast<uint64_t>(held.st_size) / smallest_block_ * smallest_block_,
+                .smallest_block = smallest_block_,
+                .physical_block = std::clamp<uint32_t>(unit, smallest_block_, page_bytes),
+                .optimal_io = unit > page_bytes ? unit : 0,
+                .discard_granularity = unit,
+                .read_only = read_only()};
+    }
+
+    void grow(uint64_t size) override {
+        const std::lock_guard lock(growth_mutex_);
+        if (read_only() || examine_file(descriptor(), path()).stx_size >= size) return;
+        if (TEMP_FAILURE_RETRY(ftruncate(descriptor(), size)) != 0) {
+            const int code = errno;
+            throw Error(fmt::format("cannot grow {} to {}: {}; choose a size that its filesystem can hold",
+                                    quote(path()), format_bytes(size), errno_text(code)),
+                        code);
+        }
+        sync();
+    }
+
+private:
+    int discard(uint64_t offset, uint64_t length) override {
+        return punch_hole(descriptor(), offset, length);
+    }
+
+    const uint32_t smallest_block_;
+    const bool may_block_submitter_;
+    std::mutex growth_mutex_;
+};
+
+/// Gives `temporary` the name `path` unless that is taken. Returns an errno value, or 0.
+int publish_file(const std::string& temporary, const std::string& path) {
+    if (renameat2(AT_FDCWD, temporary.c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) == 0) return 0;
+    if (errno != EINVAL && errno != ENOSYS) return errno;
+    return link(temporary.c_str(), path.c_str()) == 0 ? 0 : errno;  // NFS and older ZFS
+}
+
+/// False if somebody else was quicker.
+bool create_file(const std::string& path, uint64_t size) {
+    const sysfs::Path folder = sysfs::Path(path).has_parent_path() ? sysfs::Path(path).parent_path() : ".";
+    const FileDescriptor directory(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (!directory) throw_cannot_open(folder, errno);
+    std::string temporary = folder / ".nvmeofd-XXXXXX";
+    const FileDescriptor file(mkostemp(temporary.data(), O_CLOEXEC));
+    if (!file) throw_cannot_open(path, errno);
+
+    const bool sized = ftruncate(file.get(), size) == 0 && fsync(file.get()) == 0;
+    const int error = sized ? publish_file(temporary, path) : errno;
+    unlink(temporary.c_str());
+    if (error == EEXIST) return false;
+    if (error != 0) throw_cannot_open(path, error);
+    if (fsync(directory.get()) != 0 && errno != EINVAL) throw_cannot_open(folder, errno);
+    return true;
+}
+
+/// Looks before it opens, as opening a pipe or a tape has effects of its own.
+FileDescriptor open_regular_file(const std::string& path, bool read_only) {
+    struct stat status {};
+    if (stat(path.c_str(), &status) != 0) throw_cannot_open(path, errno);
+    if (!S_ISREG(status.st_mode)) {
+        const char* const remedy =
+            S_ISBLK(status.st_mode) ? "serve it with the type \"block\"" : "correct the path";
+        throw Error(fmt::format("{} is not a regular file; {}", quote(path), remedy), EINVAL);
+    }
+    FileDescriptor file(open(path.c_str(), (read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC | O_NOCTTY));
+    if (!file) throw_cannot_open(path, errno);
+    return file;
+}
+
+/// Takes both kinds of lock, which do not see each other: scripts use flock, and QEMU byte ranges.
+bool lock_file(int descriptor, const std::string& path, bool shared) {
+    struct flock whole {};
+    whole.l_type = shared ? F_RDLCK : F_WRLCK;
+    if (fcntl(descriptor, F_OFD_SETLK, &whole) == 0 &&
+        flock(descriptor, (shared ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0) {
+        return true;
+    }
+    const int code = errno;
+    if (code == EAGAIN || code == EACCES) return false;
+    log::warning("cannot lock {}: {}; make sure that nothing else uses it", quote(path), errno_text(code));
+    return true;
+}
+
+bool add_open_flag(int descriptor, int flag) {
+    return fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | flag) == 0;
+}
+
+/// Switches to direct I/O if blocks of `block_size` allow it. Returns the least block size then.
+uint32_t try_direct(int descriptor, const FileStatus& status, uint32_t block_size) {
+    if (keeps_own_cache(descriptor)) return sector_bytes;
+    // Where the filesystem does not say, its first refusal ends direct I/O: see KernelDisk::perform().
+    uint32_t needed = sector_bytes;
+    if (status.stx_mask & STATX_DIOALIGN) {
+        if (status.stx_dio_offset_align == 0 || status.stx_dio_mem_align > page_bytes) return sector_bytes;
+        if (status.stx_dio_offset_align > sector_bytes)
+            needed = std::max<uint32_t>(status.stx_dio_offset_align, page_bytes);
+    }
+    const bool fits = needed <= (block_size == 0 ? page_bytes : block_size);
+    return fits && add_open_flag(descriptor, O_DIRECT) ? needed : sector_bytes;
+}
+
+}  // namespace
+
+OpenedDisk open_file(const std::string& path, const OpenOptions& options) {
+    const bool absent = access(path.c_str(), F_OK) != 0 && errno == ENOENT;
+    const bool created = absent && options.create_size != 0 && create_file(path, options.create_size);
+
+    FileDescriptor file = open_regular_file(path, options.read_only);
+    if (!lock_file(file.get(), path, options.read_only)) {
+        file = {};
+        throw_file_locked(path);
+    }
+    if (!options.read_only) check_kernel_is_not_using(path);
+
+    add_open_flag(file.get(), O_NOATIME);  // only its owner may; it saves a journal write now and then
+    const FileStatus status = examine_file(file.get(), path);
+    const uint32_t smallest_block = try_direct(file.get(), status, options.block_size);
+    auto disk = std::make_unique<FileDisk>(path, std::move(file), smallest_block);
+    OpenedDisk opened{.geometry = disk->measure(),
+                      .fingerprint = fingerprint_file(status, path),
+                      .access = disk->direct() ? "direct" : "buffered",
+                      .created = created};
+    opened.disk = std::move(disk);
+    return opened;
+}
+
+}  // namespace nvmeofd::storage

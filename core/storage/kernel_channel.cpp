@@ -1,0 +1,109 @@
+#include "core/storage/kernel_channel.hpp"
+
+#include "core/storage/blocking_io.hpp"
+
+namespace nvmeofd::storage {
+namespace {
+
+// Together these bound the threads that a hung disk can hold, per poller. Any transfer in the ring
+// may come to occupy one of the kernel's.
+constexpr unsigned most_in_ring = 256;
+constexpr unsigned transfer_workers = 16;
+constexpr unsigned range_workers = 2;
+
+/// Whether a ring's result may be down to the way of asking, or needs a second look at the disk's
+/// size. A media error is neither, and is not worth waiting for twice.
+bool deserves_second_try(int result) {
+    switch (-result) {
+    case EAGAIN:
+    case EOPNOTSUPP:  // a layer of the disk cannot work without blocking
+    case EINTR:
+    case ECANCELED:  // the kernel could not start a thread
+    case ENOMEM:
+    case EFAULT:
+    case EINVAL:
+    case ENOSPC: return true;
+    default: return result >= 0;
+    }
+}
+
+}  // namespace
+
+KernelChannel::KernelChannel(KernelDisk& disk, Engine& engine)
+    : Client(disk.descriptor(), disk.may_block_submitter(), disk.writes_through()),
+      disk_(disk),
+      engine_(engine),
+      ring_(engine.ring()),
+      transfers_(make_lane(transfer_workers)),
+      buffered_writes_(make_lane(1)),
+      range_operations_(make_lane(range_workers)),
+      flushes_(
+          engine, 1, [this](Io& io) { return disk_.flush(io.scratch[0]); },
+          [this](Io& io, int error) { complete_with(engine_, io, error); }) {}
+
+Lane KernelChannel::make_lane(unsigned width) {
+    return {engine_, width, [this](Io& io) { return disk_.perform(io); },
+            [this](Io& io, int error) { finish(io, error); }};
+}
+
+void KernelChannel::submit(Io& io) {
+    if (io.operation == Operation::read) return transfer(io);
+    if (io.operation == Operation::flush) return flush(io);
+    if (disk_.read_only()) return complete_with(engine_, io, EROFS);
+    if (io.durable && disk_.flush_failed()) return complete_with(engine_, io, EIO);
+    if (io.operation == Operation::write) return write(io);
+    if (io.operation == Operation::copy && disk_.kind() != KernelDisk::Kind::file) {
+        return complete_with(engine_, io, cannot_copy);
+    }
+    range_operations_.push(io);
+}
+
+void KernelChannel::write(Io& io) {
+    // io_uring would run these one at a time too, but in one of 64 queues that all files share, where
+    // a hung file holds up its neighbours.
+    if (!disk_.direct()) return buffered_writes_.push(io);
+    transfer(io);
+}
+
+/// A write past the end would hide that someone has truncated the file. One look serves a whole batch.
+bool KernelChannel::file_still_holds(const Io& io) {
+    if (std::exchange(file_size_batch_, ring_->batch()) != ring_->batch()) file_size_ = disk_.present_size();
+    return io.offset + io.length <= file_size_;
+}
+
+void KernelChannel::transfer(Io& io) {
+    if (!ring_) return transfers_.push(io);
+    if (in_ring_ == most_in_ring) return waiting_for_ring_.push(io);
+    const bool could_extend = io.operation == Operation::write && disk_.kind() == KernelDisk::Kind::file;
+    if (could_extend && !file_still_holds(io)) return transfers_.push(io);
+    ++in_ring_;
+    ring_->submit(io, *this);
+}
+
+void KernelChannel::transferred(Io& io, int result) {
+    --in_ring_;
+    while (in_ring_ < most_in_ring && !waiting_for_ring_.empty()) transfer(waiting_for_ring_.pop());
+
+    if (result == static_cast<int>(io.length)) [[likely]] {
+        finish(io, 0);
+    } else if (deserves_second_try(result)) {
+        transfers_.push(io);
+    } else {
+        finish(io, -result);
+    }
+}
+
+void KernelChannel::finish(Io& io, int error) {
+    if (io.durable && error == 0 && io.operation != Operation::read) [[unlikely]] {
+        if (io.operation != Operation::write || !disk_.writes_through()) return flush(io);
+        if (disk_.flush_failed()) error = EIO;
+    }
+    complete_with(engine_, io, error);
+}
+
+void KernelChannel::flush(Io& io) {
+    io.scratch[0] = disk_.flush_ticket();
+    flushes_.push(io);
+}
+
+}  // namespace nvmeofd::storage

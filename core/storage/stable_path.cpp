@@ -1,0 +1,49 @@
+#include <algorithm>
+
+#include "core/storage/open.hpp"
+#include "core/storage/sysfs.hpp"
+
+namespace nvmeofd::storage {
+namespace {
+
+/// Whether this is the kernel's own node, whose name depends on the order in which disks were found.
+bool is_kernel_name(const sysfs::Path& path, const sysfs::Path& folder) {
+    const sysfs::Path parent = sysfs::resolve(path.has_parent_path() ? path.parent_path() : ".");
+    return parent / path.filename() == sysfs::node_of(folder) || parent == "/dev/block" ||
+           parent == "/dev/disk/by-diskseq";
+}
+
+/// Lower is better. World-wide names come first; a physical volume's name is last, as a host can change it.
+int rank_of_link(const sysfs::Path& link) {
+    const std::string name = link.filename();
+    for (const char* unique : {"wwn-", "nvme-eui.", "nvme-uuid.", "md-uuid-"}) {
+        if (name.starts_with(unique)) return 0;
+    }
+    return name.starts_with("lvm-pv-") ? 2 : 1;
+}
+
+bool is_better_link(const sysfs::Path& one, const sysfs::Path& other) {
+    return rank_of_link(one) < rank_of_link(other);
+}
+
+}  // namespace
+
+std::string stable_path(const std::string& path) {
+    const dev_t device = sysfs::device_at(path);
+    if (device == 0) return path;
+    const sysfs::Path folder = sysfs::folder_of(device);
+    if (!is_kernel_name(path, folder)) return path;
+
+    std::string mapped = "/dev/mapper/" + sysfs::text(folder / "dm/name");
+    if (sysfs::device_at(mapped) == device) return mapped;
+
+    // Not by-uuid or by-label: those come from the contents, which belong to the host.
+    for (const char* links_folder : {"/dev/disk/by-id", "/dev/disk/by-partuuid", "/dev/disk/by-path"}) {
+        std::vector<sysfs::Path> links = sysfs::entries(links_folder);
+        std::erase_if(links, [&](const sysfs::Path& link) { return sysfs::device_at(link) != device; });
+        if (!links.empty()) return *std::min_element(links.begin(), links.end(), is_better_link);
+    }
+    return path;
+}
+
+}  // namespace nvmeofd::storage
