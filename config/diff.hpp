@@ -34,7 +34,7 @@ struct Change {
     std::string host;
     uint32_t nsid = 0;
 
-    /// A host can no longer connect, see a namespace or write to it. It is `host`, if that is set.
+    /// Some host can no longer connect as it did, see a namespace or write to it: `host`, if that is set.
     bool withdraws_access = false;
     bool needs_restart = false;
 

@@ -11,6 +11,9 @@ inline constexpr size_t max_file_bytes = 16 * MiB;
 inline constexpr size_t max_total_bytes = 64 * MiB;
 inline constexpr size_t max_drop_ins = 16384;
 inline constexpr size_t max_nesting = 32;
+inline constexpr size_t max_entries = 16384;  ///< in any one list
+inline constexpr size_t max_listeners = 1024;
+inline constexpr size_t max_problems = 1000;
 
 struct Source {
     std::string name;  ///< becomes Origin::file

@@ -9,7 +9,7 @@ namespace nvmeofd::config {
 enum class Secrets { redact, reveal };
 
 /// Indented JSON with a final newline, which parses back to an equal Config. Defaults are left out,
-/// so a Config with only listeners and subsystems makes a drop-in.
+/// so a Config with only listeners and subsystems makes a drop-in. Throws Error for text that is not UTF-8.
 std::string serialize(const Config& config, Secrets secrets);
 
 }  // namespace nvmeofd::config

@@ -31,7 +31,7 @@ bool starts_transaction(std::span<const std::byte> payload);
 /// the host as the Failure1 message that reply() returns.
 class ControllerExchange {
 public:
-    ControllerExchange(Credentials credentials, std::string host_nqn, std::string subsystem_nqn,
+    ControllerExchange(const Credentials& credentials, std::string host_nqn, std::string subsystem_nqn,
                        Random& random);
     ControllerExchange(ControllerExchange&&) noexcept;
     ControllerExchange& operator=(ControllerExchange&&) noexcept;
@@ -66,7 +66,8 @@ private:
 ///     }
 class HostExchange {
 public:
-    HostExchange(Credentials credentials, std::string host_nqn, std::string subsystem_nqn, Random& random);
+    HostExchange(const Credentials& credentials, std::string host_nqn, std::string subsystem_nqn,
+                 Random& random);
     HostExchange(HostExchange&&) noexcept;
     HostExchange& operator=(HostExchange&&) noexcept;
     ~HostExchange();

@@ -1,0 +1,169 @@
+#include "config/cross_check.hpp"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "config/lookup.hpp"
+#include "config/node.hpp"
+#include "config/spelling.hpp"
+#include "core/text.hpp"
+
+namespace nvmeofd::config {
+namespace {
+
+/// Things of which there may be one, by their descriptions.
+using Claims = std::map<std::string, Origin>;
+
+Origin below(const Origin& entry, std::string_view key) {
+    return {entry.file, fmt::format("{}.{}", entry.path, key)};
+}
+
+class CrossCheck {
+public:
+    CrossCheck(Loaded& loaded, bool complete)
+        : loaded_(loaded),
+          config_(loaded.config),
+          listeners_known_(complete && !config_.find_listener("")),
+          // Entries that are wrong would make the advice wrong too.
+          advise_(loaded.ok()) {}
+
+    void run() {
+        check_limit({}, config_.listeners.size(), max_listeners, "listeners");
+        check_limit({}, config_.subsystems.size(), max_entries, "subsystems");
+        if (config_.listeners.size() > max_listeners) return;
+        for (const Listener& listener : config_.listeners) check_listener(listener);
+        for (const Subsystem& subsystem : config_.subsystems) check_subsystem(subsystem);
+    }
+
+private:
+    void fail(const Origin& where, std::string message) {
+        add_problem(loaded_.errors, where, std::move(message));
+    }
+
+    void advise(const Origin& where, std::string message) {
+        if (advise_) add_problem(loaded_.warnings, where, std::move(message));
+    }
+
+    void check_limit(const Origin& where, size_t count, size_t limit, std::string_view what) {
+        if (count > limit) fail(where, fmt::format("there are {} {}; the limit is {}", count, what, limit));
+    }
+
+    bool claim(Claims& claims, const std::string& what, const Origin& where) {
+        const auto [first, is_new] = claims.emplace(what, where);
+        if (!is_new) fail(where, fmt::format("{} is already used at {}", what, first->second.text()));
+        return is_new;
+    }
+
+    void check_listener(const Listener& listener) {
+        const Endpoint& endpoint = listener.endpoint;
+        if (endpoint.address.empty() || !endpoint.port) return;
+        if (!claim(global_, fmt::format("address {}", endpoint.text()), listener.origin)) return;
+        claim(global_, fmt::format("listener name {}", quote(listener.name)), listener.origin);
+        if (endpoint.is_wildcard()) return;
+        const Endpoint wildcard{endpoint.is_ipv6() ? "::" : "0.0.0.0", endpoint.port};
+        if (const Listener* const cover = find_by(config_.listeners, &Listener::endpoint, wildcard)) {
+            fail(listener.origin, fmt::format("{} is already covered by {} at {}", endpoint.text(),
+                                              wildcard.text(), cover->origin.text()));
+        }
+    }
+
+    void check_subsystem(const Subsystem& subsystem) {
+        if (subsystem.nqn == discovery_nqn) {
+            fail(below(subsystem.origin, "nqn"), "this is the discovery service's NQN; choose another");
+        } else if (!subsystem.nqn.empty()) {
+            claim(global_, fmt::format("subsystem NQN {}", quote(subsystem.nqn)), subsystem.origin);
+        }
+        check_listener_names(subsystem);
+        check_limit(subsystem.origin, subsystem.hosts.size(), max_entries, "hosts");
+        if (subsystem.hosts.empty() && !subsystem.allow_any_host) {
+            advise(subsystem.origin, R"(it admits no host; list some in "hosts", or set "allow_any_host")");
+        }
+        if (subsystem.allow_any_host && std::ranges::any_of(subsystem.hosts, [](const Host& host) {
+                return host.dhchap_key.has_value();
+            })) {
+            advise(subsystem.origin, R"(with "allow_any_host", a host needs no key under another NQN)");
+        }
+
+        Claims local;
+        std::set<std::string_view> hosts;
+        for (const Host& host : subsystem.hosts) {
+            if (!host.nqn.empty()) claim(local, fmt::format("host {}", quote(host.nqn)), host.origin);
+            hosts.insert(host.nqn);
+        }
+        for (const Namespace& space : subsystem.namespaces) {
+            if (space.nsid) claim(local, fmt::format("NSID {}", space.nsid), space.origin);
+            check_disk(space);
+            if (space.hosts) check_masking(*space.hosts, space.origin, subsystem, hosts);
+        }
+    }
+
+    void check_listener_names(const Subsystem& subsystem) {
+        if (!subsystem.listeners) {
+            if (config_.listeners.empty())
+                advise(subsystem.origin, R"(no host can reach it; add "listeners")");
+            return;
+        }
+        Claims named;
+        size_t index = 0;
+        for (const std::string& name : *subsystem.listeners) {
+            const Origin where = below(subsystem.origin, fmt::format("listeners[{}]", index++));
+            if (name.empty() || !claim(named, fmt::format("listener {}", quote(name)), where)) continue;
+            if (listeners_known_ && loaded_.errors.size() <= max_problems && !config_.find_listener(name)) {
+                fail(where, fmt::format("there is no listener {}{}", quote(name), listener_hint(name)));
+            }
+        }
+    }
+
+    std::string listener_hint(std::string_view name) const {
+        std::vector<std::string_view> names;
+        for (const Listener& listener : config_.listeners) {
+            if (listener.endpoint.text() == name)
+                return fmt::format("; use its name, {}", quote(listener.name));
+            names.push_back(listener.name);
+        }
+        const std::string_view likely = likely_meant(name, names);
+        if (likely.empty()) return R"(; a listener without a "name" is called ADDRESS:PORT)";
+        return fmt::format("; did you mean {}?", quote(likely));
+    }
+
+    /// Linux ignores a namespace whose identifier it has seen in any other subsystem.
+    void check_disk(const Namespace& space) {
+        if (!space.path.empty()) {
+            const std::string path = std::filesystem::path(space.path).lexically_normal();
+            claim(global_, fmt::format("path {}", quote(path)), space.origin);
+        }
+        if (space.uuid) claim(global_, "UUID " + uuid_text(*space.uuid), space.origin);
+        if (space.nguid) claim(global_, "NGUID " + hex_text(*space.nguid), space.origin);
+        if (space.eui64) claim(global_, "EUI64 " + hex_text(*space.eui64), space.origin);
+    }
+
+    void check_masking(const std::vector<NamespaceHost>& mask, const Origin& origin,
+                       const Subsystem& subsystem, const std::set<std::string_view>& admitted) {
+        Claims listed;
+        size_t index = 0;
+        for (const NamespaceHost& host : mask) {
+            const Origin where = below(origin, fmt::format("hosts[{}]", index++));
+            if (host.nqn.empty()) continue;
+            claim(listed, fmt::format("host {}", quote(host.nqn)), where);
+            if (!subsystem.allow_any_host && !admitted.contains(host.nqn)) {
+                advise(where, fmt::format(R"({} cannot connect, as it is not in the subsystem's "hosts")",
+                                          quote(host.nqn)));
+            }
+        }
+    }
+
+    Loaded& loaded_;
+    const Config& config_;
+    bool listeners_known_;
+    bool advise_;
+    Claims global_;
+};
+
+}  // namespace
+
+void cross_check(Loaded& loaded, bool complete) {
+    CrossCheck(loaded, complete).run();
+}
+
+}  // namespace nvmeofd::config

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace nvmeofd::config {
+
+std::string_view trimmed(std::string_view text);
+
+/// Trimmed and in lower case, with '_' for '-' and ' ': what keywords are compared by.
+std::string folded(std::string_view text);
+
+/// The candidate that `text` is probably a slip for, or nothing.
+std::string_view likely_meant(std::string_view text, std::span<const std::string_view> candidates);
+
+/// Whether `text` may hold a DH-HMAC-CHAP key, so that no message may repeat it.
+bool resembles_key(std::string_view text);
+
+}  // namespace nvmeofd::config
