@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "nvmf/spec/capsule.hpp"
+
+namespace nvmeofd::host {
+
+/// What a host does with a target, in order.
+enum class Step {
+    route,
+    rdma_connect,
+    fabrics_connect,
+    authenticate,
+    enable,
+    identify,
+    io_queues,
+    discovery,
+    running,
+    shutdown,
+};
+
+/// Its name in the enumeration.
+std::string_view to_string(Step step);
+
+struct Failure {
+    Step step{};
+
+    /// Fit to show. What the target said is quoted in it.
+    std::string reason;
+
+    /// If a command was refused.
+    std::optional<spec::Status> status;
+
+    /// Trying again would bring the same answer.
+    bool lasting = false;
+};
+
+/// How a command ended.
+struct Reply {
+    /// False if the connection ended first. The command may or may not have taken effect then.
+    bool answered = false;
+    spec::Completion completion;
+
+    bool ok() const { return answered && completion.status() == 0; }
+
+    /// A path error if it was not answered.
+    spec::Status status() const;
+    uint64_t result() const { return completion.result; }
+
+    /// "`what` failed: invalid field (0x002)".
+    Failure failure(Step step, std::string_view what) const;
+};
+
+}  // namespace nvmeofd::host

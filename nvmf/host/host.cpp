@@ -1,0 +1,88 @@
+#include "nvmf/host/host.hpp"
+
+#include "nvmf/host/queue.hpp"
+
+namespace nvmeofd::host {
+
+Host::Link::Link(Poller& poller, std::shared_ptr<rdma::Device> opened)
+    : device(std::move(opened)),
+      channel(device),
+      watch(poller, channel.descriptor(), [this] { channel.consume_event(); }) {}
+
+Host::Host(Poller& poller, Random& random, const HostOptions& options)
+    : poller_(poller),
+      random_(random),
+      options_(options),
+      event_watch_(poller, event_channel_.descriptor(), [this] { take_events(); }) {
+    poller_.add(*this);
+}
+
+Host::~Host() {
+    NVMEOFD_ASSERT(queues_.empty());
+    poller_.remove(*this);
+}
+
+std::shared_ptr<Host::Link> Host::link_for(const rdma::ConnectionId& id) {
+    KnownDevice& known = devices_[id.verbs()];
+    if (std::shared_ptr<Link> link = known.link.lock()) return link;
+    std::shared_ptr<rdma::Device> device = known.device.lock();
+    if (!device) device = std::make_shared<rdma::Device>(id, options_.provider);
+    auto link = std::make_shared<Link>(poller_, device);
+    known = {device, link};
+    return link;
+}
+
+void Host::defer(const void* owner, ReplyHandler handler, const Reply& reply) {
+    if (handler) deferred_.push_back({owner, std::move(handler), reply});
+}
+
+void Host::defer(const void* owner, std::function<void()> callback) {
+    if (callback) defer(owner, [callback = std::move(callback)](const Reply&) { callback(); }, {});
+}
+
+void Host::forget(const void* owner) {
+    for (std::vector<Deferred>* list : {&running_, &deferred_}) {
+        // By index, and never shrinking: a handler's captures may destroy further owners.
+        for (size_t index = 0; index < list->size(); ++index) {
+            if ((*list)[index].owner == owner) std::exchange((*list)[index].handler, nullptr);
+        }
+    }
+}
+
+bool Host::take_events() {
+    bool any = false;
+    while (const std::optional<rdma::ConnectionEvent> event = event_channel_.next()) {
+        static_cast<Queue*>(event->context)->handle(*event);
+        any = true;
+    }
+    return any;
+}
+
+bool Host::run_deferred() {
+    if (deferred_.empty()) return false;
+    running_.clear();
+    running_.swap(deferred_);
+    for (Deferred& entry : running_) {
+        if (const ReplyHandler handler = std::exchange(entry.handler, nullptr)) handler(entry.reply);
+    }
+    return true;
+}
+
+/// Users' code runs in the middle phase alone, when no queue is half-way through anything.
+bool Host::poll() {
+    bool worked = false;
+    if (poller_.now() >= next_event_check_) {
+        next_event_check_ = poller_.now() + options_.event_interval;
+        worked = take_events();
+    }
+    for (Queue* queue : queues_) worked |= queue->reap();
+    worked |= run_deferred();
+    for (Queue* queue : queues_) worked |= queue->flush();
+    return worked;
+}
+
+void Host::arm() {
+    for (Queue* queue : queues_) queue->arm();
+}
+
+}  // namespace nvmeofd::host
