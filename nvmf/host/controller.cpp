@@ -111,8 +111,9 @@ void Controller::open_queue(uint16_t queue_id, uint16_t depth, const Next& next)
     QueueEvents events;
     if (queue_id == 0) events.routed = while_current([this] { pass(Step::rdma_connect); });
     events.connected = while_current([this, queue_id, next] { send_connect(queue_id, next); });
-    events.ended = while_current([this](const Failure& failure) {
-        fail({step_.value_or(failure.step), failure.reason});
+    events.ended = while_current([this](Failure failure) {
+        failure.step = step_.value_or(failure.step);
+        fail(std::move(failure));
     });
     queues_[queue_id]->connect({.route = route,
                                 .queue_id = queue_id,

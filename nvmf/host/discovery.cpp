@@ -70,7 +70,7 @@ private:
         Failure failure = reply.failure(Step::discovery, "reading the discovery log");
         if (const std::optional<Failure>& end = controller_.admin().failure()) failure.reason = end->reason;
         // A log that has shrunk refuses an offset past its new end.
-        if (!reply.answered || log_.entries.empty() || ++readings_ > max_log_readings) return fail(failure);
+        if (!reply.answered || readings_ == 0 || ++readings_ > max_log_readings) return fail(failure);
         log_.entries.clear();
         expected_ = SIZE_MAX;
         read_header();

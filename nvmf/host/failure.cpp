@@ -27,7 +27,11 @@ spec::Status Reply::status() const {
 }
 
 Failure Reply::failure(Step step, std::string_view what) const {
-    if (!answered) return {step, fmt::format("the connection ended during {}", what)};
+    if (!answered) {
+        return {.step = step,
+                .reason = fmt::format("the connection ended during {}", what),
+                .connection_ended = true};
+    }
     return {step, fmt::format("{} failed: {}", what, spec::status::describe(status())), status(),
             (status() & spec::status::do_not_retry) != 0};
 }

@@ -36,6 +36,9 @@ struct Failure {
 
     /// Trying again would bring the same answer.
     bool lasting = false;
+
+    /// The connection broke or timed out, as opposed to the target saying something unwelcome.
+    bool connection_ended = false;
 };
 
 /// How a command ended.

@@ -81,7 +81,7 @@ void Queue::end(std::string reason) {
     for (Slot& slot : slots_) {
         if (slot.busy && slot.reply.answered) finish(slot);
     }
-    failure_ = Failure{step(), std::move(reason)};
+    failure_ = Failure{.step = step(), .reason = std::move(reason), .connection_ended = true};
     if (events_.ended) host_.defer(this, [ended = events_.ended, failure = *failure_] { ended(failure); });
     close();
 }
@@ -179,10 +179,10 @@ void Queue::submit_fused(Request first, Request second) {
 }
 
 void Queue::exchange(const spec::Command& command, std::span<const std::byte> data, DataHandler done) {
-    NVMEOFD_ASSERT(connected() || closed());
+    if (!connected()) return host_.defer(this, [done = std::move(done)] { done({}, {}); });
     std::shared_ptr<BufferPool> pool;
     try {
-        if (connected() && !data.empty()) pool = std::make_shared<BufferPool>(device(), 1, data.size());
+        if (!data.empty()) pool = std::make_shared<BufferPool>(device(), 1, data.size());
     } catch (const Error& error) {
         end(error.what());
     }

@@ -91,7 +91,7 @@ public:
     void submit_fused(Request first, Request second);
 
     /// For occasional commands: registers a buffer for this one, which starts as a copy of `data`
-    /// and is handed to `done`. The queue must be connected or closed.
+    /// and is handed to `done`. Unless the queue is connected, it ends unanswered.
     void exchange(const spec::Command& command, std::span<const std::byte> data, DataHandler done);
 
     /// The same, for a command that returns `bytes`.
