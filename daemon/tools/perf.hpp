@@ -13,7 +13,7 @@ struct PerfOptions {
     unsigned queues = 1;
     std::chrono::milliseconds duration = std::chrono::seconds(10);
     bool allow_writes = false;  ///< without it, a pattern that writes is refused
-    bool verify = false;        ///< read back and check what this run writes
+    bool verify = false;        ///< stamp what is written, and check stamps on reading
     bool progress = true;       ///< a line a second on standard error
 };
 

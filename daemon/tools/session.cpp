@@ -1,0 +1,188 @@
+#include "daemon/tools/session.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/text.hpp"
+#include "daemon/tools/identity.hpp"
+
+namespace nvmeofd::tools {
+namespace {
+
+/// Waking up costs more than a fast target takes to answer.
+constexpr Duration longest_spin = std::chrono::microseconds(100);
+
+rdma::Provider provider_named(const std::string& name) {
+    if (const std::optional<rdma::Provider> provider = rdma::parse_provider(name)) return *provider;
+    throw Error(fmt::format("there is no provider {}: choose auto, verbs, verbs_ex or mlx5_dv", quote(name)));
+}
+
+struct Offer {
+    std::string nqn;
+    rdma::Address address;
+};
+
+/// The subsystems that RDMA reaches; first those at the address that was asked.
+std::vector<Offer> offers_in(const std::vector<host::DiscoveryLog>& logs, const rdma::Address& asked) {
+    std::vector<Offer> offers;
+    for (const host::DiscoveryLog& log : logs) {
+        for (const host::DiscoveryEntry& entry : log.entries) {
+            if (entry.subtype != NVME_NQN_NVME || entry.rdma_address.empty()) continue;
+            rdma::Address address = entry.rdma_address.with_scope(log.service.scope());
+            if (address.is_wildcard()) address = log.service.with_port(address.port());
+            offers.push_back({entry.nqn, address});
+        }
+    }
+    std::stable_partition(offers.begin(), offers.end(),
+                          [&](const Offer& offer) { return offer.address == asked; });
+    return offers;
+}
+
+}  // namespace
+
+Session::Session(const TargetOptions& options)
+    : options_(controller_options(options)),
+      provider_(provider_named(options.provider)),
+      nsid_(options.nsid) {}
+
+host::Host& Session::initiator() {
+    try {
+        const host::HostOptions options{.provider = provider_,
+                                        .event_interval = std::chrono::milliseconds(1)};
+        if (!host_) host_ = std::make_unique<host::Host>(poller_, random_, options);
+        return *host_;
+    } catch (const Error& error) {
+        throw StepFailed({host::Step::route, error.what()});
+    }
+}
+
+void Session::wait() {
+    while (!std::exchange(finished_, false)) poller_.run(longest_spin);
+}
+
+void Session::finish() {
+    finished_ = true;
+    poller_.stop();
+}
+
+std::vector<host::DiscoveryLog> Session::discover(PassHandler passed) {
+    std::vector<host::DiscoveryLog> logs;
+    const auto done = [&](std::vector<host::DiscoveryLog> found) {
+        logs = std::move(found);
+        finish();
+    };
+    const host::Discovery discovery(initiator(), options_, {done, std::move(passed)});
+    wait();
+    return logs;
+}
+
+void Session::choose_subsystem(const std::vector<host::DiscoveryLog>& logs, bool must_be_clear) {
+    std::vector<Offer> offers = offers_in(logs, options_.route.target);
+    if (!options_.subsystem_nqn.empty()) {
+        std::erase_if(offers, [&](const Offer& offer) { return offer.nqn != options_.subsystem_nqn; });
+        if (offers.empty()) return;  // it may be unlisted, and Connect has the last word
+    }
+    if (offers.empty()) {
+        throw StepFailed({host::Step::discovery,
+                          fmt::format("the target offers no subsystem to the host {}: add that NQN to a "
+                                      "subsystem's hosts",
+                                      quote(options_.identity.nqn))});
+    }
+    std::set<std::string> names;
+    for (const Offer& offer : offers) names.insert(quote(offer.nqn));
+    if (must_be_clear && names.size() > 1) {
+        throw StepFailed({host::Step::discovery,
+                          fmt::format("name the subsystem to write to: {}", fmt::join(names, ", "))});
+    }
+    options_.subsystem_nqn = offers.front().nqn;
+    options_.route.target = offers.front().address;
+}
+
+host::Controller& Session::connect(uint16_t io_queues, uint16_t depth, const PassHandler& passed) {
+    options_.io_queues = io_queues;
+    options_.depth = depth;
+    host::ControllerEvents events;
+    events.ready = [this] { finish(); };
+    // Later failures reach the waiting caller through its commands.
+    events.failed = [this](const host::Failure& failure, bool) {
+        if (failure.step != host::Step::running) finish();
+    };
+    if (passed)
+        events.passed = [this, passed](host::Step step) { passed(step, controller_->admin().path()); };
+    controller_ = std::make_unique<host::Controller>(initiator(), options_, std::move(events));
+    controller_->connect();
+    wait();
+    if (const std::optional<host::Failure>& failure = controller_->failure()) throw StepFailed(*failure);
+    device_ = controller_->device();
+    if (!device_) throw StepFailed({host::Step::running, "the connection ended as soon as it was made"});
+    return *controller_;
+}
+
+void Session::throw_failed(const host::Reply& reply, host::Step step, std::string_view what) {
+    host::Failure failure = reply.failure(step, what);
+    const std::optional<host::Failure>& cause = controller_->failure();
+    if (!reply.answered && cause) failure.reason += ": " + cause->reason;
+    throw StepFailed(std::move(failure));
+}
+
+std::vector<std::byte> Session::identify(uint8_t structure, uint32_t nsid) {
+    host::Reply reply;
+    std::vector<std::byte> page;
+    controller_->admin().fetch(host::command::identify(structure, nsid), host::identify_bytes,
+                               [&](const host::Reply& answer, std::span<const std::byte> data) {
+                                   reply = answer;
+                                   page.assign(data.begin(), data.end());
+                                   finish();
+                               });
+    wait();
+    if (!reply.ok()) throw_failed(reply, host::Step::identify, "Identify");
+    return page;
+}
+
+Namespace Session::find_namespace(bool must_be_clear) {
+    uint32_t nsid = nsid_;
+    try {
+        if (nsid == 0) {
+            const auto active = host::parse_namespace_list(identify(NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, 0));
+            if (active.empty()) throw Error("the subsystem shows this host no namespace");
+            if (must_be_clear && active.size() > 1) {
+                throw Error(fmt::format("name the namespace to write to: {}", fmt::join(active, ", ")));
+            }
+            nsid = active.front();
+        }
+        const host::NamespaceInfo info = host::parse_namespace(identify(NVME_IDENTIFY_CNS_NS, nsid));
+        if (info.metadata_bytes) throw Error("its blocks carry metadata, which this tool does not support");
+        return Namespace{nsid, info};
+    } catch (const StepFailed&) {
+        throw;
+    } catch (const Error& error) {
+        throw StepFailed({host::Step::identify,
+                          nsid ? fmt::format("namespace {}: {}", nsid, error.what()) : error.what()});
+    }
+}
+
+host::Reply Session::execute(const spec::Command& command, host::Buffer buffer) {
+    host::Reply reply;
+    controller_->io(0).submit({command, buffer, [&](const host::Reply& answer) {
+                                   reply = answer;
+                                   finish();
+                               }});
+    wait();
+    if (!reply.answered) throw_failed(reply, host::Step::running, "the transfer");
+    return reply;
+}
+
+void Session::shut_down() {
+    if (!controller_) return;
+    std::optional<host::Failure> failure;
+    controller_->shut_down([&](const std::optional<host::Failure>& result) {
+        failure = result;
+        finish();
+    });
+    wait();
+    if (failure) throw StepFailed(*failure);
+}
+
+}  // namespace nvmeofd::tools
