@@ -23,9 +23,6 @@ public:
           device_(device),
           queue_(sysfs::whole_disk(sysfs::folder_of(device)) / "queue") {}
 
-    /// The block layer keeps its word: where it would wait, io_uring moves to a thread of its own.
-    bool may_block_submitter() const override { return false; }
-
     uint64_t present_size() const override { return ask<uint64_t>(BLKGETSIZE64); }
 
     Geometry measure() override {

@@ -49,6 +49,17 @@ int punch_hole(int descriptor, uint64_t offset, uint64_t length) {
     return change_space(descriptor, FALLOC_FL_PUNCH_HOLE, offset, length);
 }
 
+int release_memory(int descriptor, uint64_t offset, uint64_t length) {
+    constexpr uint64_t step = 2 * MiB;
+    for (const uint64_t end = offset + length; offset < end;) {
+        // Steps end on page boundaries: a page that is cut in two is zeroed, but not freed.
+        const uint64_t piece = std::min(end - offset, step - offset % step);
+        if (const int error = punch_hole(descriptor, offset, piece)) return error;
+        offset += piece;
+    }
+    return 0;
+}
+
 int zero_range(int descriptor, uint64_t offset, uint64_t length, bool may_discard) {
     // Disks refuse these two with all sorts of errors. A real fault shows again in the plain write.
     if (may_discard && punch_hole(descriptor, offset, length) == 0) return 0;

@@ -22,6 +22,9 @@ int write_fully(int descriptor, const std::byte* data, uint64_t length, uint64_t
 /// The range then reads as zeroes. EOPNOTSUPP where that cannot be done by giving space back.
 int punch_hole(int descriptor, uint64_t offset, uint64_t length);
 
+/// punch_hole() for tmpfs, in small steps: pollers write there directly, and wait for the step in progress.
+int release_memory(int descriptor, uint64_t offset, uint64_t length);
+
 /// Uses the cheapest way that the disk has, down to writing zeroes.
 int zero_range(int descriptor, uint64_t offset, uint64_t length, bool may_discard);
 

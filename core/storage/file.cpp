@@ -23,6 +23,7 @@ namespace {
 using FileStatus = struct statx;
 
 constexpr uint32_t sector_bytes = 512;
+constexpr long zfs_magic = 0x2fc12fc1;
 
 FileStatus examine_file(int descriptor, const std::string& path) {
     FileStatus status{};
@@ -33,25 +34,15 @@ FileStatus examine_file(int descriptor, const std::string& path) {
     return status;
 }
 
-/// tmpfs and ZFS may accept O_DIRECT, but keep their own cache, and io_uring always serves them from
-/// its threads.
-bool keeps_own_cache(int descriptor) {
-    constexpr long zfs_magic = 0x2fc12fc1;
+bool is_on_filesystem(int descriptor, long magic) {
     struct statfs filesystem {};
-    return fstatfs(descriptor, &filesystem) == 0 &&
-           (filesystem.f_type == TMPFS_MAGIC || filesystem.f_type == zfs_magic);
+    return fstatfs(descriptor, &filesystem) == 0 && filesystem.f_type == magic;
 }
 
 class FileDisk final : public KernelDisk {
 public:
-    FileDisk(std::string path, FileDescriptor descriptor, uint32_t smallest_block)
-        : KernelDisk(Kind::file, std::move(path), std::move(descriptor)),
-          smallest_block_(smallest_block),
-          may_block_submitter_(!keeps_own_cache(this->descriptor())) {}
-
-    /// Asked not to block, a filesystem may still wait for its journal, for an extent map or for room in
-    /// the device's queue, and on older kernels for a thaw.
-    bool may_block_submitter() const override { return may_block_submitter_; }
+    FileDisk(Kind kind, std::string path, FileDescriptor descriptor, uint32_t smallest_block)
+        : KernelDisk(kind, std::move(path), std::move(descriptor)), smallest_block_(smallest_block) {}
 
     uint64_t present_size() const override {
         FileStatus status{};  // DONT_SYNC: a network filesystem answers from what it has
@@ -95,7 +86,6 @@ private:
     }
 
     const uint32_t smallest_block_;
-    const bool may_block_submitter_;
     std::mutex growth_mutex_;
 };
 
@@ -158,7 +148,9 @@ bool add_open_flag(int descriptor, int flag) {
 
 /// Switches to direct I/O if blocks of `block_size` allow it. Returns the least block size then.
 uint32_t try_direct(int descriptor, const FileStatus& status, uint32_t block_size) {
-    if (keeps_own_cache(descriptor)) return sector_bytes;
+    // These two may accept O_DIRECT, but go through their own cache for transfers such as ours.
+    if (is_on_filesystem(descriptor, TMPFS_MAGIC) || is_on_filesystem(descriptor, zfs_magic))
+        return sector_bytes;
     // Where the filesystem does not say, its first refusal ends direct I/O: see KernelDisk::perform().
     uint32_t needed = sector_bytes;
     if (status.stx_mask & STATX_DIOALIGN) {
@@ -186,7 +178,9 @@ OpenedDisk open_file(const std::string& path, const OpenOptions& options) {
     add_open_flag(file.get(), O_NOATIME);  // only its owner may; it saves a journal write now and then
     const FileStatus status = examine_file(file.get(), path);
     const uint32_t smallest_block = try_direct(file.get(), status, options.block_size);
-    auto disk = std::make_unique<FileDisk>(path, std::move(file), smallest_block);
+    const auto kind =
+        is_on_filesystem(file.get(), TMPFS_MAGIC) ? FileDisk::Kind::memory_file : FileDisk::Kind::file;
+    auto disk = std::make_unique<FileDisk>(kind, path, std::move(file), smallest_block);
     OpenedDisk opened{.geometry = disk->measure(),
                       .fingerprint = fingerprint_file(status, path),
                       .access = disk->direct() ? "direct" : "buffered",

@@ -29,8 +29,11 @@ bool deserves_second_try(int result) {
 
 }  // namespace
 
+// The block layer honours a request not to block. A filesystem may still wait for its journal, for an
+// extent map or for room in the device's queue, and on older kernels for a thaw. So a transfer on a
+// file never starts on the poller's thread.
 KernelChannel::KernelChannel(KernelDisk& disk, Engine& engine)
-    : Client(disk.descriptor(), disk.may_block_submitter(), disk.writes_through()),
+    : Client(disk.descriptor(), disk.kind() == KernelDisk::Kind::file, disk.writes_through()),
       disk_(disk),
       engine_(engine),
       ring_(engine.ring()),
@@ -52,7 +55,7 @@ void KernelChannel::submit(Io& io) {
     if (disk_.read_only()) return complete_with(engine_, io, EROFS);
     if (io.durable && disk_.flush_failed()) return complete_with(engine_, io, EIO);
     if (io.operation == Operation::write) return write(io);
-    if (io.operation == Operation::copy && disk_.kind() != KernelDisk::Kind::file) {
+    if (io.operation == Operation::copy && disk_.kind() == KernelDisk::Kind::block_device) {
         return complete_with(engine_, io, cannot_copy);
     }
     range_operations_.push(io);
@@ -61,7 +64,7 @@ void KernelChannel::submit(Io& io) {
 void KernelChannel::write(Io& io) {
     // io_uring would run these one at a time too, but in one of 64 queues that all files share, where
     // a hung file holds up its neighbours.
-    if (!disk_.direct()) return buffered_writes_.push(io);
+    if (!disk_.direct() && !in_memory()) return buffered_writes_.push(io);
     transfer(io);
 }
 
@@ -72,6 +75,8 @@ bool KernelChannel::file_still_holds(const Io& io) {
 }
 
 void KernelChannel::transfer(Io& io) {
+    // One copy costs less than the handover to another thread that io_uring would make for it.
+    if (in_memory()) return finish(io, disk_.perform(io));
     if (!ring_) return transfers_.push(io);
     if (in_ring_ == most_in_ring) return waiting_for_ring_.push(io);
     const bool could_extend = io.operation == Operation::write && disk_.kind() == KernelDisk::Kind::file;
@@ -102,6 +107,7 @@ void KernelChannel::finish(Io& io, int error) {
 }
 
 void KernelChannel::flush(Io& io) {
+    if (in_memory()) return complete_with(engine_, io, disk_.flush_failed() ? EIO : 0);
     io.scratch[0] = disk_.flush_ticket();
     flushes_.push(io);
 }

@@ -15,6 +15,7 @@ public:
     void submit(Io& io) override;
 
 private:
+    bool in_memory() const { return disk_.kind() == KernelDisk::Kind::memory_file; }
     Lane make_lane(unsigned width);
     void write(Io& io);
     bool file_still_holds(const Io& io);

@@ -68,6 +68,9 @@ int KernelDisk::attempt(const Io& io) {
 
     // Past its end a file would grow again, with zeroes for what was lost, and a device says ENOSPC.
     if (io.offset + io.length > present_size()) return past_the_end;
+    const bool releasing =
+        io.operation == Operation::discard || (io.operation == Operation::write_zeroes && io.may_discard);
+    if (releasing && kind_ == Kind::memory_file) return release_memory(descriptor(), io.offset, io.length);
     switch (io.operation) {
     case Operation::write:
         return write_fully(descriptor(), io.data, io.length, io.offset,

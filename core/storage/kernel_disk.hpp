@@ -13,7 +13,11 @@ namespace nvmeofd::storage {
 /// flushing. Functions that return int give an errno value, or 0.
 class KernelDisk : public Disk {
 public:
-    enum class Kind { file, block_device };
+    enum class Kind {
+        block_device,
+        file,
+        memory_file,  ///< on tmpfs, where there is no storage to wait for
+    };
 
     std::unique_ptr<Channel> attach(Engine& engine) final;
     void sync() final;
@@ -27,9 +31,6 @@ public:
     /// Whether a write can be made durable by itself (FUA). On a file that runs an fsync inside the
     /// kernel, which could swallow the error that a concurrent flush has to report.
     bool writes_through() const { return kind_ == Kind::block_device; }
-
-    /// Whether the kernel's "non-blocking" attempt at a transfer can wait for storage all the same.
-    virtual bool may_block_submitter() const = 0;
 
     /// The size that the kernel knows at this moment, or 0 if it will not say. It does not block.
     virtual uint64_t present_size() const = 0;

@@ -118,18 +118,9 @@ public:
         return error == ENOMEM ? ENOSPC : error;
     }
 
-    /// In small steps, as a poller's first write to any page waits for the step in progress.
     int release(const Io& io) {
-        constexpr uint64_t step = 2 * MiB;
-        const uint64_t end = io.offset + io.length;
-        for (uint64_t offset = io.offset; offset < end;) {
-            // Steps end on page boundaries: a page that is cut in two is zeroed, but not freed.
-            const uint64_t length = std::min(end - offset, step - offset % step);
-            view().note(offset, length, false);
-            if (const int error = punch_hole(memory_.get(), offset, length)) return error;
-            offset += length;
-        }
-        return 0;
+        view().note(io.offset, io.length, false);
+        return release_memory(memory_.get(), io.offset, io.length);
     }
 
 private:

@@ -46,7 +46,7 @@ Ring::Handle Ring::create() {
     Handle ring(blank.release());
 
     // By default a poller gets four kernel threads per processor, and one hung disk would take them
-    // all. Each channel bounds its own share instead. The threads do not inherit the poller's pinning.
+    // all. Each channel bounds its own share instead.
     std::array<unsigned, 2> bounded_and_unbounded{INT_MAX, 0};
     result = io_uring_register_iowq_max_workers(ring.get(), bounded_and_unbounded.data());
     if (result < 0) throw_errno("cannot raise io_uring's limit on threads", -result);
@@ -57,6 +57,7 @@ Ring::Handle Ring::create() {
 }
 
 Ring::Ring(Poller& poller) : ring_(create()), watch_(poller, ring_->ring_fd, [] {}) {
+    sched_getaffinity(0, sizeof processors_, &processors_);
     if (io_uring_register_buffers_sparse(ring_.get(), memory_slots) < 0) return;
     for (int key = memory_slots - 1; key >= 0; --key) free_keys_.push_back(static_cast<MemoryKey>(key));
 }
@@ -114,8 +115,17 @@ bool Ring::poll() {
     return reap() || entering;
 }
 
+/// Some kernels start their threads with the poller's pinning, where they would have to take turns
+/// with it. The setting belongs to the submitting thread, and exists once that has tried to submit.
+void Ring::unpin_kernel_threads() {
+    io_uring_enter(ring_->ring_fd, 1, 0, 0, nullptr);  // finds nothing: no entry has been published yet
+    if (CPU_COUNT(&processors_) > 0)
+        io_uring_register_iowq_aff(ring_.get(), sizeof processors_, &processors_);
+}
+
 void Ring::enter() {
-    ++batch_;
+    if (batch_++ == 1) [[unlikely]]
+        unpin_kernel_threads();
     const int error = -io_uring_submit_and_get_events(ring_.get());
     // After a passing shortage the entries are still queued, and the next turn offers them again.
     const bool passing = error == EAGAIN || error == EBUSY || error == EINTR || error == ENOMEM;

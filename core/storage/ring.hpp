@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sched.h>
+
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -63,10 +65,12 @@ private:
     static Handle create();
     void prepare(Io& io);
     void enter();
+    void unpin_kernel_threads();
     bool reap();
 
     Handle ring_;
     Watch watch_;
+    cpu_set_t processors_{};  ///< those of the thread that built the ring, which is not pinned
     size_t outstanding_ = 0;
     uint64_t batch_ = 1;
     Fifo<Io> waiting_for_room_;

@@ -43,6 +43,7 @@ lab_packages=(
 # The scenarios in tests/lab.
 scenario_packages=(
     dmsetup
+    fdisk
     fio
     jq
     python3
