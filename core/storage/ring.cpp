@@ -115,12 +115,18 @@ bool Ring::poll() {
     return reap() || entering;
 }
 
-/// Some kernels start their threads with the poller's pinning, where they would have to take turns
-/// with it. The setting belongs to the submitting thread, and exists once that has tried to submit.
+/// Left alone, the kernel's threads would take turns with a pinned poller on its one processor: on
+/// recent kernels they inherit the pinning whenever their own set overlaps it. So they get all the others.
 void Ring::unpin_kernel_threads() {
-    io_uring_enter(ring_->ring_fd, 1, 0, 0, nullptr);  // finds nothing: no entry has been published yet
-    if (CPU_COUNT(&processors_) > 0)
-        io_uring_register_iowq_aff(ring_.get(), sizeof processors_, &processors_);
+    cpu_set_t pinned{};
+    cpu_set_t others{};
+    sched_getaffinity(0, sizeof pinned, &pinned);
+    CPU_AND(&pinned, &pinned, &processors_);
+    CPU_XOR(&others, &pinned, &processors_);
+    if (CPU_COUNT(&others) == 0) return;
+    // The setting belongs to a thread that has tried to submit. No entry has been published yet.
+    io_uring_enter(ring_->ring_fd, 1, 0, 0, nullptr);
+    io_uring_register_iowq_aff(ring_.get(), sizeof others, &others);
 }
 
 void Ring::enter() {

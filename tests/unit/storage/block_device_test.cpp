@@ -57,6 +57,7 @@ protected:
         for (size_t i = 0; i < ios.size(); ++i) {
             const Operation operation = i % 50 == 49 ? Operation::write_zeroes : Operation::write;
             ios[i] = rig.transfer(operation, i * page_bytes, page_bytes, MiB / 2);
+            ios[i].durable = operation == Operation::write_zeroes;  // else it may need no disk
             hung->submit(ios[i]);
         }
         EXPECT_EQ(rig.settle(), 0);

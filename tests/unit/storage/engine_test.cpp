@@ -88,13 +88,14 @@ TEST_F(EngineTest, MemoryKeysAreDistinctAndComeBack) {
     EXPECT_EQ(rig.engine.register_memory(more.bytes()), key);
 }
 
-TEST_F(EngineTest, TheKernelsThreadsAreNotConfinedToAPinnedPollersProcessor) {
+TEST_F(EngineTest, TheKernelsThreadsKeepOffAPinnedPollersProcessor) {
     cpu_set_t allowed;
     ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
     if (CPU_COUNT(&allowed) < 2) GTEST_SKIP() << "NOT RUN: there is only one processor";
     std::thread([&] {
+        const int pinned = sched_getcpu();
         CPU_ZERO(&allowed);
-        CPU_SET(sched_getcpu(), &allowed);
+        CPU_SET(pinned, &allowed);
         ASSERT_EQ(sched_setaffinity(0, sizeof allowed, &allowed), 0);
         ASSERT_EQ(rig.write(*channel, 0, 4 * KiB, 'a'), Outcome::done);
         unsigned found = 0;
@@ -102,7 +103,7 @@ TEST_F(EngineTest, TheKernelsThreadsAreNotConfinedToAPinnedPollersProcessor) {
             if (sysfs::text(task / "comm") != ("iou-wrk-" + std::to_string(gettid())).substr(0, 15)) continue;
             ++found;
             ASSERT_EQ(sched_getaffinity(std::stoi(task.filename()), sizeof allowed, &allowed), 0);
-            EXPECT_GT(CPU_COUNT(&allowed), 1);
+            EXPECT_FALSE(CPU_ISSET(pinned, &allowed));
         }
         EXPECT_GT(found, 0);
     }).join();
