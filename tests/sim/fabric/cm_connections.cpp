@@ -177,6 +177,7 @@ int request_connection(Id& id, const rdma_conn_param& parameters) {
     connection.info = {
         .id = static_cast<uint32_t>(network().connections.size()),
         .source_port = port_of(id.route.addr.src_addr),
+        .source_address = Ip::of(id.route.addr.src_addr).text(),
         .active_device = id.nic->name,
         .passive_device = destination ? destination->name : "",
         .private_data = terms_with(parameters.private_data, parameters.private_data_len).private_data};

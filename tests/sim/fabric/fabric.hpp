@@ -67,6 +67,7 @@ struct Counters {
 struct ConnectionInfo {
     uint32_t id = 0;           ///< never reused
     uint16_t source_port = 0;  ///< the active side's, in host byte order
+    std::string source_address;
     std::string active_device;
     std::string passive_device;
     std::vector<std::byte> private_data;  ///< of the request

@@ -9,14 +9,6 @@
 
 #include "core/error.hpp"
 
-// Present only under ThreadSanitizer.
-extern "C" {
-[[gnu::weak]] void AnnotateIgnoreReadsBegin(const char* file, int line);
-[[gnu::weak]] void AnnotateIgnoreReadsEnd(const char* file, int line);
-[[gnu::weak]] void AnnotateIgnoreSyncBegin(const char* file, int line);
-[[gnu::weak]] void AnnotateIgnoreSyncEnd(const char* file, int line);
-}
-
 namespace nvmeofd::sim {
 namespace {
 
@@ -53,6 +45,11 @@ sockaddr_storage Ip::with_port(uint16_t port) const {
     return storage;
 }
 
+std::string Ip::text() const {
+    std::array<char, INET6_ADDRSTRLEN> room{};
+    return inet_ntop(family, bytes.data(), room.data(), room.size());
+}
+
 bool Ip::shares_subnet_with(const Ip& other) const {
     return family == other.family && std::memcmp(&bytes, &other.bytes, family == AF_INET ? 3 : 8) == 0;
 }
@@ -76,8 +73,9 @@ void Signal::set(bool readable) {
     }
 }
 
-bool Signal::blocks() const {
-    return !(fcntl(descriptor_.get(), F_GETFL) & O_NONBLOCK);
+bool Signal::blocks() {
+    if (blocking_) blocking_ = !(fcntl(descriptor_.get(), F_GETFL) & O_NONBLOCK);
+    return blocking_;
 }
 
 void install(Network* instance) {
@@ -90,21 +88,8 @@ Network& network() {
     return *installed;
 }
 
-Call::Call(const char* name) {
-    if (AnnotateIgnoreSyncBegin) {
-        AnnotateIgnoreSyncBegin(__FILE__, __LINE__);
-        AnnotateIgnoreReadsBegin(__FILE__, __LINE__);  // which covers writes too
-    }
-    network().mutex.lock();
+Call::Call(const char* name) : lock_(network().mutex) {
     network().current_call = name;
-}
-
-Call::~Call() {
-    network().mutex.unlock();
-    if (AnnotateIgnoreSyncEnd) {
-        AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
-        AnnotateIgnoreSyncEnd(__FILE__, __LINE__);
-    }
 }
 
 bool Call::on(const Object& object, std::string_view detail) const {
@@ -160,7 +145,7 @@ int minus_one_with(int code) {
     return -1;
 }
 
-int nothing_to_read(const Signal& signal, const Device* device) {
+int nothing_to_read(Signal& signal, const Device* device) {
     if (device && device->removed) return EIO;
     if (signal.blocks()) violation("would block: there is no event, and the descriptor is not O_NONBLOCK");
     return EAGAIN;

@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <mutex>
 #include <span>
 
 #include "tests/sim/fabric/dice.hpp"
 #include "tests/sim/fabric/objects.hpp"
+#include "tests/sim/fabric/quiet_lock.hpp"
 
 /// The inside of the fabric, shared by its source files.
 namespace nvmeofd::sim {
@@ -58,18 +58,15 @@ void install(Network* instance);
 Network& network();
 
 /// Holds the fabric's lock for the length of an entry point.
-///
-/// A real NIC does not order one thread's calls after another's. So ThreadSanitizer is told to
-/// overlook this lock, and all that is done under it: otherwise every call would look like
-/// synchronisation, and hide the caller's races.
 class Call {
 public:
     explicit Call(const char* name);
-    Call(const Call&) = delete;
-    ~Call();
 
     /// Logs the call, and reports an object that has been destroyed. Returns whether it is alive.
     bool on(const Object& object, std::string_view detail = {}) const;
+
+private:
+    QuietLock lock_;
 };
 
 void record_violation(const std::string& text);
@@ -94,7 +91,7 @@ std::nullptr_t null_with(int code);
 int minus_one_with(int code);
 
 /// The errno value for a read of a channel that has no event.
-int nothing_to_read(const Signal& signal, const Device* device);
+int nothing_to_read(Signal& signal, const Device* device);
 
 // verbs.cpp
 

@@ -28,6 +28,7 @@ struct Ip {
     static Ip parse(const std::string& text);
     static Ip of(const sockaddr& address);
     sockaddr_storage with_port(uint16_t port) const;
+    std::string text() const;
     bool is_wildcard() const { return bytes == decltype(bytes){}; }
     bool shares_subnet_with(const Ip& other) const;
     bool operator==(const Ip&) const = default;
@@ -58,11 +59,12 @@ public:
     int open();
     void close() { descriptor_ = {}; }
     void set(bool readable);
-    bool blocks() const;
+    bool blocks();
 
 private:
     FileDescriptor descriptor_;
     bool readable_ = false;
+    bool blocking_ = true;
 };
 
 /// Events that have been taken and not acknowledged. Destroying their object waits for them, which

@@ -88,11 +88,11 @@ Mr* find_mr(uint32_t key) {
 
 std::byte* translate(const ibv_pd* pd, uint32_t key, uint64_t address, uint64_t length, unsigned access) {
     const Mr* mr = find_mr(key);
-    if (!mr || mr->pd != pd || mr->invalidated || (mr->access & access) != access) return nullptr;
+    if (!mr || mr->pd != pd || (mr->access & access) != access) return nullptr;
     // The memory that an iWARP READ fills needs remote write access, and yet goes by its local key.
     const bool local =
         !(access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)) || (access & IBV_ACCESS_LOCAL_WRITE);
-    if (key != (local ? mr->lkey : mr->rkey)) return nullptr;
+    if (key != (local ? mr->lkey : mr->rkey) || (mr->invalidated && !local)) return nullptr;
     const uint64_t offset = address - reinterpret_cast<uint64_t>(mr->addr);
     if (offset > mr->length || length > mr->length - offset) return nullptr;
     return static_cast<std::byte*>(mr->addr) + offset;

@@ -1,0 +1,3 @@
+add_library(nvmeofd_harness STATIC actors.cpp client.cpp commands.cpp model_disk.cpp world.cpp)
+target_link_libraries(nvmeofd_harness PUBLIC nvmeofd_transport nvmeofd_host nvmeofd_fabric)
+set_target_properties(nvmeofd_harness PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

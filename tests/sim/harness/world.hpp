@@ -1,0 +1,147 @@
+#pragma once
+
+#include <deque>
+
+#include "nvmf/transport/server.hpp"
+#include "rdma/provider.hpp"
+#include "tests/sim/fabric/fabric.hpp"
+#include "tests/sim/harness/actors.hpp"
+#include "tests/sim/harness/model_disk.hpp"
+#include "tests/support/doubles.hpp"
+
+namespace nvmeofd::host {
+class Host;
+}
+
+namespace nvmeofd::sim {
+
+inline const std::string subsystem_nqn = "nqn.2026-12.io.example:disks";
+
+/// There are two networks, numbered like the ports that listen on them: 1 and 2. Network 1 has the
+/// device "target1" at 10.0.1.1 and fd00:1::1, and "host1" with an address for each host.
+inline constexpr std::array<target::PortId, 2> all_ports{1, 2};
+inline constexpr unsigned most_hosts = 8;
+std::string target_device(target::PortId port);
+std::string host_device(target::PortId port);
+std::string target_address(target::PortId port);
+std::string host_address(unsigned host, target::PortId port);
+std::string host_nqn(unsigned host);
+
+struct WorldOptions {
+    uint64_t seed = 1;
+    std::array<Profile, 2> profiles{Profile::mlx5(), Profile::mlx5()};  ///< of each network's NICs
+    size_t io_pollers = 2;
+    transport::Options transport{
+        .buffer_bytes = 16 * MiB, .shared_receives = 64, .storage = {.use_io_uring = false}};
+    rdma::Provider host_provider = rdma::Provider::automatic;
+
+    /// Gives the target's pollers and its workers threads of their own. Then the seed no longer
+    /// decides the order of things.
+    bool threaded = false;
+};
+
+/// The target, its hosts, their disks and the fabric, taking turns in a seeded order on a clock that
+/// stands still until nothing else can happen. NVMEOFD_SIM_TRACE=1 prints the log.
+///
+/// Its end stops the target and checks that everything was given back. Destroy its clients first.
+class World {
+public:
+    explicit World(const WorldOptions& options = {});
+    World(const World&) = delete;
+    World& operator=(const World&) = delete;
+
+    /// Calls finish() if nobody has, and then ends the process if that found anything.
+    ~World();
+
+    /// What apply() serves. It starts as both ports and one subsystem, `subsystem_nqn`, which is open
+    /// to any host and has no namespace.
+    target::Settings settings;
+    target::SubsystemSettings& subsystem() { return settings.subsystems.at(0); }
+    target::NamespaceSettings& namespace_settings(uint32_t nsid);
+
+    /// Adds it to subsystem(), on a new disk. Neither calls apply().
+    ModelDisk& add_namespace(uint32_t nsid, uint64_t bytes = 4 * MiB, uint32_t block_size = 512);
+    ModelDisk& add_disk(uint64_t bytes);
+
+    /// Hands `settings` to the target and its ports to the server. The first also settles.
+    void apply();
+    void start_applying();
+
+    /// Takes at most that many steps. False once nothing can happen until time passes.
+    bool step(size_t count = 1);
+    void settle();
+    /// Lets time pass, and settles at every timer on the way.
+    void advance(Duration time);
+    /// Stops at the very step that makes it true, with time passing as needed. False after `limit`.
+    bool run_until(const std::function<bool()>& condition, Duration limit = std::chrono::seconds(60));
+
+    transport::Report report();
+    std::vector<target::Usage> usage();
+
+    /// Like a restart of the daemon. Disks and `settings` stay; the new target needs apply().
+    void stop_target(Duration grace = std::chrono::seconds(1));
+    void start_target();
+
+    /// Returns what is wrong: leaks, and misuse of the fabric. The world is of no use afterwards.
+    std::vector<std::string> finish();
+
+    /// What the product has logged.
+    std::vector<std::string> log() const;
+    static bool tracing();
+
+    Fabric& fabric() { return *fabric_; }
+    test::ManualClock& clock() { return clock_; }
+    Random& random() { return random_; }
+    Jobs& workers() { return jobs_; }
+    target::Target& target() { return *target_; }
+    transport::Server& server() { return *server_; }
+    host::Host& hosts() { return *hosts_; }
+    Loop& listener_loop() { return loops_.at(0); }
+    Loop& admin_loop() { return loops_.at(1); }
+    Loop& io_loop(size_t index) { return loops_.at(2 + index); }
+
+    /// Runs whenever a step finds that nothing can happen.
+    std::function<void()> on_rest;
+
+private:
+    struct Runner {
+        Actor step;
+        unsigned pace;
+    };
+
+    void add_network(target::PortId port);
+    void capture_log();
+    std::vector<Actor> target_actors();
+    void add_runner(Actor actor);
+    bool step_once();
+    void pass_time(Time limit);
+    void let_go();
+
+    template <class Result, class Ask>
+    Result await(Ask ask);
+
+    const WorldOptions options_;
+    const size_t descriptors_before_;
+    Dice dice_;
+    test::ManualClock clock_;
+    test::SeededRandom random_;
+    test::SeededRandom host_random_;
+    mutable std::mutex log_mutex_;
+    std::vector<std::string> log_;
+
+    std::optional<Fabric> fabric_;
+    std::deque<ModelDisk> disks_;
+    Jobs jobs_;
+    std::deque<Loop> loops_;
+    std::optional<Loop> host_loop_;
+    std::unique_ptr<host::Host> hosts_;
+    std::optional<target::Target> target_;
+    std::optional<transport::Server> server_;
+    std::optional<Crew> crew_;
+
+    std::vector<Runner> runners_;
+    unsigned total_pace_ = 0;
+    uint64_t steps_at_this_time_ = 0;
+};
+
+}  // namespace nvmeofd::sim
