@@ -30,6 +30,12 @@ cmake_build() {
     cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(build_jobs)}" ${1:+--target "$@"}
 }
 
+# emulator_crashed CONSOLE_LOG: when a guest kernel patches its own code, QEMU 7.2 now and then lets
+# another processor run a stale breakpoint. That says nothing about what was being tested.
+emulator_crashed() {
+    grep -qs 'int3: 0000' "$1"
+}
+
 # One compiler for each processor, as far as there is a gigabyte of memory for each.
 build_jobs() {
     awk -v cpus="$(nproc)" '/^MemAvailable/ {

@@ -17,9 +17,15 @@ IP
     echo nqn.2026-12.io.example:host1 >/etc/nvme/hostnqn
     echo 00000000-0000-4000-8000-000000000001 >/etc/nvme/hostid
     : >/etc/nvme/discovery.conf
+    # Most code patching is over by now, so it is safer to emulate several processors.
+    local cpu
+    for cpu in /sys/devices/system/cpu/cpu*/online; do
+        [[ ! -e $cpu ]] || echo 1 >"$cpu"
+    done
 }
 
 boot_systemd() {
+    mount --make-rshared /
     mkdir -p /run/systemd/system
     : >/etc/fstab
     rm -f /.dockerenv
@@ -34,6 +40,7 @@ run_command() {
     exec </dev/null >/dev/ttyS1 2>&1
     stty -F /dev/ttyS1 raw
     ulimit -l unlimited
+    : >/run/lab/started
     bash /run/lab/command
     echo $? >/run/lab/status
     stty -F /dev/ttyS1 drain raw

@@ -30,9 +30,19 @@ note() {
     echo "        $*" >>"$scratch/.notes"
 }
 
+# pick SHORT FULL: prints the one that this run calls for.
+pick() {
+    if [[ -n $full ]]; then echo "$2"; else echo "$1"; fi
+}
+
 # count SHORT FULL: prints how often to repeat something in this run.
 count() {
-    if [[ -n $rounds ]]; then echo "$rounds"; elif [[ -n $full ]]; then echo "$2"; else echo "$1"; fi
+    echo "${rounds:-$(pick "$@")}"
+}
+
+# tool NAME ARGUMENT...: becomes one of tests/lab/tools, so it is for use with & or coproc.
+tool() {
+    exec python3 -IS "$root/tests/lab/tools/$1.py" "${@:2}"
 }
 
 # defer COMMAND...: runs after the scenario however it ends, last first. Its status is ignored.
@@ -120,6 +130,11 @@ not() {
 file_is() {
     local line
     { read -r line <"$1"; } 2>/dev/null && [[ $line == "$2" ]]
+}
+
+# says REGEX COMMAND...: what it prints matches.
+says() {
+    [[ $(trap - ERR && "${@:2}" 2>&1) =~ $1 ]]
 }
 
 has_ended() {

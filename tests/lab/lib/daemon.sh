@@ -4,11 +4,19 @@
 nqn=nqn.2026-12.io.example:disks
 address=192.0.2.1
 provider=auto
+two_listeners='{"name": "a", "address": "192.0.2.1"}, {"name": "b", "address": "192.0.2.2"}'
+one_poller='"pollers": {"cpus": [1]}'
+two_pollers='"pollers": {"cpus": [0, 1]}'
 
 # configure NAMESPACES [SUBSYSTEM_KEYS [TOP_LEVEL_KEYS]]: one subsystem, open to any host unless
 # keys are given, on $listeners or else on $address. All are pieces of JSON.
 configure() {
-    configure_subsystems "{\"nqn\": \"$nqn\", ${2:-\"allow_any_host\": true}, \"namespaces\": [$1]}" "${3:-}"
+    configure_subsystems "$(subsystem "$nqn" "$1" "${2:-}")" "${3:-}"
+}
+
+# subsystem NQN NAMESPACES [KEYS]: prints one.
+subsystem() {
+    echo "{\"nqn\": \"$1\", ${3:-\"allow_any_host\": true}, \"namespaces\": [$2]}"
 }
 
 # configure_subsystems SUBSYSTEMS [TOP_LEVEL_KEYS]
@@ -69,6 +77,15 @@ ctl() {
     "$bin/nvmeofctl" --socket "$scratch/control.sock" "$@"
 }
 
+statistics() (
+    tool control "$scratch/control.sock" '{"command": "statistics"}'
+)
+
+# status_has KEY VALUE: somewhere in the daemon's status. It is much cheaper than jq.
+status_has() {
+    says "\"$1\": *\"?$2" ctl status --json
+}
+
 # logged REGEX: the daemon has logged such a line.
 logged() {
     local line
@@ -84,4 +101,18 @@ measure_daemon() {
     descriptors=${#open[@]}
     [[ $(<"/proc/$daemon/status") =~ VmRSS:[[:space:]]*([0-9]+) ]] && resident_kib=${BASH_REMATCH[1]}
     queue_pairs=$(rdma resource show qp | grep -c " pid $daemon ") || true
+}
+
+holds_queue_pairs() {
+    measure_daemon
+    ((queue_pairs == $1))
+}
+
+# Prints the processor time that the daemon's threads have used, in microseconds.
+daemon_microseconds() {
+    local path nanoseconds total=0
+    for path in "/proc/$daemon/task"/*/schedstat; do
+        read -r nanoseconds _ <"$path" && total=$((total + nanoseconds / 1000))
+    done
+    echo "$total"
 }

@@ -7,6 +7,10 @@ source "$root/tests/lab/lib/all.sh"
 # shellcheck source=tests/lab/lib/registry.sh
 source "$root/tests/lab/lib/registry.sh"
 
+# Kernel warnings that come from the lab's own devices, whatever the target does.
+lab_noise=('speed is unknown, defaulting' 'hrtimer: interrupt took' 'CONFIG_IMA_DISABLE_HTABLE'
+    'operation not supported error, dev loop.*WRITE_ZEROES')
+
 # within SECONDS COMMAND...: runs it as a process group of its own, which it leaves in $group.
 within() {
     local seconds=$1 timer first status
@@ -40,7 +44,7 @@ unexpected_kernel_lines() {
     mapfile -t patterns <"$scratch/.expected"
     while IFS= read -r line; do
         [[ $line =~ ^\<[0-4]\> || ${line,,} =~ nvme.*(error|fail|timeout|invalid) ]] || continue
-        for pattern in 'speed is unknown, defaulting' 'hrtimer: interrupt took' "${patterns[@]}"; do
+        for pattern in "${lab_noise[@]}" "${patterns[@]}"; do
             [[ $line =~ $pattern ]] && continue 2
         done
         echo "Unexpected from the kernel: $line"
@@ -52,37 +56,40 @@ show_logs() {
     for log in "$scratch"/*.log; do
         [[ -s $log ]] || continue
         echo "--- ${log##*/}"
-        tail -n 40 "$log"
+        tail -n 25 "$log"
     done | cut -c 1-240 | sed 's/^/    /'
     mkdir -p "$LAB_OUT/$1" && cp "$scratch"/*.log "$LAB_OUT/$1/"
 }
 
-# Returns false if the guest is no longer fit for another scenario.
+# Bash ignores "set -e" anywhere below a condition, so no caller of play may be part of one.
 run_scenario() {
-    local name=$1 began verdict=passed clean=1 scenario_group
+    local name=$1 began verdict=passed played=1 cleaned=0 scenario_group
     echo "started $name" >>"$LAB_OUT/results"
     run_suite_hook setup "${suite_of[$name]}" || verdict=failed
     now began
     new_scratch "$name"
     dmesg --clear
-    {
-        [[ $verdict == passed ]] && within "$(time_limit "$name")" play "$name" || verdict=failed
-        scenario_group=${group:-}
-        within "$cleanup_seconds" run_deferred || verdict=failed clean=''
+    if [[ $verdict == passed ]]; then
+        within "$(time_limit "$name")" play "$name"
+        played=$? scenario_group=$group
+        within "$cleanup_seconds" run_deferred
+        cleaned=$?
         kill -KILL -- "-$scenario_group" 2>/dev/null
-    } >>"$scratch/scenario.log" 2>&1
+    fi >>"$scratch/scenario.log" 2>&1
     dmesg --raw >"$scratch/kernel.log"
     unexpected_kernel_lines >"$scratch/warnings.log"
-    [[ ! -s $scratch/warnings.log ]] || verdict=failed
+    [[ $played == 0 && $cleaned == 0 && ! -s $scratch/warnings.log ]] || verdict=failed
 
     elapsed "$began" began
     printf '%-7s %-36s %4d.%d s\n' "${verdict/failed/FAILED}" "$name" $((began / 1000)) $((began % 1000 / 100))
     [[ ! -s $scratch/.notes ]] || echo "$(<"$scratch/.notes")"
     [[ $verdict == passed ]] || show_logs "$name"
     echo "$verdict $name" >>"$LAB_OUT/results"
-    [[ -n $clean ]] && rm -rf "$scratch"
+    # What is left gets a new guest.
+    ((cleaned == 0)) || exit 1
+    rm -rf "$scratch"
 }
 
 for name; do
-    run_scenario "$name" || exit
+    run_scenario "$name"
 done

@@ -9,7 +9,13 @@ as_host2=(--hostnqn "$host2" --hostid 00000000-0000-4000-8000-000000000002)
 expect_reconnects() {
     expect_kernel 'starting error recovery' 'Failed reconnect attempt' 'Connect rejected' \
         'rdma connection establishment failed' 'failed with status' 'no usable path - requeuing' \
-        'failed nvme_keep_alive_end_io' 'Property (Set|Get) error'
+        'failed nvme_keep_alive_end_io' 'Property (Set|Get) error' 'callbacks suppressed'
+}
+
+# What the host says when I/O fails.
+expect_io_errors() {
+    expect_kernel ' error, dev ' 'I/O Cmd\(0x' '(Read|Write|Flush)\(0x' 'Buffer I/O error' 'no available path' \
+        'callbacks suppressed'
 }
 
 discover() {
@@ -70,14 +76,37 @@ is_live() {
     file_is "/sys/class/nvme/${1:-$controller}/state" live
 }
 
+# controller_id [CONTROLLER]: it changes whenever the host has to connect again.
+controller_id() {
+    echo "$(<"/sys/class/nvme/${1:-$controller}/cntlid")"
+}
+
+# has_reconnected OLD_ID [CONTROLLER]
+has_reconnected() {
+    is_live "${2:-}" && [[ $(controller_id "${2:-}") != "$1" ]]
+}
+
+# Spreads the I/O for $disk over all of its paths.
+use_all_paths() {
+    echo round-robin >"/sys/block/${disk##*/}/device/iopolicy"
+}
+
+# io COMMAND DEVICE BLOCK [OPTION...]: nvme-cli's read, write or compare of 4 KiB in $scratch/data,
+# on a namespace with 512-byte blocks. Unlike I/O through the block layer, it shows the status.
+io() {
+    [[ -e $scratch/data ]] || head -c 4096 /dev/urandom >"$scratch/data"
+    nvme "$1" "$2" --start-block $(($3 * 8)) --block-count 7 --data-size 4096 --data "$scratch/data" "${@:4}"
+}
+
 # io_timeout SECONDS: for the connections that follow.
 io_timeout() {
     defer eval 'echo 30 >/sys/module/nvme_core/parameters/io_timeout'
+    expect_kernel 'QID [0-9]+ timeout'
     echo "$1" >/sys/module/nvme_core/parameters/io_timeout
 }
 
 fio_verifying=(--direct=1 --ioengine=libaio --verify=crc32c --verify_fatal=1 --verify_state_save=0
-    --thread --eta=never --clocksource=clock_gettime --disk_util=0)
+    --thread --eta=never --clocksource=clock_gettime --disk_util=0 --minimal)
 
 # verify DEVICE [FIO_OPTION...]: writes, then reads all of it back.
 verify() {
@@ -104,7 +133,21 @@ stop_load() {
     wait "$pid" || status=$?
     # fio adds 128 for the signal that we sent.
     ((status == 0 || status == 128)) || fail "fio exited with status $status"
-    lacks "$(<"$scratch/fio.log")" 'err= *[1-9][0-9]*|verify:|io_u error'
+    # The fifth field of a job's result is its error.
+    lacks "$(<"$scratch/fio.log")" 'fio-[0-9.]+;[^;]*;[0-9]+;[1-9]|verify:|verify failed|io_u error'
+}
+
+# start_ledger DEVICE...: until stop_ledger, checks that no acknowledged write is lost.
+start_ledger() {
+    tool ledger "$@" >"$scratch/ledger.log" 2>&1 &
+    ledger=$!
+    defer kill_quietly "$ledger"
+    eventually 30 file_is "$scratch/ledger.log" started
+}
+
+stop_ledger() {
+    kill -TERM "$ledger"
+    wait "$ledger" || fail "a write failed or was lost"
 }
 
 kill_quietly() {
@@ -149,4 +192,9 @@ block_is() {
         printf -v data '%4096s' ''
         [[ $(<"$scratch/.block") == "${data// /$3}" ]] || fail "block $2 of $1 does not hold '$3'"
     fi
+}
+
+# new_key HASH [OWNER_NQN]: prints a DH-HMAC-CHAP key. Hash 0 is none; 1 to 3 are SHA-256 to SHA-512.
+new_key() {
+    nvme gen-dhchap-key --hmac "$1" --nqn "${2:-$host1}"
 }

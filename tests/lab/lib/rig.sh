@@ -10,6 +10,15 @@ load_modules() {
     done
 }
 
+# new_scsi_disk [SCSI_DEBUG_PARAMETER...]: /dev/sda, of 8 MiB and with a WWID.
+new_scsi_disk() {
+    load_modules sd_mod
+    modprobe scsi_debug dev_size_mb=8 delay=0 "$@"
+    defer eventually 10 rmmod scsi_debug
+    expect_kernel 'Power-on or device reset' 'scsi_debug'
+    eventually 10 test -b /dev/sda
+}
+
 # new_loop VARIABLE SIZE [LOSETUP_OPTION...]: a block device on the file $scratch/VARIABLE.img.
 new_loop() {
     truncate -s "$2" "$scratch/$1.img"
@@ -17,21 +26,24 @@ new_loop() {
     defer losetup --detach "${!1}"
 }
 
+# Without udev, dmsetup has to make the device nodes itself.
+[[ -d /run/udev ]] || export DM_DISABLE_UDEV=1
+
 # new_mapping NAME TABLE: the device /dev/mapper/NAME.
 new_mapping() {
     load_modules dm_mod
-    dmsetup create "$1" --noudevsync --addnodeoncreate --uuid "lab-$1" --table "$2"
+    dmsetup create "$1" --uuid "lab-$1" --table "$2"
     defer remove_mapping "$1"
 }
 
 # remap NAME TABLE
 remap() {
     dmsetup load "$1" --table "$2"
-    dmsetup resume --noudevsync --nolockfs "$1"
+    dmsetup resume --nolockfs "$1"
 }
 
 remove_mapping() {
-    dmsetup remove --noudevsync --retry "$1"
+    dmsetup remove --retry "$1"
 }
 
 # mount_at FOLDER DEVICE [MOUNT_OPTION...]
@@ -50,7 +62,7 @@ new_ext4() {
     new_loop "${1##*/}_device" "$2"
     local device=${1##*/}_device
     make_ext4 "${!device}"
-    mount_at "$1" "${!device}"
+    mount_at "$1" "${!device}" -t ext4
 }
 
 # Gives target and host an RDMA device each, rxe_target and rxe_host, joined by a veth pair on

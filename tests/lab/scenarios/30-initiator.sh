@@ -1,0 +1,53 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# Our initiator against our target and against the kernel's, so that the two cannot share a misreading.
+suite initiator
+
+scenario tools-against-nvmeofd 90 tools_against serve_by_daemon
+scenario tools-against-nvmet 90 tools_against start_nvmet
+
+serve_by_daemon() {
+    configure "$(ns 1 block "$1")"
+    start_daemon
+}
+
+# The binary is copied because its folder may be closed to other users.
+as_nobody() {
+    [[ -e /run/nvmeofctl ]] || install -m 755 "$bin/nvmeofctl" /run/nvmeofctl
+    # udev opens these to everyone on a real machine. The lock limit is Debian's default.
+    chmod 666 /dev/infiniband/{rdma_cm,uverbs*}
+    prlimit --memlock=$((8 << 20)) setpriv --reuid=nobody --regid=nogroup --clear-groups /run/nvmeofctl "$@"
+}
+
+tools_against() {
+    local writing=(perf "$address" --pattern randwrite --depth 8 --queues 2 --duration 0.5 --verify --json)
+    new_loop backing 4M
+    "$1" "$backing"
+    matches "$(as_nobody probe "$address")" "$nqn"
+    ctl probe "$address" --provider verbs_ex --tos 104
+    refused 'reject|refused|listen' ctl probe "$address:4429"
+
+    refused 'allow-writes' ctl "${writing[@]}"
+    cmp -n $((4 << 20)) backing.img /dev/zero
+    matches "$(as_nobody "${writing[@]}" --allow-writes)" '"iops": *[1-9]'
+    matches "$(ctl "${writing[@]}" --allow-writes --size 128KiB --provider verbs_ex)" '"iops": *[1-9]'
+    refused differ cmp -n $((4 << 20)) backing.img /dev/zero
+}
+
+scenario tools-authenticate-to-nvmet 60 tools_authenticate_to_nvmet
+tools_authenticate_to_nvmet() {
+    local nvmet=/sys/kernel/config/nvmet
+    new_loop backing 4M
+    load_modules nvmet_rdma
+    mkdir "$nvmet/hosts/$host1"
+    defer rmdir "$nvmet/hosts/$host1"
+    start_nvmet "$backing"
+    new_key 1 >host.key
+    new_key 2 "$nqn" >controller.key
+    echo -n "$(<host.key)" >"$nvmet/hosts/$host1/dhchap_key"
+    echo -n "$(<controller.key)" >"$nvmet/hosts/$host1/dhchap_ctrl_key"
+    echo ffdhe2048 >"$nvmet/hosts/$host1/dhchap_dhgroup"
+    echo 0 >"$nvmet/subsystems/$nqn/attr_allow_any_host"
+    ln -s "$nvmet/hosts/$host1" "$nvmet/subsystems/$nqn/allowed_hosts/"
+    ctl probe "$address" --nqn "$nqn" --dhchap-key-file host.key --dhchap-ctrl-key-file controller.key
+    refused '[Aa]uthenticat' ctl probe "$address" --nqn "$nqn"
+}

@@ -1,0 +1,232 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# Several paths and several hosts.
+suite clusters
+
+# Sets $path_a and $path_b, two controllers for $disk.
+connect_both_paths() {
+    connect
+    path_a=$controller
+    attach -a 192.0.2.2
+    path_b=$controller
+    eventually 10 path_is "$path_b" '?*'
+}
+
+# path_is CONTROLLER ANA_STATE_PATTERN
+path_is() {
+    local files=("/sys/class/nvme/$1"/nvme*n1/ana_state)
+    # shellcheck disable=SC2053 # a pattern is meant
+    [[ -e ${files[0]} && $(<"${files[0]}") == $2 ]]
+}
+
+# carries_writes CONTROLLER
+carries_writes() {
+    local paths=("/sys/class/nvme/$1"/nvme*n1)
+    makes_progress "${paths[0]}"
+}
+
+configure_ana() {
+    listeners="{\"name\": \"a\", \"address\": \"192.0.2.1\", \"ana\": [{\"group\": 2, \"state\": \"$1\"}]},
+               {\"name\": \"b\", \"address\": \"192.0.2.2\", \"ana\": [{\"group\": 2, \"state\": \"$2\"}]}"
+    configure "$(ns 1 file "$scratch/a.img" '"size": "8MiB", "ana_group": 2')" \
+        '"allow_any_host": true, "controller_ids": {"min": 100, "max": 199}'
+}
+
+flip_ana() {
+    configure_ana "$1" "$2"
+    ctl reload
+    eventually 10 path_is "$path_a" "${1/_/-}"
+    eventually 10 path_is "$path_b" "${2/_/-}"
+}
+
+scenario ana-multipath 90/900 ana_multipath
+ana_multipath() {
+    local round
+    configure_ana optimized non_optimized
+    start_daemon
+    connect_both_paths
+    holds "$(controller_id) / 100 == 1" "the controller id's range"
+    expect_kernel 'no usable path - requeuing' 'callbacks suppressed'
+    start_load "$disk"
+    start_ledger "$disk"
+    for ((round = $(count 1 25); round > 0; round--)); do
+        flip_ana inaccessible non_optimized
+        carries_writes "$path_b"
+        flip_ana inaccessible inaccessible
+        flip_ana optimized inaccessible
+        carries_writes "$path_a"
+    done
+
+    flip_ana optimized non_optimized
+    disconnect "$path_a"
+    carries_writes "$path_b"
+    attach
+    path_a=$controller
+    eventually 10 path_is "$path_a" optimized
+    expect_reconnects
+    listeners='{"name": "b", "address": "192.0.2.2"}'
+    configure "$(ns 1 file "$scratch/a.img" '"size": "8MiB", "ana_group": 2')" \
+        '"allow_any_host": true, "controller_ids": {"min": 100, "max": 199}'
+    ctl reload --force
+    eventually 10 not is_live "$path_a"
+    carries_writes "$path_b"
+    stop_ledger
+    stop_load
+}
+
+scenario drain 60 drain_moves_io
+drain_moves_io() {
+    listeners=$two_listeners configure "$(ns 1 ram 8MiB)"
+    start_daemon
+    connect_both_paths
+    expect_kernel 'no usable path - requeuing' 'callbacks suppressed'
+    start_load "$disk"
+    ctl drain a
+    eventually 10 path_is "$path_a" inaccessible
+    carries_writes "$path_b"
+    refused "$host1" ctl drain b
+    ctl undrain a
+    eventually 10 path_is "$path_a" optimized
+    ctl drain b
+    carries_writes "$path_a"
+    stop_load
+}
+
+scenario referrals 60 referrals_are_followed
+referrals_are_followed() {
+    new_loop backing 4M
+    address=192.0.2.2 start_nvmet "$backing" 4430
+    configure_subsystems '' '"referrals": [{"address": "192.0.2.2", "port": 4430}]'
+    start_daemon
+    matches "$(discover)" 'subtype: +discovery subsystem referral' 'trsvcid: +4430'
+    nvme connect-all -t rdma -a "$address" -s 4420
+    await_disk 1
+}
+
+scenario persistent-discovery 60 persistent_discovery
+persistent_discovery() {
+    local id
+    configure "$(ns 1 null 1MiB)"
+    start_daemon
+    nqn=nqn.2014-08.org.nvmexpress.discovery attach
+    id=$(controller_id)
+    busybox uevent >events.log &
+    eventually 10 grep -q "^[^ ]* *15 *$! " /proc/net/netlink
+    configure_subsystems "$(subsystem "$nqn" "$(ns 1 null 1MiB)"), $(subsystem "$nqn-2" '')"
+    ctl reload
+    eventually 10 grep -aq NVME_AEN=0x70f002 events.log
+    matches "$(discover --device "$controller")" "$nqn-2"
+    equals "$(controller_id)" "$id" "the discovery controller's id"
+}
+
+# Sets $first and $second: the same namespace as two hosts see it. Linux would take them for two
+# paths to one disk, so they are addressed through their controllers.
+connect_two_hosts() {
+    connect
+    first=/dev/$controller
+    attach -a 192.0.2.2 "${as_host2[@]}"
+    second=/dev/$controller
+}
+
+# as CONTROLLER read|write|resv-... [OPTION...]
+as() {
+    case $2 in
+    read | write) io "$2" "$1" 0 -n 1 ;;
+    *) nvme "$2" "$1" -n 1 "${@:3}" ;;
+    esac
+}
+
+scenario reservations 90 reservations_survive_a_kill
+reservations_survive_a_kill() {
+    local ids
+    listeners=$two_listeners configure "$(ns 1 file "$scratch/a.img" '"size": "1MiB"')" '' "$two_pollers"
+    start_daemon
+    connect_two_hosts
+    as "$first" resv-register --nrkey 0xa1 --cptpl 3
+    as "$first" resv-acquire --crkey 0xa1 --rtype 1 # write exclusive
+    as "$first" write
+    as "$second" read
+    refused 'Reservation Conflict' as "$second" write
+
+    expect_reconnects
+    ids=("$(controller_id "${first##*/}")" "$(controller_id "${second##*/}")")
+    kill_daemon
+    start_daemon
+    eventually 30 has_reconnected "${ids[0]}" "${first##*/}"
+    eventually 30 has_reconnected "${ids[1]}" "${second##*/}"
+    refused 'Reservation Conflict' as "$second" write
+    matches "$(as "$second" resv-report --eds)" 'rtype +: 1' 'regctl +: 1' 'ptpls +: 1' 'rkey +: a1'
+
+    as "$second" resv-register --nrkey 0xb2
+    as "$second" resv-acquire --crkey 0xb2 --prkey 0xa1 --rtype 2 --racqa 2 # preempt and abort
+    refused 'Reservation Conflict' as "$first" read
+    as "$second" write
+    matches "$(nvme resv-notif-log "$first")" 'Registration Preempted'
+    as "$second" resv-release --crkey 0xb2 --rtype 2
+    as "$first" write
+    as "$second" resv-release --crkey 0xb2 --rrela 1 # clear
+    matches "$(as "$first" resv-report --eds)" 'regctl +: 0'
+}
+
+# What the second host may do under each type: read and write unregistered, then registered.
+scenario reservation-types 90 reservation_types
+reservation_types() {
+    local type allowed=('' 'read' '' 'read' '' 'read' '') allowed_registered
+    allowed_registered=('' 'read' '' 'read write' 'read write' 'read write' 'read write')
+    listeners=$two_listeners configure "$(ns 1 ram 1MiB)"
+    start_daemon
+    connect_two_hosts
+    for type in $(pick '2 3 6' '1 2 3 4 5 6'); do
+        as "$first" resv-register --nrkey 1
+        as "$first" resv-acquire --crkey 1 --rtype "$type"
+        second_may_only "${allowed[type]}"
+        as "$second" resv-register --nrkey 2
+        second_may_only "${allowed_registered[type]}"
+        as "$first" resv-release --crkey 1 --rrela 1
+    done
+}
+
+second_may_only() {
+    local command
+    for command in read write; do
+        if [[ $1 == *$command* ]]; then
+            as "$second" "$command"
+        else
+            refused 'Reservation Conflict' as "$second" "$command"
+        fi
+    done
+}
+
+scenario masking 60 masking
+masking() {
+    listeners=$two_listeners configure \
+        "$(ns 1 ram 1MiB "\"hosts\": [{\"nqn\": \"$host1\"}, {\"nqn\": \"$host2\", \"read_only\": true}]"),
+         $(ns 2 ram 1MiB "\"hosts\": [{\"nqn\": \"$host1\"}]")"
+    start_daemon
+    connect_two_hosts
+    matches "$(nvme list-ns "$first")" ':0x1' ':0x2'
+    lacks "$(nvme list-ns "$second")" ':0x2'
+    matches "$(nvme id-ns "$second" -n 2)" 'nsze +: 0'$'\n'
+    as "$second" read
+    refused 'Write Protected' as "$second" write
+}
+
+# The limit is an upper bound whatever the machine's load; how near it gets is only reported.
+scenario qos 60/120 qos_limits
+qos_limits() {
+    local limited narrow began commands=$((100 * $(pick 3 30))) iops
+    configure "$(ns 1 null 8MiB), $(ns 2 null 64MiB '"qos": {"iops": 100}'),
+               $(ns 3 null 256MiB '"qos": {"bandwidth": "1600KiB"}')" '' "$two_pollers"
+    start_daemon
+    connect
+    await_disk 2 limited
+    await_disk 3 narrow
+    fio --direct=1 --ioengine=libaio --thread --clocksource=clock_gettime --rw=read --iodepth=8 --minimal \
+        --numjobs=2 --cpus_allowed=0,1 --cpus_allowed_policy=split --group_reporting \
+        --name=iops --filename="$limited" --bs=4k --size=$((commands * 2))k \
+        --name=bandwidth --new_group --filename="$narrow" --bs=16k --size=$((commands * 8))k \
+        --name=neighbour --new_group --filename="$disk" --bs=4k --size=$((commands * 2))k >fio.log
+    mapfile -t iops < <(cut -d ';' -f 8 fio.log)
+    note "limits that allow 100 IOPS gave ${iops[0]} and ${iops[1]}; their neighbour got ${iops[2]}"
+    holds "iops[0] <= 105 && iops[1] <= 105" "IOPS under the limits (${iops[*]})"
+    holds "iops[2] > iops[0]" "the neighbour's IOPS (${iops[*]})"
+}

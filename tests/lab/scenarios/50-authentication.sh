@@ -1,0 +1,77 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# DH-HMAC-CHAP with Linux as the host.
+suite authentication
+
+# configure_keys HOST_KEY [CONTROLLER_KEY [KEYS]]
+configure_keys() {
+    configure "$(ns 1 ram 4MiB)" \
+        "\"hosts\": [{\"nqn\": \"$host1\", \"dhchap_key\": \"$1\"${2:+, \"dhchap_ctrl_key\": \"$2\"}${3:+, $3}}]"
+}
+
+# authenticated COUNT [HOW]: the host has said so that often.
+authenticated() {
+    (($(dmesg | grep -c "qid 0: authenticated with hash ${2:-}") >= $1))
+}
+
+# The large groups take many seconds under emulation, so the short form stops at 3072 bits.
+scenario dhchap-algorithms 90/900 dhchap_algorithms
+dhchap_algorithms() {
+    local choice hash group transform=0 key controller_key
+    local choices=(sha256:null sha384:ffdhe2048 sha512:ffdhe3072)
+    [[ -z $full ]] || choices+=(sha512:null sha256:ffdhe4096 sha384:ffdhe6144 sha512:ffdhe8192)
+    configure ''
+    start_daemon
+    for choice in "${choices[@]}"; do
+        hash=${choice%:*} group=${choice#*:}
+        key=$(new_key "$transform")
+        transform=$(((transform + 1) % 4))
+        controller_key=$(new_key "$transform" "$nqn")
+        configure_keys "$key" "$controller_key" "\"dhchap_hash\": \"$hash\", \"dhchap_group\": \"$group\""
+        ctl reload
+        connect --nr-io-queues 1 --dhchap-secret "$key" --dhchap-ctrl-secret "$controller_key"
+        authenticated 1 "hmac($hash) dhgroup $group"
+        put "$disk" 0 a
+        disconnect
+    done
+    equals "$(dmesg | grep -c 'qid 0: controller authenticated')" "${#choices[@]}" "mutual authentications"
+}
+
+scenario dhchap-refusals 60 dhchap_refusals
+dhchap_refusals() {
+    local key controller_key wrong
+    key=$(new_key 1) controller_key=$(new_key 1 "$nqn") wrong=$(new_key 1)
+    configure_keys "$key" "$controller_key" '"dhchap_group": "null"'
+    start_daemon
+    expect_kernel 'qid 0: (controller )?authentication' 'failed to connect queue' 'no key' 'qid 0 auth_send failed'
+    refused '' attach
+    refused '' attach --dhchap-secret "$wrong"
+    refused '' attach --dhchap-secret "$key" --dhchap-ctrl-secret "$wrong"
+    connect --dhchap-secret "$key"
+    block_is "$disk" 0 0
+
+    { ctl status --json && ctl connections --json && ctl config show; } >shown
+    not grep -F -e "${key:10:20}" -e "${controller_key:10:20}" shown daemon.log
+}
+
+scenario dhchap-rotation 60 dhchap_rotation
+dhchap_rotation() {
+    local key next id
+    key=$(new_key 2) next=$(new_key 3)
+    configure_keys "$key" '' '"dhchap_group": "null"'
+    start_daemon
+    connect --dhchap-secret "$key"
+    id=$(controller_id)
+    start_load "$disk"
+
+    # Writing the host's key, changed or not, makes it authenticate again.
+    echo -n "$key" >"/sys/class/nvme/$controller/dhchap_secret"
+    eventually 10 authenticated 2
+    configure_keys "$next" '' '"dhchap_group": "null"'
+    ctl reload
+    makes_progress "$disk"
+    echo -n "$next" >"/sys/class/nvme/$controller/dhchap_secret"
+    eventually 10 authenticated 3
+    makes_progress "$disk"
+    stop_load
+    equals "$(controller_id)" "$id" "the controller's id"
+}
