@@ -55,6 +55,7 @@ lint_packages=(
     clang-tidy
     flake8
     git
+    jq
     mypy
     shellcheck
 )
