@@ -103,7 +103,10 @@ void ConnectionId::resolve_address(const Address& source, const Address& destina
 }
 
 void ConnectionId::resolve_route(Duration timeout) {
-    if (rdma_resolve_route(get(), whole_milliseconds(timeout))) throw_errno("cannot resolve the RDMA route");
+    if (!rdma_resolve_route(get(), whole_milliseconds(timeout))) return;
+    const int code = errno;
+    // Loopback addresses get this far.
+    throw Error("cannot resolve the RDMA route: " + explain_local_address(local_address(), code), code);
 }
 
 void ConnectionId::reject(std::span<const std::byte> private_data) {

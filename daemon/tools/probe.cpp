@@ -74,9 +74,9 @@ private:
         if (failure && session_.options().subsystem_nqn.empty()) throw StepFailed(*failure);
         for (const host::DiscoveryLog& log : report_.discovery) {
             const std::string outcome =
-                log.failure ? log.failure->reason : fmt::format("entries: {}", log.entries.size());
+                log.failure ? log.failure->reason : fmt::format("{} listed", log.entries.size());
             note(current_, log.failure ? Verdict::warning : Verdict::ok,
-                 fmt::format("{}, {}", log.service.to_string(), outcome));
+                 fmt::format("at {}: {}", log.service.to_string(), outcome));
             if (!json_) fmt::print("{}", to_text(log));
         }
         session_.choose_subsystem(report_.discovery, false);

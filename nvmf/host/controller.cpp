@@ -113,6 +113,8 @@ void Controller::open_queue(uint16_t queue_id, uint16_t depth, const Next& next)
     events.connected = while_current([this, queue_id, next] { send_connect(queue_id, next); });
     events.ended = while_current([this](Failure failure) {
         failure.step = step_.value_or(failure.step);
+        if (failure.step == Step::authenticate)
+            failure.reason += "; some targets refuse a wrong key that way";
         fail(std::move(failure));
     });
     queues_[queue_id]->connect({.route = route,
