@@ -7,7 +7,8 @@ namespace nvmeofd::host {
 Connection::Connection(Host& host, void* context, const Route& route, Duration timeout)
     : host_(host), id_(host.event_channel(), context) {
     if (route.type_of_service) id_.set_type_of_service(*route.type_of_service);
-    id_.resolve_address(route.source, route.target, timeout);
+    // The kernel misses a neighbour that answers at once, and looks again only when its timeout ends.
+    id_.resolve_address(route.source, route.target, std::min<Duration>(timeout / 2, std::chrono::seconds(3)));
 }
 
 /// Nothing needs draining: the completion queue goes with its only queue pair.

@@ -1,0 +1,372 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "rdma/memory_region.hpp"
+#include "rdma/queue_pair.hpp"
+#include "tests/sim/fabric/fabric.hpp"
+
+namespace nvmeofd::rdma {
+namespace {
+
+using sim::Fault;
+using sim::Profile;
+using Calls = std::vector<std::string>;
+
+constexpr Duration patience = std::chrono::seconds(1);
+constexpr uint32_t piece_bytes = 16;
+constexpr std::array greeting{std::byte{'h'}, std::byte{'i'}};
+
+template <class Action>
+Error error_of(Action action) {
+    try {
+        action();
+    } catch (const Error& error) {
+        return error;
+    }
+    return Error("nothing was thrown");
+}
+
+bool mentions(const Error& error, std::string_view text) {
+    return std::string_view(error.what()).find(text) != std::string_view::npos;
+}
+
+/// One end of a connection, with a few pieces of memory.
+struct End {
+    void create(Provider provider, bool remote_access) {
+        device = std::make_shared<Device>(id, provider);
+        region = MemoryRegion(device, memory, remote_access ? Access::remote : Access::read_sink);
+        completions = std::make_unique<CompletionQueue>(device, 32);
+        queue_pair = QueuePair::create(device, id,
+                                       {.completions = completions.get(),
+                                        .capacities = {.sends = 8, .receives = 4, .inline_bytes = 1024},
+                                        .remote_access = remote_access});
+    }
+
+    std::byte* piece(size_t index) { return &memory[index * piece_bytes]; }
+    uint64_t address(size_t index) { return reinterpret_cast<uintptr_t>(piece(index)); }
+    void fill(size_t index, char letter) { std::fill_n(piece(index), piece_bytes, std::byte(letter)); }
+    bool holds(size_t index, char letter) {
+        return std::count(piece(index), piece(index) + piece_bytes, std::byte(letter)) == piece_bytes;
+    }
+
+    void receive_into(size_t index) {
+        ibv_sge room{address(index), piece_bytes, region.local_key()};
+        ibv_recv_wr request{.wr_id = index, .sg_list = &room, .num_sge = 1};
+        EXPECT_TRUE(queue_pair->post_receives(request).ok());
+    }
+
+    ibv_send_wr& queue(ibv_wr_opcode opcode, size_t index, unsigned flags = IBV_SEND_SIGNALED) {
+        entries[index] = {address(index), piece_bytes, region.local_key()};
+        requests[index] = {
+            .wr_id = index, .sg_list = &entries[index], .num_sge = 1, .opcode = opcode, .send_flags = flags};
+        queue_pair->queue(requests[index]);
+        return requests[index];
+    }
+
+    std::vector<ibv_wc> reap() {
+        std::vector<ibv_wc> found(32);
+        found.resize(completions->poll(found));
+        return found;
+    }
+
+    EventChannel channel;
+    ConnectionId id;
+    std::shared_ptr<Device> device;
+    std::array<std::byte, 8 * piece_bytes> memory{};
+    std::array<ibv_sge, 8> entries{};
+    std::array<ibv_send_wr, 8> requests{};
+    MemoryRegion region;
+    std::unique_ptr<CompletionQueue> completions;
+    std::unique_ptr<QueuePair> queue_pair;
+};
+
+class RdmaLayer : public testing::Test {
+protected:
+    void build(const Profile& profile) {
+        fabric.add_device("server", profile, {"192.0.2.1", "2001:db8::1"});
+        fabric.add_device("client", profile, {"192.0.2.2"});
+        passive = std::make_unique<End>();
+        active = std::make_unique<End>();
+        listener = ConnectionId(passive->channel, this);
+        listener.listen(address);
+    }
+
+    void TearDown() override {
+        listener = {};
+        active.reset();
+        passive.reset();
+        EXPECT_EQ(fabric.take_violations(), Calls{});
+        EXPECT_EQ(fabric.census(), sim::Census{});
+    }
+
+    ConnectionEvent next(End& end) {
+        fabric.settle();
+        return end.channel.next().value_or(ConnectionEvent{.type = RDMA_CM_EVENT_MULTICAST_ERROR});
+    }
+
+    void resolve() {
+        active->id = ConnectionId(active->channel);
+        active->id.resolve_address(Address::parse("192.0.2.2"), address, patience);
+        ASSERT_EQ(next(*active).type, RDMA_CM_EVENT_ADDR_RESOLVED);
+        active->id.resolve_route(patience);
+        ASSERT_EQ(next(*active).type, RDMA_CM_EVENT_ROUTE_RESOLVED);
+    }
+
+    void request(Provider provider) {
+        resolve();
+        active->create(provider, true);
+        active->queue_pair->connect(greeting, {.responder = 4});
+        ConnectionEvent event = next(*passive);
+        ASSERT_EQ(event.type, RDMA_CM_EVENT_CONNECT_REQUEST);
+        EXPECT_EQ(event.context, this);
+        EXPECT_EQ(event.read_depths.initiator, 4);
+        EXPECT_EQ(event.private_data.at(1), greeting[1]);
+        passive->id = std::move(event.request);
+        passive->create(provider, false);
+    }
+
+    void connect(Provider provider) {
+        ASSERT_NO_FATAL_FAILURE(request(provider));
+        passive->queue_pair->accept(greeting, {.initiator = 2});
+        active->queue_pair->complete_connect(next(*active));
+        ASSERT_EQ(next(*passive).type, RDMA_CM_EVENT_ESTABLISHED);
+    }
+
+    sim::Fabric fabric;
+    const Address address = Address::parse("192.0.2.1:4420");
+    std::unique_ptr<End> passive;
+    std::unique_ptr<End> active;
+    ConnectionId listener;
+};
+
+struct Pairing {
+    const char* name;
+    Profile profile;
+    Provider provider;
+};
+
+void PrintTo(const Pairing& pairing, std::ostream* out) {
+    *out << pairing.name;
+}
+
+Profile extended_iwarp() {
+    Profile profile = Profile::iwarp();
+    profile.has_extended_verbs = true;
+    return profile;
+}
+
+class EveryProvider : public RdmaLayer, public testing::WithParamInterface<Pairing> {
+protected:
+    void SetUp() override { build(GetParam().profile); }
+};
+
+INSTANTIATE_TEST_SUITE_P(, EveryProvider,
+                         testing::Values(Pairing{"mlx5_verbs", Profile::mlx5(), Provider::verbs},
+                                         Pairing{"mlx5_verbs_ex", Profile::mlx5(), Provider::verbs_ex},
+                                         Pairing{"mlx5_mlx5_dv", Profile::mlx5(), Provider::mlx5_dv},
+                                         Pairing{"rxe_verbs", Profile::rxe(), Provider::verbs},
+                                         Pairing{"rxe_verbs_ex", Profile::rxe(), Provider::verbs_ex},
+                                         Pairing{"iwarp_verbs", Profile::iwarp(), Provider::verbs},
+                                         Pairing{"iwarp_verbs_ex", extended_iwarp(), Provider::verbs_ex}),
+                         testing::PrintToStringParamName());
+
+TEST_P(EveryProvider, PostsEveryKindOfRequestWithOneDoorbell) {
+    ASSERT_NO_FATAL_FAILURE(connect(GetParam().provider));
+    active->receive_into(2);
+    active->receive_into(3);
+    active->fill(1, 'r');
+    passive->fill(0, 'w');
+    passive->fill(2, 's');
+    passive->fill(3, 'i');
+    const MemoryRegion single_use(active->device, active->memory, Access::remote);
+    fabric.allow_invalidation(single_use.remote_key());
+    const unsigned maybe_inline = passive->queue_pair->capacities().inline_bytes ? IBV_SEND_INLINE : 0;
+
+    passive->queue(IBV_WR_RDMA_WRITE, 0, 0).wr.rdma = {active->address(0), active->region.remote_key()};
+    passive->queue(IBV_WR_RDMA_READ, 1).wr.rdma = {active->address(1), active->region.remote_key()};
+    passive->queue(IBV_WR_SEND, 2, maybe_inline);
+    passive->queue(IBV_WR_SEND_WITH_INV, 3).invalidate_rkey = single_use.remote_key();
+    ASSERT_TRUE(passive->queue_pair->flush().ok());
+    EXPECT_FALSE(passive->queue_pair->has_queued());
+    fabric.settle();
+
+    EXPECT_TRUE(active->holds(0, 'w'));
+    EXPECT_TRUE(passive->holds(1, 'r'));
+    EXPECT_TRUE(active->holds(2, 's'));
+    EXPECT_TRUE(active->holds(3, 'i'));
+    const std::vector<ibv_wc> done = passive->reap();
+    ASSERT_EQ(done.size(), 2U);
+    EXPECT_EQ(done[0].wr_id, 1U);
+    EXPECT_EQ(done[1].wr_id, 3U);
+    EXPECT_EQ(done[1].qp_num, passive->queue_pair->number());
+    EXPECT_EQ(fabric.counters("server").doorbells, 1U);
+    EXPECT_EQ(fabric.counters("server").invalidations, 1U);
+}
+
+TEST_P(EveryProvider, NegotiatesTheInlineSizeDownwards) {
+    ASSERT_NO_FATAL_FAILURE(request(GetParam().provider));
+    const uint32_t given = passive->queue_pair->capacities().inline_bytes;
+    EXPECT_LE(given, GetParam().profile.max_inline);
+    EXPECT_GE(given, GetParam().profile.max_inline / 2);
+}
+
+TEST_P(EveryProvider, NamesTheFirstRequestThatWasNotPosted) {
+    ASSERT_NO_FATAL_FAILURE(connect(GetParam().provider));
+    for (size_t index = 0; index < 3; ++index) {
+        active->receive_into(index);
+        passive->queue(IBV_WR_SEND, index);
+    }
+    fabric.fail(Fault::post_send, 2);
+    const Posting<ibv_send_wr> posting = passive->queue_pair->flush();
+    const size_t posted = GetParam().provider == Provider::verbs ? 1 : 0;
+    EXPECT_FALSE(posting.ok());
+    EXPECT_EQ(posting.unposted, &passive->requests[posted]);
+    fabric.settle();
+    EXPECT_EQ(passive->reap().size(), posted);
+
+    passive->queue(IBV_WR_SEND, 4);
+    EXPECT_TRUE(passive->queue_pair->flush().ok());
+    fabric.settle();
+    EXPECT_EQ(passive->reap().size(), 1U);
+}
+
+TEST_P(EveryProvider, DisconnectFlushesAndTellsThePeer) {
+    ASSERT_NO_FATAL_FAILURE(connect(GetParam().provider));
+    passive->receive_into(0);
+    passive->queue_pair->disconnect();
+    passive->queue_pair->disconnect();
+    EXPECT_EQ(next(*active).type, RDMA_CM_EVENT_DISCONNECTED);
+    const std::vector<ibv_wc> flushed = passive->reap();
+    ASSERT_EQ(flushed.size(), 1U);
+    EXPECT_EQ(flushed[0].status, IBV_WC_WR_FLUSH_ERR);
+}
+
+TEST_P(EveryProvider, AFailedAcceptFlushesTheReceives) {
+    ASSERT_NO_FATAL_FAILURE(request(GetParam().provider));
+    passive->receive_into(0);
+    fabric.fail(Fault::accept);
+    EXPECT_THROW(passive->queue_pair->accept(greeting, {.initiator = 1}), Error);
+    fabric.settle();
+    EXPECT_EQ(passive->reap().size(), 1U);
+}
+
+TEST_P(EveryProvider, SetsTheAgreedReadDepth) {
+    ASSERT_NO_FATAL_FAILURE(connect(GetParam().provider));
+    for (size_t index = 0; index < 3; ++index) {
+        passive->queue(IBV_WR_RDMA_READ, index).wr.rdma = {active->address(0), active->region.remote_key()};
+        ASSERT_TRUE(passive->queue_pair->flush().ok());
+        EXPECT_EQ(fabric.counters("server").reads_beyond_depth, index < 2 ? 0U : 1U);
+        if (index == 1 && GetParam().profile.is_iwarp) break;  // there, one more is fatal
+    }
+}
+
+TEST_F(RdmaLayer, Mlx5DvKeepsItsOrderOfCalls) {
+    build(Profile::mlx5());
+    ASSERT_NO_FATAL_FAILURE(resolve());
+    const auto expect_calls = [&](const Calls& expected) {
+        Calls calls = fabric.take_calls();
+        std::erase_if(calls, [](const std::string& call) {
+            return call == "rdma_init_qp_attr" || call == "ibv_qp_to_qp_ex" || call == "rdma_ack_cm_event";
+        });
+        EXPECT_EQ(calls, expected);
+    };
+    const auto create = [&](End& end) {
+        end.device = std::make_shared<Device>(end.id, Provider::automatic);
+        end.completions = std::make_unique<CompletionQueue>(end.device, 8);
+        fabric.record_calls();
+        fabric.take_calls();
+        end.queue_pair = QueuePair::create(
+            end.device, end.id,
+            {.completions = end.completions.get(), .capacities = {.sends = 1, .receives = 1}});
+        expect_calls({"mlx5dv_create_qp", "ibv_modify_qp INIT"});
+    };
+
+    create(*active);
+    active->queue_pair->connect(greeting, {.responder = 1});
+    expect_calls({"ibv_query_ece", "rdma_set_local_ece", "rdma_connect"});
+
+    passive->id = next(*passive).request;
+    create(*passive);
+    passive->queue_pair->accept(greeting, {.initiator = 1});
+    expect_calls({"rdma_get_remote_ece", "ibv_set_ece", "ibv_modify_qp INIT", "ibv_modify_qp RTR",
+                  "ibv_modify_qp RTS", "ibv_query_ece", "rdma_set_local_ece", "rdma_accept"});
+
+    const ConnectionEvent response = next(*active);
+    EXPECT_EQ(response.type, RDMA_CM_EVENT_CONNECT_RESPONSE);
+    active->queue_pair->complete_connect(response);
+    expect_calls({"rdma_get_remote_ece", "ibv_set_ece", "ibv_modify_qp INIT", "ibv_modify_qp RTR",
+                  "ibv_modify_qp RTS", "rdma_establish"});
+    EXPECT_EQ(next(*passive).type, RDMA_CM_EVENT_ESTABLISHED);
+
+    passive->queue_pair->disconnect();
+    passive->queue_pair.reset();
+    passive->id = {};
+    expect_calls({"ibv_modify_qp ERR", "rdma_disconnect", "ibv_destroy_qp", "rdma_destroy_id"});
+}
+
+TEST_F(RdmaLayer, OtherDevicesGetVerbsAndRefuseWhatTheyLack) {
+    build(Profile::iwarp());
+    ASSERT_NO_FATAL_FAILURE(resolve());
+    EXPECT_EQ(Device(active->id, Provider::automatic).provider(), Provider::verbs);
+    EXPECT_TRUE(mentions(error_of([&] { active->create(Provider::mlx5_dv, true); }), "needs an mlx5 device"));
+    EXPECT_TRUE(
+        mentions(error_of([&] { active->create(Provider::verbs_ex, true); }), "the provider verbs_ex"));
+}
+
+TEST_F(RdmaLayer, ARequestShowsWhoAsksAndARejectionSaysWhy) {
+    build(Profile::rxe());
+    ASSERT_NO_FATAL_FAILURE(request(Provider::verbs));
+    EXPECT_EQ(passive->id.local_address(), address);
+    EXPECT_EQ(passive->id.peer_address().ip(), "192.0.2.2");
+    passive->id.reject(greeting);
+    const ConnectionEvent event = next(*active);
+    EXPECT_EQ(event.type, RDMA_CM_EVENT_REJECTED);
+    EXPECT_TRUE(event.ends_connection());
+    EXPECT_EQ(event.private_data.at(0), greeting[0]);
+}
+
+TEST_F(RdmaLayer, ListeningExplainsItsFailures) {
+    build(Profile::rxe());
+    const auto listen = [&](const char* text) {
+        ConnectionId id(passive->channel);
+        id.listen(Address::parse(text, 4420));
+        return id;
+    };
+    EXPECT_EQ(error_of([&] { listen("192.0.2.1"); }).code(), EADDRINUSE);
+    EXPECT_TRUE(mentions(error_of([&] { listen("192.0.2.99"); }), "cannot listen on 192.0.2.99:4420"));
+    EXPECT_TRUE(mentions(error_of([&] { listen("fe80::1"); }), "name its interface"));
+    const ConnectionId both[] = {listen("[::]:1234"), listen("0.0.0.0:1234")};
+    EXPECT_TRUE(both[0] && both[1]);
+}
+
+TEST_F(RdmaLayer, ARemovedDeviceReportsItAndCanStillBeFreed) {
+    build(Profile::mlx5());
+    ASSERT_NO_FATAL_FAILURE(connect(Provider::mlx5_dv));
+    fabric.remove_device("server");
+    EXPECT_EQ(next(*passive).type, RDMA_CM_EVENT_DEVICE_REMOVAL);
+    EXPECT_EQ(passive->device->next_event().value_or(DeviceEvent{}).type, IBV_EVENT_DEVICE_FATAL);
+}
+
+TEST(Address, ReadsAndPrintsEveryForm) {
+    EXPECT_EQ(Address::parse("192.0.2.1", 4420).to_string(), "192.0.2.1:4420");
+    EXPECT_EQ(Address::parse("192.0.2.1:1", 4420).port(), 1);
+    EXPECT_EQ(Address::parse("2001:DB8:0::1", 4420).to_string(), "[2001:db8::1]:4420");
+    EXPECT_EQ(Address::parse("[2001:db8::1]:65535").port(), 65535);
+    EXPECT_EQ(Address::parse("[fe80::1%lo]:5").to_string(), "[fe80::1%lo]:5");
+    EXPECT_EQ(Address::parse("fe80::1%lo").ip(), "fe80::1");
+    EXPECT_TRUE(Address::parse("::").is_wildcard() && Address::parse("0.0.0.0").is_wildcard());
+    EXPECT_FALSE(Address::parse("::1").is_wildcard() || Address().is_wildcard());
+    EXPECT_NE(Address::parse("::"), Address::parse("0.0.0.0"));
+    EXPECT_LT(Address::parse("192.0.2.1:1"), Address::parse("192.0.2.1:2"));
+}
+
+TEST(Address, RefusesWhatIsNotOne) {
+    for (const char* text : {"", "name", "192.0.2", "192.0.2.1:", "192.0.2.1:65536", "192.0.2.1:-1", "[::1",
+                             "[::1]4420", "[]", "fe80::1%no-such-link"}) {
+        EXPECT_THROW(Address::parse(text), Error) << text;
+    }
+}
+
+}  // namespace
+}  // namespace nvmeofd::rdma
