@@ -11,7 +11,7 @@ struct Json {
     enum class Kind { null, boolean, number, string, array, object };
 
     Kind kind = Kind::null;
-    std::string key;   ///< its name, in an object
+    std::string key;   ///< its name in an object; in a list, what to call it instead of its index
     std::string text;  ///< of a scalar
     std::vector<Json> children;
 };

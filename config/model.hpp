@@ -22,6 +22,8 @@ inline constexpr uint16_t default_metrics_port = 9420;
 inline constexpr uint32_t max_nsid = 4096;
 inline constexpr uint32_t max_ana_group = 128;
 inline constexpr uint16_t max_controller_id = 65519;
+inline constexpr uint16_t most_io_queues = 1024;
+inline constexpr uint64_t max_iops = 1'000'000'000;
 inline constexpr std::string_view discovery_nqn = "nqn.2014-08.org.nvmexpress.discovery";
 
 /// Where an entry was written. It takes no part in equality: an entry that moves has not changed.

@@ -12,11 +12,6 @@
 namespace nvmeofd::config {
 namespace {
 
-/// The shortest key is 48 characters of base64, so even one without its prefix is not shown.
-bool is_showable(std::string_view key) {
-    return !key.empty() && key.size() <= 40 && !resembles_key(key);
-}
-
 std::string unknown_key_message(std::string_view key, const std::vector<std::string_view>& known) {
     const std::string_view likely = likely_meant(key, known);
     if (!likely.empty()) return fmt::format("unknown key; did you mean \"{}\"?", likely);
@@ -66,8 +61,8 @@ void Node::fail_expecting(std::string_view expectation) const {
 }
 
 Node Node::member(const Json* value, std::string_view key) const {
-    const std::string path = fmt::format("{}{}{}", origin_.path, origin_.path.empty() ? "" : ".",
-                                         is_showable(key) ? key : "(key not shown)");
+    const std::string path =
+        fmt::format("{}{}{}", origin_.path, origin_.path.empty() ? "" : ".", shown_name(key));
     return {value, {origin_.file, path}, *report_};
 }
 
@@ -117,7 +112,8 @@ std::vector<Node> Node::items() const {
         return nodes;
     }
     for (const Json& child : value_->children) {
-        nodes.emplace_back(&child, Origin{origin_.file, fmt::format("{}[{}]", origin_.path, nodes.size())},
+        const std::string label = child.key.empty() ? std::to_string(nodes.size()) : child.key;
+        nodes.emplace_back(&child, Origin{origin_.file, fmt::format("{}[{}]", origin_.path, label)},
                            *report_);
     }
     return nodes;

@@ -19,6 +19,7 @@ public:
     explicit operator bool() const { return value_ != nullptr; }
     bool is(Json::Kind kind) const { return value_ && value_->kind == kind; }
     const Origin& origin() const { return origin_; }
+    Node absent() const { return {nullptr, origin_, *report_}; }
 
     /// Its name in its object, and a scalar as it was written. Neither is checked or fit to print.
     std::string_view key() const { return value_ ? value_->key : std::string_view(); }

@@ -158,7 +158,7 @@ uint64_t parse_bandwidth(std::string_view text) {
 
 Qos read_qos(const Node& object) {
     if (!object.is_object_of({"iops", "bandwidth"})) return {};
-    return {object["iops"].integer(1, 1'000'000'000).value_or(0),
+    return {object["iops"].integer(1, max_iops).value_or(0),
             object["bandwidth"].parsed(parse_bandwidth).value_or(0)};
 }
 
@@ -232,7 +232,7 @@ Subsystem read_subsystem(const Node& entry) {
     if (const Node ids = entry["controller_ids"]; ids.is_object_of({"min", "max"})) {
         subsystem.controller_ids = read_controller_ids(ids["min"], ids["max"]);
     }
-    assign(subsystem.max_io_queues, entry["max_io_queues"].integer(1, 1024));
+    assign(subsystem.max_io_queues, entry["max_io_queues"].integer(1, most_io_queues));
     subsystem.namespaces = read_list(entry["namespaces"], read_namespace);
     return subsystem;
 }

@@ -61,4 +61,9 @@ bool resembles_key(std::string_view text) {
     return folded(text).find("dhhc_1:") != std::string::npos;
 }
 
+std::string_view shown_name(std::string_view name) {
+    // The shortest key is 48 characters of base64, so even one without its prefix is held back.
+    return name.size() <= 40 && !resembles_key(name) ? name : "(name not shown)";
+}
+
 }  // namespace nvmeofd::config

@@ -17,4 +17,7 @@ std::string_view likely_meant(std::string_view text, std::span<const std::string
 /// Whether `text` may hold a DH-HMAC-CHAP key, so that no message may repeat it.
 bool resembles_key(std::string_view text);
 
+/// A name from the input as a message may show it: itself, unless it could be a key.
+std::string_view shown_name(std::string_view name);
+
 }  // namespace nvmeofd::config

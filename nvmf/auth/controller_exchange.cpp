@@ -50,6 +50,7 @@ public:
             state_ = State::failed;
             return outgoing_;
         }
+        proven_ = awaited_ != MessageId::reply;
         if (!awaited_) state_ = State::succeeded;
         return std::exchange(outgoing_, {});
     }
@@ -58,7 +59,7 @@ private:
     void fail(const Error& error) {
         // The first reason is the one worth logging.
         outgoing_ = refuse(MessageId::failure1, failure().empty() ? error : Error(failure()));
-        if (state_ == State::succeeded) state_ = State::failed;
+        if (proven_) state_ = State::failed;  // the host fetches nothing after Success1
     }
 
     void dispatch(Bytes payload) {
@@ -77,6 +78,7 @@ private:
         } else if (id == MessageId::reply) {
             verify_host(MessageReader(payload));
         } else {
+            MessageReader(payload).take<Success2>();
             state_ = State::succeeded;
         }
     }
@@ -142,6 +144,7 @@ private:
     /// What the host sends next, once it has fetched `outgoing_`.
     std::optional<MessageId> awaited_ = MessageId::negotiate;
     Message outgoing_;
+    bool proven_ = false;  ///< Success1 has been fetched
     Nonce nonce_;
     std::optional<DiffieHellman> key_pair_;
 };

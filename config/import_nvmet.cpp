@@ -1,0 +1,222 @@
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "config/import_builder.hpp"
+#include "config/lookup.hpp"
+#include "config/read.hpp"
+#include "config/spelling.hpp"
+#include "core/text.hpp"
+
+namespace nvmeofd::config {
+namespace {
+
+/// nvmet's hashes are the kernel's names for them: "hmac(sha256)".
+auth::Hash parse_kernel_hash(std::string_view name) {
+    if (name.starts_with("hmac(") && name.ends_with(')')) name = name.substr(5, name.size() - 6);
+    return parse_keyword<auth::Hash>(name);
+}
+
+class NvmetImport {
+public:
+    NvmetImport(Node root, ImportBuilder& builder) : root_(std::move(root)), builder_(builder) {}
+
+    void run() {
+        builder_.leave_out_others(root_, {"hosts", "ports", "subsystems", "discovery"});
+        if (const Node nqn = root_["discovery"]["nqn"]; nqn && nqn.raw() != discovery_nqn) {
+            builder_.leave_out(nqn, "discovery answers to its well-known NQN only");
+        }
+        for (const Node& host : list(root_["hosts"])) {
+            if (!host.is_object()) continue;
+            const bool is_new = hosts_.emplace(host.required("nqn").raw(), HostEntry{host}).second;
+            if (!is_new) host.fail("this host is listed twice");
+        }
+        for (const Node& subsystem : list(root_["subsystems"])) add_subsystem(subsystem);
+        for (const Node& port : list(root_["ports"])) add_port(port);
+        for (const auto& [nqn, host] : hosts_) {
+            if (!host.used) builder_.leave_out(host.node, "no subsystem admits this host");
+        }
+    }
+
+private:
+    struct HostEntry {
+        Node node;
+        bool used = false;
+    };
+
+    static std::vector<Node> list(const Node& node) { return unless_blank(node).items(); }
+
+    Host make_host(const Node& name) {
+        Host host{.nqn = read_nqn(name), .origin = name.origin()};
+        const auto known = hosts_.find(host.nqn);
+        if (known == hosts_.end()) {
+            name.warn(R"(this host is not in "hosts", so it gets no key)");
+            return host;
+        }
+        const Node& entry = known->second.node;
+        const auto setting = [&](const std::string& key) {
+            const Node grouped = unless_blank(entry["dhchap"][key]);
+            return grouped ? grouped : unless_blank(entry["dhchap_" + key]);
+        };
+        if (!std::exchange(known->second.used, true)) check_host_entry(entry);
+        host.dhchap_key = setting("key").parsed(auth::Key::parse);
+        if (!host.dhchap_key) {
+            if (setting("ctrl_key"))
+                builder_.leave_out(setting("ctrl_key"), "it is unused without a host key");
+            return host;
+        }
+        host.dhchap_ctrl_key = setting("ctrl_key").parsed(auth::Key::parse);
+
+        // nvmet's defaults are the weakest choices, which there is no reason to insist on.
+        const auto hash = setting("hash").parsed(parse_kernel_hash);
+        const auto group = setting("dhgroup").keyword<auth::Group>();
+        if (hash != auth::Hash::sha256) host.dhchap_hash = hash;
+        if (group != auth::Group::null) host.dhchap_group = group;
+        return host;
+    }
+
+    /// What we do not understand about a host may be what keeps others from posing as it.
+    static void check_host_entry(const Node& entry) {
+        entry.is_object_of(
+            {"nqn", "dhchap", "dhchap_key", "dhchap_ctrl_key", "dhchap_hash", "dhchap_dhgroup"});
+        entry["dhchap"].is_object_of({"key", "ctrl_key", "hash", "dhgroup"});
+        if (!entry["dhchap"] && !entry["dhchap_key"]) {
+            entry.warn("no keys are recorded; if this host authenticates, import from configfs instead");
+        }
+    }
+
+    void add_subsystem(const Node& entry) {
+        if (!entry.is_object()) return;
+        const Node attributes = entry["attr"];
+        builder_.leave_out_others(entry, {"nqn", "attr", "allowed_hosts", "namespaces", "passthru"});
+        builder_.leave_out_others(
+            attributes, {"allow_any_host", "serial", "model", "cntlid_min", "cntlid_max", "qid_max"});
+        Subsystem subsystem{
+            .nqn = read_nqn(entry.required("nqn")),
+            .serial = read_serial(unless_blank(attributes["serial"])),
+            .model = read_model(unless_blank(attributes["model"])).value_or("Linux"),
+            .allow_any_host = read_flag(attributes["allow_any_host"]),
+            .controller_ids = read_controller_ids(attributes["cntlid_min"], attributes["cntlid_max"]),
+            .origin = entry.origin()};
+        if (const auto queues = attributes["qid_max"].integer(1, UINT16_MAX)) {
+            subsystem.max_io_queues = std::min<uint64_t>(*queues, most_io_queues);
+        }
+        for (const Node& name : list(entry["allowed_hosts"])) subsystem.hosts.push_back(make_host(name));
+        for (const Node& space : list(entry["namespaces"])) {
+            if (space.is_object()) add_namespace(space, subsystem);
+        }
+        std::ranges::stable_sort(subsystem.namespaces, {}, &Namespace::nsid);
+        for (const Node& passthru : list(entry["passthru"])) {
+            if (unless_blank(passthru["device"]["path"])) {
+                builder_.leave_out(passthru, "there is no passthrough; export the drive's block devices");
+            }
+        }
+        builder_.config().subsystems.push_back(std::move(subsystem));
+    }
+
+    void add_namespace(const Node& entry, Subsystem& subsystem) {
+        const Node device = entry["device"];
+        Namespace space{.origin = entry.origin()};
+        if (!read_flag(entry["enable"])) {
+            const std::string_view path = resembles_key(device["path"].raw()) ? "" : device["path"].raw();
+            return builder_.leave_out(
+                entry, fmt::format("namespace {} of {} ({}) is disabled", shown_name(entry["nsid"].raw()),
+                                   quote(subsystem.nqn), quote(path)));
+        }
+        builder_.leave_out_others(entry, {"nsid", "enable", "device", "ana", "ana_grpid", "resv"});
+        builder_.leave_out_others(device, {"path", "uuid", "nguid"});
+        space.nsid = entry.required("nsid").integer(1, max_nsid).value_or(0);
+        set_disk(device.required("path"), space);
+        space.uuid = read_nonzero(device["uuid"], parse_uuid);
+        space.nguid = read_nonzero(device["nguid"], parse_uuid);
+        if (!space.uuid)
+            entry.warn("no UUID is recorded; to keep the one that hosts know, import from configfs");
+        const Node group = entry["ana_grpid"] ? entry["ana_grpid"] : entry["ana"]["grpid"];
+        space.ana_group = group.integer(1, max_ana_group).value_or(1);
+        if (read_flag(entry["resv"]["enable"])) {
+            builder_.leave_out(entry["resv"], "reservations that hosts hold now; they must register again");
+        }
+        subsystem.namespaces.push_back(std::move(space));
+    }
+
+    /// nvmet serves a device with its logical block size, as we do by default, and a file with that of
+    /// its filesystem, up to 4096.
+    void set_disk(const Node& path, Namespace& space) const {
+        const auto facts = builder_.set_path(space, read_path(path));
+        if (space.type != NamespaceType::file || space.path.empty()) return;
+        const uint32_t block = facts ? std::min(facts->block_size, 4096U) : 4096;
+        space.block_size = block;
+        if (!facts) {
+            path.warn(fmt::format("{} is not on this machine; taking it for a file with 4096-byte blocks",
+                                  quote(space.path)));
+        } else if (block != 512 && block != 4096) {
+            path.fail(fmt::format("nvmet serves it with {}-byte blocks, and only 512 and 4096 are supported",
+                                  block));
+        }
+    }
+
+    void add_port(const Node& port) {
+        if (!port.is_object()) return;
+        const auto endpoint = builder_.endpoint(port.required("addr"));
+        if (!endpoint) return;
+        builder_.leave_out_others(port, {"portid", "addr", "ana_groups", "referrals", "subsystems", "param"});
+        builder_.leave_out_others(port["param"], {});
+        if (folded(port["addr"]["treq"].raw()) == "required") {
+            builder_.leave_out(port["addr"]["treq"],
+                               "nvmet advertises a secure channel, but has none over RDMA");
+        }
+        // nvmet listens only while a port has subsystems, so an idle one may share its address.
+        const std::vector<Node> names = list(port["subsystems"]);
+        if (names.empty())
+            return builder_.leave_out(port, "it serves no subsystem, so nvmet does not listen");
+
+        Listener& listener = builder_.listener(*endpoint, port.origin());
+        const std::map<uint32_t, AnaState> states = ana_states(port);
+        for (const Node& name : names) {
+            Subsystem* const subsystem = find_by(builder_.config().subsystems, &Subsystem::nqn, name.raw());
+            if (!subsystem) {
+                name.fail("there is no such subsystem");
+                continue;
+            }
+            serve_on(*subsystem, listener);
+            for (const Namespace& space : subsystem->namespaces) {
+                const auto state = states.find(space.ana_group);
+                const AnaState value = state == states.end() ? AnaState::inaccessible : state->second;
+                if (value != AnaState::optimized) listener.ana[space.ana_group] = value;
+            }
+        }
+        for (const Node& referral : list(port["referrals"])) {
+            if (read_flag(referral["enable"])) {
+                builder_.add_referral(referral.required("addr"));
+            } else {
+                builder_.leave_out(referral, "this referral is disabled");
+            }
+        }
+    }
+
+    /// On a port that does not list it, group 1 is optimized, and any other is inaccessible.
+    std::map<uint32_t, AnaState> ana_states(const Node& port) {
+        std::map<uint32_t, AnaState> states{{1, AnaState::optimized}};
+        for (const Node& group : list(port["ana_groups"])) {
+            const Node state = group["ana"]["state"];
+            const bool changing = state.raw() == "change";
+            if (changing) builder_.leave_out(state, "the passing state \"change\" becomes \"inaccessible\"");
+            const auto id = group.required("grpid").integer(1, max_ana_group);
+            const auto value = changing ? std::nullopt : state.keyword<AnaState>();
+            if (id && state) states[*id] = value.value_or(AnaState::inaccessible);
+        }
+        return states;
+    }
+
+    Node root_;
+    ImportBuilder& builder_;
+    std::map<std::string, HostEntry, std::less<>> hosts_;
+};
+
+}  // namespace
+
+void import_nvmet(const Node& root, ImportBuilder& builder) {
+    NvmetImport(root, builder).run();
+}
+
+}  // namespace nvmeofd::config
