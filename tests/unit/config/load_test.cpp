@@ -1,0 +1,93 @@
+#include "config/keys.hpp"
+#include "config/serialize.hpp"
+#include "tests/unit/config/support.hpp"
+
+namespace nvmeofd::config {
+namespace {
+
+std::string with_subsystem(const std::string& members) {
+    return R"({"subsystems": [{"nqn": "s", )" + members + "}]}";
+}
+
+const std::string one_ram_disk = R"("namespaces": [{"nsid": 1, "type": "ram", "size": "1M"}])";
+
+TEST(DropIns, AreMergedInNameOrderAndRememberTheirOrigin) {
+    const ScratchFolder folder;
+    const auto main = folder.write("config.json", with_subsystem(R"("listeners": ["late"])"));
+    const auto second =
+        folder.write("config.d/20.json", with_subsystem(R"("hosts": [{"nqn": "b"}], )" + one_ram_disk));
+    folder.write("config.d/10.json", with_subsystem(R"("hosts": [{"nqn": "a"}])"));
+    folder.write("config.d/30.json", R"({"listeners": [{"name": "late", "address": "::"}]})");
+    folder.write("config.d/.hidden.json", "not read");
+    folder.write("config.d/20.json.tmp", "not read");
+
+    const Loaded loaded = load(main);
+    ASSERT_EQ(loaded.error_text(), "");
+    ASSERT_EQ(loaded.config.subsystems.size(), 1U);
+    const Subsystem& subsystem = loaded.config.subsystems[0];
+    EXPECT_EQ(subsystem.origin.text(), main.native() + ": subsystems[0]");
+    EXPECT_EQ(subsystem.hosts.at(0).nqn, "a");
+    EXPECT_EQ(subsystem.hosts.at(1).origin.text(), second.native() + ": subsystems[0].hosts[0]");
+    EXPECT_EQ(subsystem.namespaces.at(0).origin.file, second);
+    EXPECT_EQ(valid(serialize(loaded.config, Secrets::reveal)), loaded.config);
+}
+
+TEST(DropIns, MayAddToASubsystemThatALaterOneDeclares) {
+    const Loaded loaded = merge(std::array{Source{"main", "{}"}, Source{"a", with_subsystem(one_ram_disk)},
+                                           Source{"b", with_subsystem(R"("serial": "1")")}});
+    ASSERT_EQ(loaded.error_text(), "");
+    EXPECT_EQ(loaded.config.subsystems.at(0).origin.file, "b");
+    EXPECT_EQ(loaded.config.subsystems[0].serial, "1");
+    EXPECT_EQ(loaded.config.subsystems[0].namespaces.size(), 1U);
+}
+
+TEST(DropIns, ConflictsNameBothPlaces) {
+    const Loaded loaded = merge(std::array{Source{"main", with_subsystem(one_ram_disk)},
+                                           Source{"a", with_subsystem(one_ram_disk)},
+                                           Source{"b", with_subsystem(R"("allow_any_host": true)")},
+                                           Source{"c", R"({"rdma": {}})"}, Source{"d", "{"}});
+    EXPECT_EQ(loaded.errors.size(), 4U);
+    EXPECT_TRUE(mentions(
+        loaded.errors,
+        "a: subsystems[0].namespaces[0]: NSID 1 is already used at main: subsystems[0].namespaces[0]"));
+    EXPECT_TRUE(mentions(loaded.errors,
+                         "b: subsystems[0]: subsystem NQN \"s\" is already used at main: subsystems[0]"));
+    EXPECT_TRUE(mentions(loaded.errors, "c: rdma: this belongs in the main file"));
+    EXPECT_TRUE(mentions(loaded.errors, "d: line 1"));
+}
+
+TEST(DropIns, OneCanBeEditedAlone) {
+    Loaded fragment = parse_drop_in({"a", with_subsystem(R"("hosts": [{"nqn": "a"}])")});
+    fragment.config.subsystems.at(0).hosts.push_back({"b"});
+    const Loaded loaded = merge(std::array{Source{"main", with_subsystem(R"("serial": "1")")},
+                                           Source{"a", serialize(fragment.config, Secrets::reveal)}});
+    EXPECT_EQ(loaded.error_text(), "");
+    EXPECT_TRUE(loaded.config.subsystems.at(0).admits("b"));
+}
+
+TEST(Load, WhatCannotBeReadIsAnError) {
+    const ScratchFolder folder;
+    EXPECT_TRUE(mentions(load(folder.path() / "config.json").errors, "No such file"));
+    EXPECT_TRUE(mentions(load("/dev/zero").errors, "over 16 MiB"));
+    const auto main = folder.write("config.json", "{}");
+    EXPECT_TRUE(load(main).ok());
+    folder.write("config.d/folder.json/file", "");
+    EXPECT_TRUE(mentions(load(main).errors, "folder.json\": Is a directory"));
+}
+
+TEST(Keys, ComeFromFilesAndCredentials) {
+    const ScratchFolder folder;
+    folder.write("controller", test::sha384_key);
+    const Host host{"h", KeyFile{folder.write("host", test::plain_key + "\n")}, KeyCredential{"controller"},
+                    auth::Hash::sha384};
+    EXPECT_EQ(read_credentials(host, folder.path()),
+              (auth::Credentials{auth::Key::parse(test::plain_key), auth::Key::parse(test::sha384_key),
+                                 auth::Hash::sha384}));
+    EXPECT_EQ(read_credentials({"h"}, {}), std::nullopt);
+    EXPECT_THROW(read_credentials(host, {}), Error);
+    folder.write("host", "");
+    EXPECT_THROW(read_credentials(host, folder.path()), Error);
+}
+
+}  // namespace
+}  // namespace nvmeofd::config
