@@ -268,6 +268,40 @@ TEST_F(Initiator, ASilentTargetEndsEveryCommandOnceAndIsReconnected) {
     EXPECT_TRUE(replies.back().ok());
 }
 
+TEST_F(Initiator, RecoversFromEveryLocalFault) {
+    using sim::Fault;
+    options.reconnects = 1;
+    for (const sim::Fault fault :
+         {Fault::post_send, Fault::post_receive, Fault::register_memory, Fault::create_pd,
+          Fault::create_channel, Fault::create_cq, Fault::create_qp, Fault::modify_qp, Fault::resolve_route,
+          Fault::connect}) {
+        int failures = 0;
+        for (unsigned nth = 1; nth <= 8; ++nth) {
+            fabric.fail(fault, nth, "host");
+            const auto controller = connect({.failed = [&](const Failure&, bool) { ++failures; }});
+            fabric.cancel_faults();
+            pass(1s);
+            EXPECT_TRUE(controller->ready()) << "fault " << static_cast<int>(fault) << " at call " << nth;
+        }
+        EXPECT_GT(failures, 0) << "fault " << static_cast<int>(fault);
+    }
+}
+
+TEST_F(Initiator, ReconnectsThroughADeviceThatCameBackButNotWithItsOldBuffers) {
+    options.reconnects = 1;
+    const auto controller = connect();
+    const BufferPool old(controller->device(), 1, 512);
+    fabric.remove_device("host");
+    settle();
+    EXPECT_FALSE(controller->ready());
+    fabric.restore_device("host");
+    pass(1s);
+    ASSERT_TRUE(controller->ready());
+    controller->io(0).submit({.buffer = old[0]});
+    settle();
+    expect_failure(controller->failure(), Step::running, "another RDMA device");
+}
+
 TEST_F(Initiator, AFusedPairWaitsForTwoSlotsAndStaysTogether) {
     options.depth = 2;
     const auto controller = connect();
