@@ -148,9 +148,7 @@ bool add_open_flag(int descriptor, int flag) {
 
 /// Switches to direct I/O if blocks of `block_size` allow it. Returns the least block size then.
 uint32_t try_direct(int descriptor, const FileStatus& status, uint32_t block_size) {
-    // These two may accept O_DIRECT, but go through their own cache for transfers such as ours.
-    if (is_on_filesystem(descriptor, TMPFS_MAGIC) || is_on_filesystem(descriptor, zfs_magic))
-        return sector_bytes;
+    if (is_on_filesystem(descriptor, zfs_magic)) return sector_bytes;  // it goes through its cache anyway
     // Where the filesystem does not say, its first refusal ends direct I/O: see KernelDisk::perform().
     uint32_t needed = sector_bytes;
     if (status.stx_mask & STATX_DIOALIGN) {
@@ -178,12 +176,15 @@ OpenedDisk open_file(const std::string& path, const OpenOptions& options) {
     add_open_flag(file.get(), O_NOATIME);  // only its owner may; it saves a journal write now and then
     const FileStatus status = examine_file(file.get(), path);
     const uint32_t smallest_block = try_direct(file.get(), status, options.block_size);
-    const auto kind =
-        is_on_filesystem(file.get(), TMPFS_MAGIC) ? FileDisk::Kind::memory_file : FileDisk::Kind::file;
+    const bool in_memory = is_on_filesystem(file.get(), TMPFS_MAGIC);
+    if (in_memory)
+        add_open_flag(file.get(), O_NONBLOCK);  // io_uring then copies at once, without its threads
+    const auto kind = in_memory ? FileDisk::Kind::memory_file : FileDisk::Kind::file;
     auto disk = std::make_unique<FileDisk>(kind, path, std::move(file), smallest_block);
+    const char* const through_filesystem = disk->direct() ? "direct" : "buffered";
     OpenedDisk opened{.geometry = disk->measure(),
                       .fingerprint = fingerprint_file(status, path),
-                      .access = disk->direct() ? "direct" : "buffered",
+                      .access = in_memory ? "memory" : through_filesystem,
                       .created = created};
     opened.disk = std::move(disk);
     return opened;

@@ -62,10 +62,17 @@ void KernelChannel::submit(Io& io) {
 }
 
 void KernelChannel::write(Io& io) {
+    if (disk_.direct()) return transfer(io);
+    if (in_memory()) return transfer_without_ring(io);
     // io_uring would run these one at a time too, but in one of 64 queues that all files share, where
     // a hung file holds up its neighbours.
-    if (!disk_.direct() && !in_memory()) return buffered_writes_.push(io);
-    transfer(io);
+    buffered_writes_.push(io);
+}
+
+void KernelChannel::transfer_without_ring(Io& io) {
+    // In memory it is one copy, which costs less than a handover to another thread.
+    if (in_memory()) return finish(io, disk_.perform(io));
+    transfers_.push(io);
 }
 
 /// A write past the end would hide that someone has truncated the file. One look serves a whole batch.
@@ -75,11 +82,10 @@ bool KernelChannel::file_still_holds(const Io& io) {
 }
 
 void KernelChannel::transfer(Io& io) {
-    // One copy costs less than the handover to another thread that io_uring would make for it.
-    if (in_memory()) return finish(io, disk_.perform(io));
-    if (!ring_) return transfers_.push(io);
+    if (!ring_) return transfer_without_ring(io);
     if (in_ring_ == most_in_ring) return waiting_for_ring_.push(io);
-    const bool could_extend = io.operation == Operation::write && disk_.kind() == KernelDisk::Kind::file;
+    const bool could_extend =
+        io.operation == Operation::write && disk_.kind() != KernelDisk::Kind::block_device;
     if (could_extend && !file_still_holds(io)) return transfers_.push(io);
     ++in_ring_;
     ring_->submit(io, *this);

@@ -20,6 +20,7 @@ private:
     void write(Io& io);
     bool file_still_holds(const Io& io);
     void transfer(Io& io);
+    void transfer_without_ring(Io& io);
     void transferred(Io& io, int result) override;
     void finish(Io& io, int error);
     void flush(Io& io);

@@ -229,13 +229,14 @@ TEST_P(KernelContract, OpenedReadOnlyItRefusesEveryChange) {
     EXPECT_EQ(rig.read(*channel, 0, MiB), "a*1048576");
 }
 
-constexpr std::array<Variant, 8> kernel_variants{{
+constexpr std::array<Variant, 9> kernel_variants{{
     {"direct_file", Backend::direct_file},
     {"direct_file_unregistered", Backend::direct_file, true, false},
     {"direct_file_workers", Backend::direct_file, false},
     {"buffered_file", Backend::buffered_file},
     {"buffered_file_workers", Backend::buffered_file, false},
-    {"tmpfs_file", Backend::tmpfs_file, false},
+    {"tmpfs_file", Backend::tmpfs_file},
+    {"tmpfs_file_workers", Backend::tmpfs_file, false},
     {"block_device", Backend::block_device},
     {"block_device_workers", Backend::block_device, false},
 }};
