@@ -26,6 +26,7 @@ test_packages=(
     libgtest-dev
     python3
     python3-jsonschema
+    valgrind
 )
 
 # Booting the lab guest and connecting a host in it. The guest runs this machine's programs.
@@ -48,6 +49,13 @@ scenario_packages=(
     jq
     python3
     xfsprogs
+)
+
+# scripts/bench.
+bench_packages=(
+    fio
+    python3
+    valgrind
 )
 
 lint_packages=(

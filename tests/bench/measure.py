@@ -1,0 +1,232 @@
+"""Runs a target on the null NIC, or fio on a file, and returns the figures."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+KIB = 1024
+MIB = 1024 * KIB
+NQN = "nqn.2026-12.io.example:bench"
+PATIENCE_SECONDS = 180
+
+Figures = dict[str, float]
+Json = dict[str, Any]
+
+
+class BenchError(Exception):
+    """A measurement could not be taken."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    operation: str = "read"
+    size: int = 4 * KIB
+    queues: int = 4
+    depth: int = 32
+    sequential: bool = False
+    idle_queues: int = 0
+    prefill: bool = False
+
+    def __str__(self) -> str:
+        kind = f"sequential {self.operation}" if self.sequential else self.operation
+        return f"{self.size // KIB} KiB {kind}, {self.queues} x {self.depth}"
+
+    @property
+    def pattern(self) -> str:
+        """As fio and nvmeofctl perf spell it."""
+        return self.operation if self.sequential else f"rand{self.operation}"
+
+    def environment(self) -> dict[str, object]:
+        return {
+            "OP": self.operation,
+            "BYTES": self.size,
+            "QUEUES": self.queues,
+            "DEPTH": self.depth,
+            "PATTERN": "sequential" if self.sequential else "random",
+            "IDLE_QUEUES": self.idle_queues,
+            "PREFILL": int(self.prefill),
+        }
+
+
+def null_disk() -> Json:
+    return {"type": "null", "size": "1GiB"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """The daemon with one disk under load, or else the bare loop."""
+
+    bare: bool = False
+    provider: str = "verbs"
+    disk: Json = field(default_factory=null_disk)
+    idle_namespaces: int = 0
+    pollers: int = 1
+
+    def configuration(self) -> Json:
+        disks = [self.disk] + [null_disk()] * self.idle_namespaces
+        subsystem = {
+            "nqn": NQN,
+            "allow_any_host": True,
+            "max_io_queues": 1024,
+            "namespaces": [{"nsid": nsid, **disk} for nsid, disk in enumerate(disks, 1)],
+        }
+        return {
+            "listeners": [{"address": "127.0.0.1"}],
+            "subsystems": [subsystem],
+            "pollers": {"cpus": processors()[-self.pollers:]},
+            "rdma": {"provider": self.provider},
+        }
+
+
+def processors() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
+
+
+def own_instructions(profile: Path) -> int:
+    """All that a callgrind profile counted outside the null NIC."""
+    cost = {False: 0, True: 0}
+    in_null_nic = False
+    with profile.open(errors="replace") as lines:
+        for line in lines:
+            if line.startswith("ob="):
+                in_null_nic = line.rstrip().endswith("/null_nic.so")
+            elif line.startswith("calls="):
+                next(lines)  # the callee's inclusive cost, which is counted at the callee
+            elif line[0].isdigit():
+                cost[in_null_nic] += sum(map(int, line.split()[1:2]))
+    if not all(cost.values()):
+        raise BenchError("callgrind recorded nothing")
+    return cost[False]
+
+
+def processor_seconds(process: int) -> float:
+    fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def resident_bytes(process: int) -> int:
+    return int(Path(f"/proc/{process}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+@dataclass
+class Run:
+    process: "subprocess.Popen[bytes]"
+    log: Path
+
+    def await_line(self, start: str) -> str:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            ended = self.process.poll() is not None
+            lines = self.log.read_text(errors="replace").splitlines()
+            for line in lines:
+                if line.startswith(start):
+                    return line
+            if ended or time.monotonic() > deadline:
+                what = f"ended with status {self.process.returncode}" if ended else "is stuck"
+                raise BenchError("\n  ".join([f"the target {what}; its last output:", *lines[-20:]]))
+            time.sleep(0.1)
+
+    def figures(self) -> Figures:
+        # Waiting quietly leaves both processors to the target, and lets callgrind write its profile.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(PATIENCE_SECONDS)
+        self.process.kill()
+        pairs = (word.split("=") for word in self.await_line("null-nic: commands=").split()[1:])
+        return {name: float(value) for name, value in pairs}
+
+
+@dataclass(frozen=True)
+class Bench:
+    build: Path
+    seconds: float
+    runs: int
+    folder: Path
+    profiles: Path | None
+
+    def built(self, name: str) -> str:
+        path = self.build / name
+        if not path.exists():
+            raise BenchError(f"{path} has not been built; leave out --no-build")
+        return str(path)
+
+    @contextlib.contextmanager
+    def start(self, target: Target, settings: dict[str, object], prefix: list[str]) -> Iterator[Run]:
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("NULL_NIC_")}
+        environment |= {f"NULL_NIC_{name}": str(value) for name, value in settings.items()}
+        environment["NULL_NIC_MLX5"] = str(int(target.provider == "mlx5_dv"))
+        with tempfile.TemporaryDirectory(prefix="nvmeofd-bench-") as scratch:
+            # The loader splits LD_PRELOAD at blanks and colons, which the project's path may have.
+            environment["LD_PRELOAD"] = f"{scratch}/null_nic.so"
+            os.symlink(self.built("tests/bin/null_nic.so"), environment["LD_PRELOAD"])
+            Path(scratch, "config.json").write_text(json.dumps(target.configuration()))
+            Path(scratch, "state").mkdir()
+            command = [self.built("tests/bin/bare_loop" if target.bare else "bin/nvmeofd")]
+            command += ["--config", f"{scratch}/config.json", "--state-dir", f"{scratch}/state"]
+            command += ["--socket", f"{scratch}/control.sock"]
+            log = Path(scratch, "log")
+            with log.open("wb") as output, subprocess.Popen(
+                prefix + command, env=environment, stdout=output, stderr=output
+            ) as process:
+                try:
+                    yield Run(process, log)
+                finally:
+                    process.send_signal(signal.SIGKILL)
+
+    def count(self, target: Target, workload: Workload) -> Figures:
+        """Instructions, work requests, doorbells and completions, all per command."""
+        name = "-".join(map(str, [
+            "bare" if target.bare else target.provider, workload.operation, workload.size,
+            workload.queues, workload.depth, workload.idle_queues, target.idle_namespaces]))
+        # The host connects after a delay in which the target, slowed by valgrind, opens its disks.
+        delay_ms = 1000 + 10 * target.idle_namespaces
+        settings = workload.environment() | {"COMMANDS": 50_000, "DELAY_MS": delay_ms}
+        with tempfile.TemporaryDirectory(prefix="nvmeofd-bench-") as scratch:
+            profile = (self.profiles or Path(scratch)) / f"{name}.callgrind"
+            callgrind = ["valgrind", "-q", "--tool=callgrind", "--fair-sched=yes", "--instr-atstart=no"]
+            callgrind += ["--compress-strings=no", "--compress-pos=no", f"--callgrind-out-file={profile}"]
+            with self.start(target, settings, callgrind) as run:
+                figures = run.figures()
+            return figures | {"instructions": own_instructions(profile) / figures["commands"]}
+
+    def iops(self, target: Target, workload: Workload) -> float:
+        duration_ms = max(1, round(self.seconds * 1000))
+        settings = workload.environment() | {"DURATION_MS": duration_ms, "DELAY_MS": 500}
+        with self.start(target, settings, []) as run:
+            return run.figures()["iops"]
+
+    def idle(self, target: Target) -> Figures:
+        """The share of one processor, and the resident bytes, with a silent host connected."""
+        seconds = max(5.0, self.seconds)  # the kernel counts in hundredths
+        with self.start(target, Workload(queues=0, idle_queues=4).environment(), []) as run:
+            run.await_line("null-nic: connected")
+            before = processor_seconds(run.process.pid)
+            time.sleep(seconds)
+            if run.process.poll() is not None:
+                raise BenchError("the target ended while it was idle")
+            return {
+                "share": (processor_seconds(run.process.pid) - before) / seconds,
+                "resident": resident_bytes(run.process.pid),
+            }
+
+    def fio_iops(self, file: Path, workload: Workload, options: list[str]) -> float:
+        """Zero where this kernel or filesystem refuses the options."""
+        command = ["fio", "--name=bench", "--ioengine=io_uring", "--output-format=json", "--gtod_reduce=1"]
+        command += ["--filename=" + str(file).replace(":", "\\:"), "--allow_file_create=0", "--invalidate=0"]
+        command += [f"--rw={workload.pattern}", f"--bs={workload.size}", "--norandommap"]
+        command += [f"--iodepth={workload.queues * workload.depth}"]
+        command += ["--zero_buffers"]  # as the null NIC writes
+        command += ["--time_based", f"--runtime={round(self.seconds * 1000)}ms", *options]
+        patience = self.seconds + PATIENCE_SECONDS
+        result = subprocess.run(command, capture_output=True, text=True, timeout=patience)
+        if result.returncode != 0:
+            return 0
+        report = json.loads(result.stdout[result.stdout.index("{"):])
+        return float(report["jobs"][0][workload.operation]["iops"])

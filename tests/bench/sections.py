@@ -1,0 +1,164 @@
+"""What is measured, and the goals. Each section yields rows of the table."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from measure import KIB, MIB, Bench, BenchError, Figures, Target, Workload, processors
+from table import Row
+
+READ = Workload()
+BARE_LOOP = Target(bare=True)
+PROVIDERS = ("verbs", "mlx5_dv")
+
+# Instructions per command: the budget, and the count of SPDK 26.05, measured separately on this null NIC.
+BUDGETS = {
+    READ: (500, 2142),
+    Workload("write"): (425, 1701),
+    Workload(size=128 * KIB): (530, 2144),
+    Workload("write", 128 * KIB): (590, 2375),
+    Workload(queues=1, depth=1): (1000, 4117),
+    Workload(queues=64): (560, 2253),
+}
+
+DISK_WORKLOADS = (
+    READ,
+    Workload("write"),
+    Workload("read", 128 * KIB, sequential=True),
+    Workload("write", 128 * KIB, sequential=True),
+    Workload(queues=1, depth=1),
+)
+
+FIO_TUNED = ["--fixedbufs", "--registerfiles"]
+FIO_TUNED += ["--iodepth_batch_submit=32", "--iodepth_batch_complete_max=128"]
+FIO_VARIANTS: list[list[str]] = [[], FIO_TUNED, FIO_TUNED + ["--sqthread_poll"]]
+
+
+def count_all(bench: Bench, cases: list[tuple[Target, Workload]]) -> list[Figures]:
+    """Counts do not depend on time, so these may run side by side."""
+    with ThreadPoolExecutor(min(4, len(processors()))) as pool:
+        return list(pool.map(lambda case: bench.count(*case), cases))
+
+
+def medians(bench: Bench, *measurements: Callable[[], float]) -> list[float]:
+    """Takes turns, so that a change in the machine's pace touches all alike."""
+    rounds = [[measure() for measure in measurements] for _ in range(bench.runs)]
+    return [statistics.median(column) for column in zip(*rounds)]
+
+
+def budgets(bench: Bench) -> Iterator[Row]:
+    cases = [(Target(provider=provider), workload) for provider in PROVIDERS for workload in BUDGETS]
+    for (target, workload), figures in zip(cases, count_all(bench, cases)):
+        name = f"{workload}, {target.provider}"
+        budget, spdk = BUDGETS[workload]
+        count = round(figures["instructions"])
+        yield Row(name, "instructions", count, "SPDK", spdk, at_most=budget, enforced=True)
+        if workload == READ:
+            yield Row(name, "CQEs", figures["cqes"], "SPDK", 2, at_most=1.1, enforced=True)
+            yield Row(name, "doorbells", figures["doorbells"], "SPDK", 0.03, at_most=0.05, enforced=True)
+
+
+def ceiling(bench: Bench) -> Iterator[Row]:
+    figures = bench.count(BARE_LOOP, READ)
+    for unit in ("instructions", "CQEs", "doorbells"):
+        yield Row(f"{READ}, bare loop", unit, figures[unit.lower()])
+
+
+def native(bench: Bench) -> Iterator[Row]:
+    targets = [BARE_LOOP] + [Target(provider=provider) for provider in PROVIDERS]
+    bare, *ours = medians(bench, *(partial(bench.iops, target, READ) for target in targets))
+    for provider, iops in zip(PROVIDERS, ours):
+        yield Row(f"{READ}, {provider}", "IOPS", iops, "bare loop", bare, least_ratio=0.5)
+
+
+def scale(bench: Bench) -> Iterator[Row]:
+    cases = [(Target(), READ), (Target(idle_namespaces=500), READ), (Target(), Workload(idle_queues=500))]
+    alone, *crowded = (figures["instructions"] for figures in count_all(bench, cases))
+    for what, count in zip(("namespaces", "queues"), crowded):
+        name = f"{READ}, 500 idle {what}"
+        yield Row(name, "instructions", count, "none idle", alone, most_ratio=1.05, enforced=True)
+
+
+def one_file(bench: Bench, folder: Path, label: str, size: int, fio_options: list[str]) -> Iterator[Row]:
+    # The null NIC spreads its commands over a power of two.
+    while size > shutil.disk_usage(folder).free / 2:
+        size //= 2
+    if size < 16 * MIB:
+        raise BenchError(f"{folder} has no room for a file to measure")
+    with tempfile.NamedTemporaryFile(dir=folder, prefix="nvmeofd-bench-") as file:
+        for _ in range(size // MIB):  # holes would be read without touching the disk
+            file.write(os.urandom(MIB))
+        file.flush()
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        target = Target(disk={"type": "file", "path": file.name})
+        for workload in DISK_WORKLOADS:
+            variants = (fio_options + more for more in FIO_VARIANTS)
+            fio = (partial(bench.fio_iops, Path(file.name), workload, options) for options in variants)
+            ours, *theirs = medians(bench, partial(bench.iops, target, workload), *fio)
+            if not max(theirs):
+                raise BenchError(f"fio cannot use io_uring in {folder}; choose another with --folder")
+            yield Row(f"{workload}, {label}", "IOPS", ours, "fio", max(theirs), least_ratio=0.95)
+
+
+def file(bench: Bench) -> Iterator[Row]:
+    return one_file(bench, bench.folder, "file", 1024 * MIB, ["--direct=1"])
+
+
+def tmpfs(bench: Bench) -> Iterator[Row]:
+    return one_file(bench, Path("/dev/shm"), "tmpfs", 256 * MIB, [])
+
+
+def ram(bench: Bench) -> Iterator[Row]:
+    target = Target(disk={"type": "ram", "size": "256MiB"})
+    for operation in ("read", "write"):
+        workload = Workload(operation, prefill=True)
+        yield Row(f"{workload}, RAM disk", "IOPS", medians(bench, partial(bench.iops, target, workload))[0])
+
+
+def pollers(bench: Bench) -> Iterator[Row]:
+    if len(processors()) < 2:
+        raise BenchError("two pollers need two processors")
+    # Each poller gets the same load in both runs.
+    double = Workload(queues=2 * READ.queues)
+    one, two = medians(
+        bench, partial(bench.iops, Target(), READ), partial(bench.iops, Target(pollers=2), double))
+    yield Row(f"{double}, two pollers", "IOPS", two, "one poller", one, least_ratio=1.8)
+
+
+def idle(bench: Bench) -> Iterator[Row]:
+    figures = bench.idle(Target())
+    yield Row("idle, a host connected", "% of a core", 100 * figures["share"], at_most=1)
+    yield Row("idle, a host connected", "MiB resident", figures["resident"] / MIB, at_most=32)
+
+
+def nic(bench: Bench, address: str, perf_arguments: list[str]) -> Iterator[Row]:
+    """It writes only if the arguments for nvmeofctl perf allow that."""
+    for workload in DISK_WORKLOADS:
+        if workload.operation == "write" and "--allow-writes" not in perf_arguments:
+            continue
+        command = [bench.built("bin/nvmeofctl"), "perf", address, "--json", "--pattern", workload.pattern]
+        command += ["--size", str(workload.size), "--queues", str(workload.queues)]
+        command += ["--depth", str(workload.depth)]
+        command += ["--duration", str(max(1, round(bench.seconds))), *perf_arguments]
+        result = subprocess.run(command, capture_output=True, text=True)
+        if result.returncode != 0:
+            raise BenchError(f"nvmeofctl perf failed: {result.stderr.strip()}")
+        report = json.loads(result.stdout)
+        name = f"{workload}, {address}"
+        yield Row(name, "IOPS", report["iops"])
+        for percentile in ("p50", "p99"):
+            yield Row(name, f"us, {percentile}", report[workload.operation]["latency_us"][percentile])
+
+
+ON_THE_NULL_NIC = {
+    section.__name__: section
+    for section in (budgets, ceiling, native, scale, file, tmpfs, ram, pollers, idle)
+}
