@@ -59,7 +59,8 @@ private:
         const Endpoint& endpoint = listener.endpoint;
         if (endpoint.address.empty() || !endpoint.port) return;
         if (!claim(global_, fmt::format("address {}", endpoint.text()), listener.origin)) return;
-        claim(global_, fmt::format("listener name {}", quote(listener.name)), listener.origin);
+        if (!listener.name.empty())
+            claim(global_, fmt::format("listener name {}", quote(listener.name)), listener.origin);
         if (endpoint.is_wildcard()) return;
         const Endpoint wildcard{endpoint.is_ipv6() ? "::" : "0.0.0.0", endpoint.port};
         if (const Listener* const cover = find_by(config_.listeners, &Listener::endpoint, wildcard)) {

@@ -20,11 +20,11 @@ bool any_subsystem_has(const Json& root, std::string_view key) {
 }
 
 /// Takes the Error of a document that cannot be read as one more mistake.
-template <class Import>
-Imported run_import(const std::string& name, const ImportOptions& options, Import import) {
+template <class Steps>
+Imported run_import(const std::string& name, const ImportOptions& options, Steps steps) {
     ImportBuilder builder(options);
     try {
-        import(builder);
+        steps(builder);
     } catch (const Error& error) {
         builder.root(nullptr, name).fail(error.what());
     }

@@ -84,7 +84,7 @@ Listener read_listener(const Node& entry) {
     listener.endpoint = read_endpoint(entry);
     if (!listener.endpoint.address.empty() && listener.endpoint.port)
         listener.name = listener.endpoint.text();
-    assign(listener.name, entry["name"].text(max_name_bytes));
+    if (entry["name"]) listener.name = entry["name"].text(max_name_bytes).value_or("");
     listener.ana = read_ana(entry["ana"]);
     return listener;
 }

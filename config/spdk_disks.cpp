@@ -43,8 +43,8 @@ void SpdkDisks::back(Namespace& space, const Node& name) {
     if (!mapped &&
         !(declared && (is_kernel_bdev(bdev->second.method) || is_memory_bdev(bdev->second.method)))) {
         return name.fail(
-            fmt::format("bdev {} has no path outside SPDK; give its device or file with --map BDEV=PATH",
-                        quote(bdev_name)));
+            fmt::format("bdev {} {}; give its device or file with --map BDEV=PATH", quote(bdev_name),
+                        declared ? "has no path outside SPDK" : "is not created by name in this file"));
     }
     if (mapped) builder_.set_path(space, mapping->second);
     if (declared) describe(space, bdev->second, mapped);

@@ -62,7 +62,7 @@ TEST(ImportSpdk, ABdevWithoutAPathNeedsAMapping) {
     const Calls calls{
         {"bdev_nvme_attach_controller", R"("name": "Nvme0", "trtype": "PCIe", "traddr": "0000:01:00.0")"},
         {"nvmf_subsystem_add_ns", R"("namespace": {"nsid": 4, "bdev_name": "Nvme0n1"})"}};
-    EXPECT_TRUE(mentions(import_calls(calls).errors, "bdev \"Nvme0n1\" has no path"));
+    EXPECT_TRUE(mentions(import_calls(calls).errors, "bdev \"Nvme0n1\" is not created by name"));
     ImportOptions options = elsewhere();
     options.bdev_paths = {{"Nvme0n1", "/dev/nvme0n1"}, {"typo", "/dev/sdz"}};
     const Imported imported = import_calls(calls, options);

@@ -91,6 +91,11 @@ TEST(Parse, ReportsEveryMistakeOnceWithItsPath) {
               "f: subsystems[0].namespaces[1]: NSID 1 is already used at f: subsystems[0].namespaces[0]");
 }
 
+TEST(Parse, AWrongListenerNameIsNotBlamedOnItsUsers) {
+    const std::string text = replaced(sample("format-1.json").text, R"("fabric-a")", "null");
+    EXPECT_EQ(parse({"f", text}).errors.size(), 1U);
+}
+
 TEST(Parse, SyntaxErrorsHaveLineAndColumn) {
     EXPECT_EQ(errors_of("{\r\n  \"é\": [1,]}"),
               "f: line 2, column 11: expected no comma after the last entry");
