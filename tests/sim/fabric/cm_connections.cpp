@@ -32,7 +32,7 @@ int suggest_attributes(const Id& id, ibv_qp_attr& attributes, int& mask) {
     } else if (id.state < Id::State::responded) {
         return violation("the peer's queue pair is not known yet");
     } else if (state == IBV_QPS_RTR) {
-        attributes.path_mtu = id.nic->profile.mtu == 4096 ? IBV_MTU_4096 : IBV_MTU_1024;
+        attributes.path_mtu = mtu_of(*id.nic);
         attributes.dest_qp_num = peer.qp_num;
         attributes.max_dest_rd_atomic = peer.responder_resources;
         mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |

@@ -179,6 +179,7 @@ int rdma_set_option(rdma_cm_id* cm_id, int level, int option, void* value, size_
     if (level != RDMA_OPTION_ID || length != (is_flag ? sizeof(int) : sizeof(uint8_t))) {
         return minus_one_with(violation("option {} of level {} with {} bytes", option, level, length));
     }
+    if (option == RDMA_OPTION_ID_TOS) id.path.traffic_class = *static_cast<uint8_t*>(value);
     if (!is_flag) return 0;
     if (id.state != Id::State::idle) return minus_one_with(violation("this option has to precede binding"));
     (option == RDMA_OPTION_ID_AFONLY ? id.one_family : id.reuses_address) = *static_cast<int*>(value);
@@ -234,6 +235,7 @@ int rdma_resolve_route(rdma_cm_id* cm_id, int) {
         raise_cm(id, RDMA_CM_EVENT_ROUTE_ERROR, -ETIMEDOUT);
         return 0;
     }
+    publish_path(id);
     id.state = Id::State::route_resolved;
     raise_cm(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
     return 0;

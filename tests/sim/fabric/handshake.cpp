@@ -64,6 +64,8 @@ void receive_request(Connection& connection, const Terms& terms) {
     attach_to_device(id, *device);
     id.route.addr.src_storage = addresses.dst_storage;
     id.route.addr.dst_storage = addresses.src_storage;
+    id.path = connection.ends[Connection::active].id->path;
+    publish_path(id);
     id.state = IdState::requested;
     id.reuses_address = listener->reuses_address;
     id.one_family = listener->one_family;
@@ -158,6 +160,13 @@ void attach_to_device(Id& id, Device& device) {
     id.nic = &device;
     id.verbs = &device.cm_context->context;
     id.port_num = 1;
+}
+
+void publish_path(Id& id) {
+    if (is_iwarp(id)) return;
+    id.path.mtu = mtu_of(*id.nic);
+    id.route.path_rec = &id.path;
+    id.route.num_paths = 1;
 }
 
 void raise_cm(Id& id, rdma_cm_event_type type, int status, const Terms& terms) {

@@ -146,6 +146,8 @@ inline constexpr int reject_by_consumer = 28;
 Device* device_with(const Ip& address);
 Id& make_id(rdma_event_channel* channel, void* user_context);
 void attach_to_device(Id& id, Device& device);
+/// Gives the id its path record, which iWARP does not have.
+void publish_path(Id& id);
 void raise_cm(Id& id, rdma_cm_event_type type, int status = 0, const Terms& terms = {});
 void send_to(Connection& connection, int side, Message message);
 void establish(Id& id);

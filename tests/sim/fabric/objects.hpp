@@ -212,6 +212,7 @@ struct Id : rdma_cm_id, Object {
     bool one_family = false;  ///< RDMA_OPTION_ID_AFONLY
     bool reuses_address = false;
     int backlog = 0;
+    ibv_sa_path_rec path{};
     bool hears_events = true;  ///< a passive id does not until it accepts
     bool saw_early_data = false;
     Terms peer;
@@ -245,6 +246,10 @@ struct Connection {
     bool broken = false;  ///< data no longer crosses, and sends fail without waiting for time_out()
     bool busy = false;
 };
+
+inline ibv_mtu mtu_of(const Device& device) {
+    return device.profile.mtu == 4096 ? IBV_MTU_4096 : IBV_MTU_1024;
+}
 
 inline Context& context_of(ibv_context* context) {
     return *static_cast<Context*>(verbs_get_ctx(context));

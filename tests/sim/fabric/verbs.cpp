@@ -186,7 +186,7 @@ int ibv_query_port(ibv_context* verbs, uint8_t port, _compat_ibv_port_attr* comp
     auto& attributes = *reinterpret_cast<ibv_port_attr*>(compatible);
     attributes.state = IBV_PORT_ACTIVE;
     attributes.max_mtu = IBV_MTU_4096;
-    attributes.active_mtu = context.nic->profile.mtu == 4096 ? IBV_MTU_4096 : IBV_MTU_1024;
+    attributes.active_mtu = mtu_of(*context.nic);
     attributes.max_msg_sz = 1 << 30;
     attributes.link_layer = IBV_LINK_LAYER_ETHERNET;
     return 0;

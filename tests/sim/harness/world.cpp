@@ -87,7 +87,7 @@ void World::add_network(target::PortId port) {
 }
 
 bool World::tracing() {
-    static const bool wanted = std::getenv("NVMEOFD_SIM_TRACE") != nullptr;
+    static const bool wanted = std::getenv("NVMEOFD_TRACE") != nullptr;
     return wanted;
 }
 

@@ -41,7 +41,7 @@ struct WorldOptions {
 };
 
 /// The target, its hosts, their disks and the fabric, taking turns in a seeded order on a clock that
-/// stands still until nothing else can happen. NVMEOFD_SIM_TRACE=1 prints the log.
+/// stands still until nothing else can happen. NVMEOFD_TRACE=1 prints the log.
 ///
 /// Its end stops the target and checks that everything was given back. Destroy its clients first.
 class World {
