@@ -1,0 +1,111 @@
+#pragma once
+
+#include <list>
+
+#include "tests/sim/harness/client.hpp"
+#include "tests/sim/seeded/journal.hpp"
+
+namespace nvmeofd::sim {
+
+/// Names a block's contents. Every block that is written gets one of its own; 0 is zeroes.
+using Tag = uint64_t;
+
+/// One I/O command, from its submission on.
+struct Operation {
+    enum class Kind { read, verify, compare, flush, write, write_zeroes, deallocate, copy };
+
+    Kind kind = Kind::read;
+    unsigned host = 0;
+    target::PortId port = 0;
+    Extent blocks{0, 0};
+    bool durable = false;
+    bool fused = false;
+    std::vector<uint64_t> sources;  ///< of a copy: one for each of `blocks`
+    std::vector<Tag> expected;      ///< by a compare, and by the write that is fused with it
+
+    Tick submitted = 0;
+    uint64_t disk_failures_before = 0;
+    ModelDisk::Serial acknowledged_before = 0;
+
+    /// Its connection ended first. It is given up once the target has seen all that was sent.
+    bool lost = false;
+    std::optional<Tick> given_up;
+
+    bool modifies() const { return kind >= Kind::write; }
+    Tag tag_for(uint64_t block) const { return submitted << 24 | block; }
+    std::string describe() const;
+};
+
+/// What can stand in the way of a namespace's commands.
+struct Obstacles {
+    Condition removed;
+    Condition offline;
+    Condition read_only;
+    Condition write_protected;
+    Condition flush_failed;
+    std::map<target::PortId, Condition> inaccessible;
+    std::array<Condition, most_hosts> masked;
+    std::array<Condition, most_hosts> may_only_read;
+    std::array<Condition, most_hosts> fenced;
+    std::array<Condition, most_hosts> aborting;
+};
+
+/// The model of one namespace. It sees each change that reaches the disk, and each command's
+/// beginning and end, and holds them against the promises about data.
+class Volume {
+public:
+    Volume(Journal& journal, ModelDisk& disk, uint32_t nsid, uint32_t block_size);
+    Volume(const Volume&) = delete;
+    Volume& operator=(const Volume&) = delete;
+
+    uint64_t blocks() const { return history_.size(); }
+    Tag current(uint64_t block) const { return history_[block].empty() ? 0 : history_[block].back().tag; }
+    Bytes render(const std::vector<Tag>& tags) const;
+
+    /// The reference lasts until end().
+    Operation& begin(Operation operation);
+    void end(Operation& operation, const Answer& answer);
+
+    /// For whenever the target has nothing left to do.
+    void note_rest();
+
+    ModelDisk& disk;
+    const uint32_t nsid;
+    const uint32_t block_size;
+    const std::shared_ptr<ModelStore> store = std::make_shared<ModelStore>();
+    target::NamespaceSettings settings;
+    Obstacles obstacles;
+
+private:
+    struct Version {
+        Tag tag;
+        Tick landed;
+        Tick submitted;  ///< the earliest among the commands that can have written it
+        ModelDisk::Serial serial;
+    };
+
+    void check_landing(uint64_t offset, uint64_t length, ModelDisk::Serial serial);
+    void check_block(uint64_t block, const std::vector<const Operation*>& writers, ModelDisk::Serial serial);
+    bool can_write(const Operation& operation, uint64_t block, Tag tag) const;
+    const char* objection_to(const Operation& operation, uint64_t block) const;
+
+    /// Whether the block, at some time since then, had contents that satisfy `test`.
+    template <class Test>
+    bool held_since(uint64_t block, Tick then, Test test) const;
+    bool held_since(uint64_t block, Tick then, Tag tag) const;
+
+    void check_status(const Operation& operation, spec::Status status);
+    void check_data(const Operation& operation, const Answer& answer);
+    void check_comparison(const Operation& operation, bool matched);
+    void check_written(const Operation& operation);
+
+    Journal& journal_;
+    std::vector<std::vector<Version>> history_;
+    std::list<Operation> unanswered_;
+    ModelDisk::Serial acknowledged_ = 0;
+};
+
+/// Whether any host's block is in `bytes`, which are meant to hold something else.
+bool holds_a_block(std::span<const std::byte> bytes);
+
+}  // namespace nvmeofd::sim
