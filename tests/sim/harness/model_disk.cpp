@@ -117,11 +117,11 @@ void ModelDisk::submit(Lane& lane, storage::Io& io) {
 
 bool ModelDisk::step() {
     const QuietLock lock(mutex_);
-    const auto stalled =
-        std::ranges::partition(submitted_, [](const Submitted& each) { return !each.stalled; });
-    const size_t ready = submitted_.size() - stalled.size();
+    const auto ready = std::ranges::count(submitted_, false, &Submitted::stalled);
     if (stalled_ || ready == 0) return false;
-    const auto chosen = submitted_.begin() + static_cast<ptrdiff_t>(dice_.below(ready));
+    uint64_t to_skip = dice_.below(ready);
+    const auto chosen = std::ranges::find_if(
+        submitted_, [&](const Submitted& each) { return !each.stalled && to_skip-- == 0; });
     const Submitted submitted = *chosen;
     submitted_.erase(chosen);
 

@@ -22,12 +22,10 @@ class ReplayHint {
 public:
     ReplayHint(uint64_t seed, bool threaded) {
         text = fmt::format(
-            "Seed {0} failed. To run it again, with a trace:
-            "
-            "  NVMEOFD_FIRST_SEED={0} NVMEOFD_{1}SEEDS=1 NVMEOFD_TRACE=1 {2} --gtest_filter='{3}.*'
-            ",
-            seed,
-            threaded ? "THREADED_" : "", program_invocation_name, threaded ? "Threaded" : "Shards/Seeded");
+            "Seed {0} failed. To run it again, with a trace:\n"
+            "  NVMEOFD_FIRST_SEED={0} NVMEOFD_{1}SEEDS=1 NVMEOFD_TRACE=1 {2} --gtest_filter='{3}.*'\n",
+            seed, threaded ? "THREADED_" : "", program_invocation_name,
+            threaded ? "Threaded" : "Shards/Seeded");
         std::signal(SIGABRT, print_and_die);
         if (__sanitizer_set_death_callback) {
             __sanitizer_set_death_callback(print);
