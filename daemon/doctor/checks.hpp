@@ -1,0 +1,47 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include "daemon/doctor/doctor.hpp"
+#include "daemon/doctor/inventory.hpp"
+
+namespace nvmeofd::doctor {
+
+/// What every check is given, and where it leaves its findings.
+struct Examination {
+    const Machine& machine;
+    const config::Config& config;
+    const std::optional<Daemon>& daemon;
+    std::filesystem::path root = machine.root();
+    std::vector<Device> devices = list_devices(root);
+    std::vector<InterfaceAddress> addresses = machine.addresses();
+    std::vector<Finding> findings;
+
+    void ok(const char* check, std::string message) { found(Level::ok, check, std::move(message), ""); }
+    void found(Level level, const char* check, std::string message, std::string remedy) {
+        findings.push_back({level, check, std::move(message), std::move(remedy)});
+    }
+
+    /// Whether a listener is on it. While there is no listener, every port is a candidate.
+    bool uses(const Port& port) const;
+    bool uses(const Device& device) const;
+
+    /// `path` as it lies under the root.
+    std::filesystem::path locate(const std::filesystem::path& path) const {
+        return root / path.relative_path();
+    }
+    bool exists(const std::filesystem::path& path) const;
+
+    /// locate(), with symbolic links followed, so that two names of one disk compare equal.
+    std::filesystem::path resolve(const std::filesystem::path& path) const;
+
+    /// The namespaces that are block devices or files.
+    std::vector<const config::Namespace*> disks() const;
+};
+
+void check_fabric(Examination& exam);
+void check_resources(Examination& exam);
+void check_kernel_target(Examination& exam);
+void check_disks(Examination& exam);
+
+}  // namespace nvmeofd::doctor

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <set>
+
+#include "core/storage/sysfs.hpp"
+#include "daemon/doctor/machine.hpp"
+
+/// What sysfs says about RDMA devices.
+namespace nvmeofd::doctor {
+
+namespace sysfs = storage::sysfs;
+
+/// Unlike sysfs::number(), it tells an absent file from 0, and reads -1.
+std::optional<int64_t> read_number(const std::filesystem::path& file);
+
+/// The names in a directory, sorted. Empty if it cannot be read.
+std::vector<std::string> list_directory(const std::filesystem::path& directory);
+
+struct Port {
+    unsigned number = 0;
+    std::string state;  ///< "ACTIVE", "DOWN", "INIT" and so on
+    std::string rate;
+    bool ethernet = false;
+    unsigned gids = 0;
+    std::set<std::string> gid_types;   ///< "RoCE v2", "IB/RoCE v1"
+    std::set<std::string> interfaces;  ///< VLANs and bonds included
+
+    bool active() const { return state == "ACTIVE"; }
+};
+
+struct Device {
+    std::string name;
+    bool iwarp = false;
+    bool software = false;  ///< Soft-RoCE or Soft-iWARP
+    int numa_node = -1;
+    std::vector<Port> ports;
+};
+
+std::vector<Device> list_devices(const std::filesystem::path& root);
+
+/// The addresses of active RDMA ports at which hosts reach a listener. A wildcard leaves out the
+/// link-local ones, as a host would have to add a scope of its own.
+std::vector<std::string> reachable_addresses(const Machine& machine, const config::Endpoint& listener);
+
+/// Whether `listener` accepts connections on `port`.
+bool listens_on(const config::Endpoint& listener, const Port& port,
+                const std::vector<InterfaceAddress>& addresses);
+
+}  // namespace nvmeofd::doctor

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/model.hpp"
+
+namespace nvmeofd::doctor {
+
+struct Capabilities {
+    bool shared_receive_queue = false;
+    bool xrc = false;
+    bool extended_verbs = false;  ///< ibv_wr_*, with every operation that we post
+    bool mlx5_direct_verbs = false;
+    std::map<unsigned, unsigned> active_mtu;  ///< bytes, by port
+};
+
+struct InterfaceAddress {
+    std::string interface;
+    std::string address;  ///< spelled as config::Endpoint spells it
+};
+
+/// What the checks can learn about a machine. Nothing here changes it, or waits long for a disk.
+class Machine {
+public:
+    virtual ~Machine() = default;
+
+    /// The directory that holds sys/, proc/, dev/ and etc/.
+    virtual std::filesystem::path root() const = 0;
+
+    virtual std::vector<InterfaceAddress> addresses() const = 0;
+
+    /// Throws Error if the device cannot be opened.
+    virtual Capabilities capabilities(const std::string& device) const = 0;
+
+    /// A bit for each priority that has flow control. Nothing if the interface does not report it.
+    virtual std::optional<uint8_t> flow_controlled_priorities(const std::string& interface) const = 0;
+
+    /// Why a ring cannot be made, as an errno value, or 0.
+    virtual int io_uring_error() const = 0;
+
+    /// Why the daemon could not serve this disk, with the remedy. Nothing if it could.
+    virtual std::optional<std::string> disk_problem(const config::Namespace& disk) const = 0;
+
+    /// See storage::stable_path().
+    virtual std::string stable_path(const std::string& path) const = 0;
+
+    /// The devices that this machine's LVM takes for its own physical volumes. Throws Error.
+    virtual std::vector<std::string> physical_volumes() const = 0;
+};
+
+std::unique_ptr<Machine> local_machine();
+
+}  // namespace nvmeofd::doctor
