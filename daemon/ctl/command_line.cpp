@@ -1,0 +1,316 @@
+#include "daemon/ctl/command_line.hpp"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "config/values.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace nvmeofd::ctl {
+namespace {
+
+/// Declares the commands. Every value is read as text and converted here: that gives one style of
+/// message, and spares the compiler CLI11's converters.
+class Grammar {
+public:
+    explicit Grammar(Invocation& call) : call_(call) {
+        app_.set_version_flag("--version", "nvmeofctl " NVMEOFD_VERSION);
+        app_.footer("`nvmeofctl COMMAND --help` lists a command's options. See also nvmeofctl(8).");
+        app_.require_subcommand(0, 1);
+        add_common_options(&app_);
+        add_looking_commands();
+        add_reload_and_export();
+        add_access_commands();
+        add_maintenance_commands();
+        add_local_commands();
+        add_initiator_commands();
+    }
+
+    CLI::App& app() { return app_; }
+
+private:
+    using Reader = std::function<void(const std::string&)>;
+
+    static CLI::Option* value(CLI::App* command, const std::string& name, const char* type,
+                              const Reader& read, const char* help) {
+        const auto read_all = [name, read](const CLI::results_t& texts) {
+            try {
+                for (const std::string& text : texts) read(text);
+            } catch (const Error& error) {
+                throw CLI::ValidationError(name, error.what());
+            }
+            return true;
+        };
+        return command->add_option(name, read_all, help)->type_name(type);
+    }
+
+    static void repeated(CLI::App* command, const char* name, const char* type,
+                         std::vector<std::string>& into, const char* help) {
+        const auto append = [&into](const std::string& text) { into.push_back(text); };
+        value(command, name, type, append, help)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    }
+
+    static CLI::Option* flag(CLI::App* command, const char* name, bool& into, const char* help) {
+        return command->add_flag_callback(
+            name, [&into] { into = true; }, help);
+    }
+
+    template <class Into>
+    static Reader text(Into& into) {
+        return [&into](const std::string& given) { into = given; };
+    }
+
+    template <class Into>
+    static Reader size(Into& into) {
+        return [&into](const std::string& given) { into = config::parse_size(given); };
+    }
+
+    template <class Into>
+    static Reader number(Into& into, uint64_t least, uint64_t most) {
+        return [&into, least, most](const std::string& given) {
+            char* end = nullptr;
+            const uint64_t result = std::strtoull(given.c_str(), &end, given.starts_with("0x") ? 16 : 10);
+            if (given.empty() || *end || result < least || result > most) {
+                throw Error(fmt::format("expected a whole number from {} to {}", least, most));
+            }
+            into = result;
+        };
+    }
+
+    static double parse_seconds(const std::string& given) {
+        constexpr double most = 30 * 24 * 3600;
+        char* end = nullptr;
+        const double result = std::strtod(given.c_str(), &end);
+        const bool whole = !*end || std::string_view(end) == "s";
+        if (whole && result >= 0.01 && result <= most) return result;
+        throw Error(fmt::format("expected a number of seconds from 0.01 to {}", most));
+    }
+
+    template <class Into>
+    static Reader seconds(Into& into) {
+        return [&into](const std::string& given) { into = parse_seconds(given); };
+    }
+
+    static Reader seconds(std::chrono::milliseconds& into) {
+        return [&into](const std::string& given) {
+            into = std::chrono::milliseconds(std::llround(parse_seconds(given) * 1000));
+        };
+    }
+
+    void add_common_options(CLI::App* command) {
+        value(command, "--socket", "PATH", text(call_.socket),
+              "The control socket (/run/nvmeofd/control.sock)");
+        flag(command, "--json", call_.json, "Print JSON, for scripts");
+    }
+
+    CLI::App* add(const char* name, const char* help) {
+        CLI::App* command = app_.add_subcommand(name, help);
+        add_common_options(command);
+        return command;
+    }
+
+    void add_timeout(CLI::App* command) {
+        value(command, "--timeout", "SECONDS", seconds(call_.timeout_seconds),
+              "How long to wait for the daemon");
+    }
+
+    CLI::App* add_request(const char* name, const char* help) {
+        CLI::App* command = add(name, help);
+        add_timeout(command);
+        return command;
+    }
+
+    CLI::App* add_namespace_request(const char* name, const char* help) {
+        CLI::App* command = add_request(name, help);
+        value(command, "DISK", "", text(call_.target), "The disk's path, or its subsystem's NQN")->required();
+        value(command, "NSID", "", number(call_.nsid, 1, config::max_nsid), "The namespace, after an NQN");
+        return command;
+    }
+
+    void add_force(CLI::App* command) {
+        flag(command, "--force", call_.force, "Go ahead although connected hosts lose something");
+    }
+
+    void add_looking_commands() {
+        add_request("status", "Show listeners, subsystems and disks, and why any is waiting");
+        add_request("health", "Exit with 0 if everything configured is being served");
+        flag(add_request("connections", "Show who is connected, and why recent connections ended"),
+             "--queues", call_.queues, "List each queue pair");
+
+        CLI::App* top = add_request("top", "Show live IOPS, bandwidth and latency by namespace and host");
+        value(top, "--interval", "SECONDS", seconds(call_.interval_seconds), "The time between samples (1)");
+        value(top, "--count", "N", number(call_.count, 0, UINT32_MAX),
+              "Stop after N samples; 0 is never (0 on a terminal, else 1)");
+
+        CLI::App* config = add_request("config", "`config show` prints the configuration in force");
+        const auto only_show = [](const std::string& given) {
+            if (given != "show") throw Error("expected \"show\"");
+        };
+        value(config, "ACTION", "", only_show, "show")->required();
+        flag(config, "--secrets", call_.secrets,
+             "Include inline keys, as a backup or a standby server needs");
+    }
+
+    void add_reload_and_export() {
+        CLI::App* reload = add_request("reload", "Apply the configuration files, all or nothing");
+        flag(reload, "--dry-run", call_.dry_run,
+             "Show the plan and the hosts that it affects; change nothing");
+        add_force(reload);
+
+        CLI::App* command = add_request("export", "Export a disk, and print how to connect to it");
+        value(command, "PATH", "", text(call_.target), "A block device or a file")->required();
+        repeated(command, "--host", "NQN", call_.hosts, "Allow this host; may be repeated");
+        flag(command, "--allow-any-host", call_.any_host, "Allow every host that can reach a listener");
+        value(command, "--subsystem", "NQN", text(call_.subsystem), "Add it to this subsystem (a new one)");
+        value(command, "--nsid", "N", number(call_.nsid, 1, config::max_nsid),
+              "Its namespace (the lowest free)");
+        value(command, "--size", "SIZE", size(call_.size), "Create or grow a file, to 10GiB for instance");
+        const auto block_size = [this](const std::string& given) {
+            const uint64_t bytes = config::parse_size(given);
+            if (bytes != 512 && bytes != 4096) throw Error("expected 512 or 4096");
+            call_.block_size = bytes;
+        };
+        value(command, "--block-size", "BYTES", block_size, "512 or 4096");
+        flag(command, "--read-only", call_.read_only, "Refuse writes");
+        repeated(command, "--listen", "ADDRESS[:PORT]", call_.listen, "Add a listener; may be repeated");
+
+        add_force(add_namespace_request("unexport", "Stop exporting a disk; its contents stay"));
+    }
+
+    CLI::App* add_access_request(const char* name, const char* help) {
+        CLI::App* command = add_request(name, help);
+        value(command, "SUBSYSTEM", "", text(call_.target), "Its NQN, or the path of one of its disks")
+            ->required();
+        CLI::Option* host =
+            value(command, "HOST", "", text(call_.host), "The NQN in the host's /etc/nvme/hostnqn");
+        flag(command, "--any-host", call_.any_host, "Every host that is not listed")->excludes(host);
+        command->callback([this] {
+            if (!call_.host && !call_.any_host) throw CLI::RequiredError("HOST or --any-host");
+        });
+        return command;
+    }
+
+    void add_access_commands() {
+        CLI::App* allow = add_access_request("allow", "Let a host use a subsystem");
+        value(allow, "--dhchap-key-file", "FILE", text(call_.key_file), "The host must prove this key");
+        value(allow, "--dhchap-ctrl-key-file", "FILE", text(call_.controller_key_file),
+              "We prove this key to the host");
+        add_access_request("deny", "Withdraw a host's access, and disconnect it");
+
+        CLI::App* command = add_request("disconnect", "End controllers; their hosts may connect again");
+        value(command, "HOST", "", text(call_.host), "Those of the host with this NQN");
+        CLI::Option* subsystem =
+            value(command, "--subsystem", "NQN", text(call_.subsystem), "Those of a subsystem");
+        value(command, "--controller", "ID", number(call_.controller_id, 1, config::max_controller_id),
+              "Only this one")
+            ->needs(subsystem);
+        command->callback([this] {
+            if (!call_.host && !call_.subsystem) throw CLI::RequiredError("HOST or --subsystem");
+        });
+    }
+
+    void add_maintenance_commands() {
+        add_namespace_request("disable", "Drain, flush and close a disk while hosts queue their I/O");
+        add_namespace_request("enable", "Open a disabled disk again, or one whose flush failed");
+
+        CLI::App* adopt = add_namespace_request("adopt", "Accept a replaced or restored disk");
+        CLI::Option* keep =
+            flag(adopt, "--keep-identity", call_.keep_identity, "It holds the same data: hosts resume");
+        CLI::Option* renew =
+            flag(adopt, "--new-identity", call_.new_identity, "It holds other data: hosts see a new disk");
+        renew->excludes(keep);
+        add_force(adopt);
+        adopt->callback([keep, renew] {
+            if (!*keep && !*renew) throw CLI::RequiredError("--keep-identity or --new-identity");
+        });
+
+        CLI::App* drain = add_request("drain", "Move hosts' I/O off a listener, to their other paths");
+        add_force(drain);
+        for (CLI::App* command : {drain, add_request("undrain", "Let a drained listener carry I/O again")}) {
+            value(command, "LISTENER", "", text(call_.target), "Its name or address")->required();
+        }
+    }
+
+    void add_local_commands() {
+        value(add_request("doctor", "Check this machine, and say how to remedy what is wrong"), "--config",
+              "FILE", text(call_.config_file),
+              "The configuration (the daemon's, else /etc/nvmeofd/config.json)");
+
+        CLI::App* import = add("import", "Print another target's configuration as ours");
+        value(import, "FILE", "", text(call_.target),
+              "Saved by nvmetcli or SPDK; - is standard input (the running kernel's target)");
+        repeated(import, "--map", "BDEV=PATH", call_.bdev_paths,
+                 "The disk behind an SPDK bdev; may be repeated");
+    }
+
+    CLI::App* add_initiator(const char* name, const char* help) {
+        CLI::App* command = add(name, help);
+        tools::TargetOptions& target = call_.perf.target;
+        value(command, "ADDRESS", "", text(target.address), "The target, as HOST or HOST:PORT")->required();
+        value(command, "--subsystem", "NQN", text(target.subsystem_nqn), "The subsystem (from discovery)");
+        value(command, "--nsid", "N", number(target.nsid, 1, UINT32_MAX - 1), "The namespace (the first)");
+        value(command, "--host", "NQN", text(target.host_nqn), "Who we say we are (/etc/nvme/hostnqn)");
+        value(command, "--source", "ADDRESS", text(target.source), "The local address (by route)");
+        value(command, "--tos", "N", number(target.tos, 0, UINT8_MAX),
+              "The type of service, or traffic class");
+        value(command, "--provider", "NAME", text(target.provider), "auto, verbs, verbs_ex or mlx5_dv");
+        value(command, "--dhchap-key-file", "FILE", text(target.dhchap_key_file), "Our DH-HMAC-CHAP key");
+        value(command, "--dhchap-ctrl-key-file", "FILE", text(target.dhchap_ctrl_key_file),
+              "The key that the target must prove");
+        value(command, "--timeout", "SECONDS", seconds(target.timeout), "For each step and command (10)");
+        return command;
+    }
+
+    void add_initiator_commands() {
+        add_initiator("probe", "Connect to any NVMe/RDMA target, and say which step fails");
+
+        CLI::App* command =
+            add_initiator("perf", "Measure IOPS, bandwidth and latency of any NVMe/RDMA target");
+        tools::PerfOptions& perf = call_.perf;
+        value(command, "--pattern", "NAME", text(perf.pattern),
+              "read, randread, write, randwrite or mixed (randread)");
+        value(command, "--read-percent", "N", number(perf.read_percent, 0, 100), "Of the pattern mixed (70)");
+        value(command, "--size", "SIZE", size(perf.io_bytes), "Of each command (4KiB)");
+        value(command, "--depth", "N", number(perf.depth, 1, UINT16_MAX),
+              "Commands in flight on each queue (32)");
+        value(command, "--queues", "N", number(perf.queues, 1, UINT16_MAX), "I/O queues (1)");
+        value(command, "--duration", "SECONDS", seconds(perf.duration), "How long to run (10)");
+        flag(command, "--allow-writes", perf.allow_writes, "Let the pattern destroy the namespace's data");
+        flag(command, "--verify", perf.verify, "Read back and check what is written");
+        command->add_flag_callback(
+            "--no-progress", [&perf] { perf.progress = false; }, "Print only the result");
+    }
+
+    Invocation& call_;
+    CLI::App app_{"Controls nvmeofd, the NVMe over Fabrics RDMA target.", "nvmeofctl"};
+};
+
+}  // namespace
+
+std::variant<Invocation, int> parse_command_line(const std::vector<std::string>& arguments,
+                                                 const Console& console) {
+    Invocation call;
+    Grammar grammar(call);
+    CLI::App& app = grammar.app();
+    try {
+        app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+    } catch (const CLI::Success& help) {
+        return app.exit(help, console.out, console.err);
+    } catch (const CLI::ParseError& error) {
+        const std::vector<CLI::App*> chosen = app.get_subcommands();
+        console.err << fmt::format("nvmeofctl: {}\nSee `nvmeofctl {}--help`.\n", printable(error.what()),
+                                   chosen.empty() ? "" : chosen.front()->get_name() + " ");
+        return exit_usage;
+    }
+    if (app.get_subcommands().empty()) {
+        console.err << app.help();
+        return exit_usage;
+    }
+    call.command = app.get_subcommands().front()->get_name();
+    call.perf.target.json = call.json;
+    return call;
+}
+
+}  // namespace nvmeofd::ctl

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <variant>
+
+#include "daemon/ctl/run.hpp"
+#include "daemon/tools/perf.hpp"
+
+namespace nvmeofd::ctl {
+
+/// A command line, parsed. Each command sets only the members that it has options for.
+struct Invocation {
+    std::string command;  ///< "config show" is "config"
+    std::string socket = "/run/nvmeofd/control.sock";
+    bool json = false;
+    std::optional<double> timeout_seconds;
+
+    std::string target;  ///< the first operand: a path, a subsystem, a listener or a file to import
+    std::optional<std::string> subsystem;
+    std::optional<uint32_t> nsid;
+    std::optional<std::string> host;
+    std::optional<uint16_t> controller_id;
+    bool force = false;
+    bool dry_run = false;
+    bool any_host = false;
+    bool keep_identity = false;
+    bool new_identity = false;
+    bool secrets = false;
+    bool queues = false;
+
+    std::optional<uint64_t> size;
+    std::optional<uint32_t> block_size;
+    bool read_only = false;
+    std::vector<std::string> hosts;
+    std::vector<std::string> listen;
+    std::optional<std::string> key_file;
+    std::optional<std::string> controller_key_file;
+
+    double interval_seconds = 1;
+    std::optional<unsigned> count;
+
+    std::optional<std::string> config_file;
+    std::vector<std::string> bdev_paths;  ///< "BDEV=PATH"
+    tools::PerfOptions perf;              ///< `probe` takes its target from here too
+};
+
+/// An exit status instead, if the line asks for help or is wrong; that has been printed then.
+std::variant<Invocation, int> parse_command_line(const std::vector<std::string>& arguments,
+                                                 const Console& console);
+
+}  // namespace nvmeofd::ctl

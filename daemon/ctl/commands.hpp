@@ -1,0 +1,50 @@
+#pragma once
+
+#include "daemon/ctl/client.hpp"
+#include "daemon/ctl/command_line.hpp"
+
+namespace nvmeofd::ctl {
+
+/// What a command works with.
+struct Context {
+    const Invocation& call;
+    const Console& console;
+    double timeout_seconds;
+
+    /// Sends the request that the command line stands for.
+    Json ask() const;
+    Json ask(const Json& request) const;
+
+    /// With --json, prints `result` and returns true.
+    bool printed_as_json(const Json& result) const;
+
+    /// One line, made printable, on standard output or on standard error.
+    void say(std::string_view line) const;
+    void warn(std::string_view line) const;
+};
+
+Json request_for(const Invocation& call);
+
+/// A member as a table shows it: "-" for null.
+std::string cell(const Json& value);
+std::string endpoint_text(const Json& endpoint);
+
+// Each returns the exit status, and throws Error.
+int show_status(const Context& context);
+int show_health(const Context& context);
+int show_config(const Context& context);
+int show_connections(const Context& context);
+int show_top(const Context& context);
+
+int reload(const Context& context);
+int export_disk(const Context& context);
+int edit_drop_in(const Context& context);
+int disable(const Context& context);
+int open_disk(const Context& context);
+int set_drained(const Context& context);
+int disconnect(const Context& context);
+
+int run_doctor(const Context& context);
+int run_import(const Context& context);
+
+}  // namespace nvmeofd::ctl

@@ -1,0 +1,162 @@
+// status, health and config show.
+
+#include <fmt/format.h>
+
+#include "core/text.hpp"
+#include "daemon/ctl/commands.hpp"
+#include "daemon/ctl/table.hpp"
+
+namespace nvmeofd::ctl {
+namespace {
+
+std::string size_cell(const Json& bytes) {
+    return bytes.is_null() ? "-" : format_bytes(bytes);
+}
+
+std::string list_or(const std::vector<std::string>& items, const char* otherwise) {
+    return items.empty() ? otherwise : fmt::to_string(fmt::join(items, ", "));
+}
+
+void print_daemon(const Context& context, const Json& status) {
+    context.say(fmt::format("nvmeofd {}, process {}, up {}, configured by {}", cell(status.at("version")),
+                            cell(status.at("pid")), format_age(status.at("uptime_seconds")),
+                            cell(status.at("config_file"))));
+    if (const Json& reload = status.at("last_reload"); !reload.is_null() && reload.at("ok") == false) {
+        context.say(fmt::format("The last reload, {} ago, was refused: {}",
+                                format_age(reload.at("seconds_ago")), cell(reload.at("message"))));
+    }
+    if (!status.at("state_problem").is_null()) context.say("State: " + cell(status.at("state_problem")));
+    for (const Json& setting : status.at("restart_needed")) context.say("Needs a restart: " + cell(setting));
+}
+
+void print_listeners(const Context& context, const Json& status) {
+    Table table({"LISTENER", "ADDRESS", "STATE", "DEVICE", ">CONNECTIONS"});
+    for (const Json& listener : status.at("listeners")) {
+        table.add({cell(listener.at("name")), endpoint_text(listener),
+                   cell(listener.at("state")) + (listener.at("drained") == true ? ", drained" : ""),
+                   cell(listener.at("device")), cell(listener.at("connections"))});
+        if (!listener.at("problem").is_null()) table.remark(cell(listener.at("problem")));
+        for (const Json& group : listener.at("ana")) {
+            table.remark(fmt::format("ANA group {}: {}", cell(group.at("group")), cell(group.at("state"))));
+        }
+    }
+    context.say("");
+    if (table.empty()) return context.say("There is no listener.");
+    table.print(context.console.out);
+    for (const Json& referral : status.at("referrals")) context.say("Referral to " + endpoint_text(referral));
+}
+
+/// What sets a namespace apart from a plain one.
+std::string traits_of(const Json& space) {
+    std::vector<std::string> traits;
+    if (space.at("flush_failed") == true) traits.emplace_back("FLUSH FAILED");
+    if (space.at("read_only") == true) traits.emplace_back("read-only");
+    if (space.at("write_protected") == true) traits.emplace_back("write-protected");
+    if (space.at("access") == "buffered") traits.emplace_back("buffered");
+    if (space.at("ana_group") != 1) traits.push_back("ANA group " + cell(space.at("ana_group")));
+    if (const Json& iops = space.at("qos").at("iops"); !iops.is_null()) {
+        traits.push_back(fmt::format("at most {} IOPS", cell(iops)));
+    }
+    if (const Json& bandwidth = space.at("qos").at("bandwidth"); !bandwidth.is_null()) {
+        traits.push_back(fmt::format("at most {}/s", size_cell(bandwidth)));
+    }
+    return list_or(traits, "");
+}
+
+void add_namespace_remarks(Table& table, const Json& space) {
+    if (!space.at("problem").is_null()) table.remark(cell(space.at("problem")));
+    if (!space.at("hosts").is_null()) {
+        std::vector<std::string> hosts;
+        for (const Json& host : space.at("hosts")) {
+            hosts.push_back(cell(host.at("nqn")) + (host.at("read_only") == true ? " (read-only)" : ""));
+        }
+        table.remark("visible to " + list_or(hosts, "no host"));
+    }
+    const Json& reservations = space.at("reservations");
+    if (reservations.is_null()) return;
+    for (const Json& registrant : reservations.at("registrants")) {
+        table.remark(fmt::format("{} {}, key {}",
+                                 registrant.at("holder") == true
+                                     ? fmt::format("reserved ({}) by", cell(reservations.at("type")))
+                                     : "registered by",
+                                 cell(registrant.at("host")), cell(registrant.at("key"))));
+    }
+}
+
+void print_hosts(const Context& context, const Json& subsystem) {
+    if (subsystem.at("allow_any_host") == true) {
+        context.say("  Any host may connect.");
+    } else if (subsystem.at("hosts").empty()) {
+        context.say("  No host may connect: see `nvmeofctl allow`.");
+    }
+    Table table({"HOST", "AUTHENTICATION", ">CONTROLLERS"});
+    for (const Json& host : subsystem.at("hosts")) {
+        table.add({cell(host.at("nqn")), cell(host.at("authentication")), cell(host.at("controllers"))});
+    }
+    if (!table.empty()) table.print(context.console.out, "  ");
+}
+
+void print_subsystem(const Context& context, const Json& subsystem) {
+    context.say("");
+    context.say("Subsystem " + cell(subsystem.at("nqn")));
+    context.say(fmt::format("  Serial {}, {}, on {}", cell(subsystem.at("serial")),
+                            count_of(subsystem.at("controllers"), "controller"),
+                            list_or(subsystem.at("listeners"), "no listener")));
+    print_hosts(context, subsystem);
+    Table table({">NSID", "STATE", "TYPE", ">SIZE", ">BLOCK", "PATH", ""});
+    for (const Json& space : subsystem.at("namespaces")) {
+        table.add({cell(space.at("nsid")), cell(space.at("state")), cell(space.at("type")),
+                   size_cell(space.at("size")), cell(space.at("block_size")), cell(space.at("path")),
+                   traits_of(space)});
+        add_namespace_remarks(table, space);
+    }
+    if (table.empty()) return context.say("  It has no namespace.");
+    table.print(context.console.out, "  ");
+}
+
+void print_pollers(const Context& context, const Json& pollers) {
+    Table table({">POLLER", ">CPU", "STATE", "BUFFERS"});
+    for (const Json& poller : pollers) {
+        table.add({cell(poller.at("index")), cell(poller.at("cpu")),
+                   poller.at("responsive") == true ? "running" : "NOT ANSWERING",
+                   fmt::format("{} of {}", size_cell(poller.at("buffer_bytes")),
+                               size_cell(poller.at("buffer_cap")))});
+    }
+    context.say("");
+    table.print(context.console.out);
+}
+
+}  // namespace
+
+int show_status(const Context& context) {
+    const Json status = context.ask();
+    if (context.printed_as_json(status)) return exit_ok;
+    print_daemon(context, status);
+    print_listeners(context, status);
+    for (const Json& subsystem : status.at("subsystems")) print_subsystem(context, subsystem);
+    if (status.at("subsystems").empty())
+        context.console.out << "\nNothing is exported: see `nvmeofctl export`.\n";
+    print_pollers(context, status.at("pollers"));
+    return exit_ok;
+}
+
+int show_health(const Context& context) {
+    const Json health = context.ask();
+    const bool healthy = health.at("healthy");
+    if (!context.printed_as_json(health)) {
+        context.say(healthy ? "healthy" : "unhealthy");
+        for (const Json& problem : health.at("problems")) context.say("  " + cell(problem));
+    }
+    return healthy ? exit_ok : exit_failed;
+}
+
+int show_config(const Context& context) {
+    const std::string text = context.ask().at("text");
+    context.console.out << text;
+    if (!context.call.secrets && text.find("\"(redacted)\"") != std::string::npos) {
+        context.warn("nvmeofctl: keys are left out, so this cannot be loaded; for a backup, add --secrets");
+    }
+    return exit_ok;
+}
+
+}  // namespace nvmeofd::ctl
