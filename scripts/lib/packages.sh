@@ -20,6 +20,11 @@ build_packages=(
     pkg-config
 )
 
+# Making the Debian package.
+package_packages=(
+    dpkg-dev
+)
+
 # The unit tests and the simulation.
 test_packages=(
     libgmock-dev
