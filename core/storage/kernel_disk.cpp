@@ -60,7 +60,11 @@ void KernelDisk::throw_gone(std::string_view how) const {
 int KernelDisk::perform(const Io& io) {
     const bool was_direct = direct();
     const int error = attempt(io);
-    return error == EINVAL && was_direct && give_up_direct() ? attempt(io) : error;
+    if (error != EINVAL) return error;
+    // Continuing a read that stopped at a file's ragged end is misaligned, through no fault of the
+    // filesystem.
+    if (io.offset + io.length > present_size()) return past_the_end;
+    return was_direct && give_up_direct() ? attempt(io) : error;
 }
 
 int KernelDisk::attempt(const Io& io) {
