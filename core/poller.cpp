@@ -143,9 +143,9 @@ bool Poller::wait_for_descriptors(Duration limit) {
         ++sleeps_;
     }
     for (const epoll_event& event : std::span(events.data(), std::max(count, 0))) {
-        // An earlier callback may have destroyed this watch.
+        // An earlier callback may have destroyed this watch, and so may its own.
         const auto watch = watches_.find(event.data.fd);
-        if (watch != watches_.end()) watch->second->readable_();
+        if (watch != watches_.end()) std::function(watch->second->readable_)();
     }
     return count != 0;
 }

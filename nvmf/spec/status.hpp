@@ -49,6 +49,7 @@ inline constexpr Status not_saveable = lasting(NVME_SCT_CMD_SPECIFIC, NVME_SC_FE
 inline constexpr Status not_changeable = lasting(NVME_SCT_CMD_SPECIFIC, NVME_SC_FEATURE_NOT_CHANGEABLE);
 inline constexpr Status not_per_namespace = lasting(NVME_SCT_CMD_SPECIFIC, NVME_SC_FEATURE_NOT_PER_NS);
 inline constexpr Status size_limit_exceeded = lasting(NVME_SCT_CMD_SPECIFIC, NVME_SC_CMD_SIZE_LIMIT_EXCEEDED);
+inline constexpr Status overlapping_ranges = lasting(NVME_SCT_CMD_SPECIFIC, 0x87);
 inline constexpr Status connect_format = lasting(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_FORMAT);
 inline constexpr Status connect_busy = of_type(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_CTRL_BUSY);
 inline constexpr Status connect_invalid = lasting(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_INVALID_PARAM);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 
 #include "core/units.hpp"
@@ -18,6 +19,7 @@ inline constexpr uint32_t last_ana_group = 128;
 /// Where namespaces without an open disk are listed. It is Inaccessible on every port.
 inline constexpr uint32_t offline_ana_group = last_ana_group + 1;
 
+inline constexpr std::chrono::seconds time_to_authenticate{30};
 inline constexpr uint32_t registrants = 256;
 inline constexpr uint32_t event_requests = 4;
 inline constexpr uint32_t concurrent_aborts = 4;

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "nvmf/target/shard.hpp"
+#include "nvmf/target/target.hpp"
+
+namespace nvmeofd::target {
+
+/// The most recent errors of one controller, from any poller.
+class ErrorLog {
+public:
+    /// Numbers the entry.
+    void add(nvme_error_log_page entry);
+
+    /// Newest first.
+    std::deque<nvme_error_log_page> entries() const;
+    uint64_t count() const;
+
+private:
+    mutable std::mutex mutex_;
+    std::deque<nvme_error_log_page> entries_;
+    uint64_t count_ = 0;
+};
+
+/// What the queues of one association share. What only its admin queue needs is in Admin.
+struct Controller {
+    // Fixed once the subsystem has admitted it.
+    uint16_t id = 0;
+    HostIdentity host;
+    PortId port = 0;
+    std::string peer;
+    Time since;
+    QueueAddress admin;
+    bool authenticates = false;
+
+    ErrorLog errors;
+
+    /// Set under the subsystem's lock, before its generation changes.
+    std::atomic<bool> ended = false;
+    Ending ending;  ///< readable once `ended` is set
+
+private:
+    friend class Subsystem;  // which guards these with its lock
+
+    /// A namespace that was removed under this controller. Until the host has noticed, it would take
+    /// another with the same NSID for the old one, and write to it.
+    struct Vacancy {
+        Identity identity;
+        uint32_t block_size = 0;
+        bool noticed = false;
+    };
+
+    bool enabled_ = false;
+    uint16_t io_queue_limit_ = 0;
+    std::map<uint16_t, QueueAddress> io_queues_;
+    std::map<uint32_t, Vacancy> vacancies_;
+    std::set<uint32_t> used_namespaces_;
+};
+
+}  // namespace nvmeofd::target

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "nvmf/target/queue.hpp"
+
+/// The steps that commands on a namespace are made of, in the order in which they take them:
+///
+///     read    rate limit, buffer, disk
+///     write   rate limit, buffer, fetch, gate, disk     when the data is on the host
+///             gate, rate limit, disk                    when it came with the command, or there is none
+///
+/// A modifying command goes to the gate as soon as it no longer needs its host, which may have given
+/// up on it by then. Inside the gate it waits for nothing that others hold outside.
+namespace nvmeofd::target {
+
+/// Sets the request's offset and length from a range of blocks.
+inline Status locate(Request& request, const Route& route, uint64_t first, uint64_t count) {
+    if (first >= route.blocks || count > route.blocks - first) [[unlikely]] {
+        return blame(request, dword(10), status::lba_out_of_range);
+    }
+    request.offset = first << route.block_shift;
+    request.length = count << route.block_shift;
+    return status::success;
+}
+
+/// The same for a command that moves those blocks from or to the host.
+inline Status locate_transfer(Request& request, const Route& route) {
+    const spec::Command& command = request.command;
+    if (const Status wrong = locate(request, route, command.first_block(), command.block_count()))
+        return wrong;
+    if (request.length > limits::transfer_bytes) [[unlikely]] {
+        return blame(request, dword(12));
+    }
+    if (request.length != request.offered) [[unlikely]] {
+        return blame(request, dword(8), status::sgl_length_invalid);
+    }
+    return status::success;
+}
+
+/// For an admitted request that its route allows.
+void start_read(Request& request, const Route& route);
+void start_write(Request& request, const Route& route);
+
+/// Points the operation at the host's data.
+inline void use_payload(Request& request) {
+    request.data = request.capsule_data ? request.capsule_data : request.buffer->data;
+    request.memory = request.capsule_data ? request.capsule_memory : request.buffer->key;
+}
+
+/// With the request's ticket. It leaves when it finishes, if not before.
+Progress enter_gate(Request& request);
+void leave_gate(Request& request);
+
+/// Has the disk carry out the request's operation. A failure ends the request.
+Progress perform(Request& request);
+
+/// The half of perform() that follows the wait for a place.
+void submit_to_disk(Request& request);
+
+}  // namespace nvmeofd::target

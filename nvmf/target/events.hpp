@@ -1,0 +1,97 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+
+#include "core/poller.hpp"
+#include "nvmf/target/namespace.hpp"
+
+namespace nvmeofd::target {
+
+/// A controller's asynchronous events (section 5.2), and the logs that they point to. It finds changes
+/// by comparing what the controller sees with what it saw, so a host hears only of its own.
+class Events {
+public:
+    explicit Events(Queue& queue);
+
+    void take_request(Request& request);
+
+    /// Feature 0x0B. An event that is not enabled waits until it is.
+    uint32_t configuration() const { return configuration_; }
+    void configure(uint32_t configuration);
+    uint32_t supported() const;
+
+    /// A controller reset: outstanding requests end without a response.
+    void reset();
+
+    void look_for_changes();
+
+    /// The host has been told that there is no namespace in this range, but for those it can see.
+    void told_absent(uint32_t first_nsid, uint32_t last_nsid);
+
+    void note_reservation(uint32_t nsid, uint8_t type);
+
+    /// Feature 0x82: a set bit suppresses the notification of that type.
+    std::map<uint32_t, uint32_t> reservation_masks;
+
+    /// Reading the first two empties them.
+    std::vector<std::byte> take_changed_namespaces();
+    std::vector<std::byte> take_reservation_notification();
+    std::vector<std::byte> ana_log(bool groups_only) const;
+    std::vector<std::byte> discovery_log() const;
+
+    /// The log was read without Retain Asynchronous Event, so its event may come again.
+    void acknowledge(uint8_t log_page, bool read_from_start);
+
+private:
+    struct Event {
+        uint8_t log_page;
+        uint32_t result;
+        uint32_t enabled_by;  ///< bits of the configuration; 0 if always
+        bool pending = false;
+        bool masked = false;
+    };
+
+    struct Seen {
+        Identity identity;
+        uint32_t block_size;
+        storage::Geometry geometry;
+        bool write_protected;
+        bool reservations;
+
+        bool operator==(const Seen&) const = default;
+    };
+
+    struct Group {
+        AnaState state = AnaState::optimized;
+        std::vector<uint32_t> nsids;
+
+        bool operator==(const Group&) const = default;
+    };
+
+    void look_at_namespaces();
+    void look_at_catalogue();
+    Event* find(uint8_t log_page);
+    void raise(uint8_t log_page);
+    void deliver();
+
+    Queue& queue_;
+    std::array<Event, 4> events_;
+    uint32_t configuration_ = 0;
+    WaitList requests_;
+
+    std::map<uint32_t, Seen> seen_;
+    std::set<uint32_t> changed_;
+    std::map<uint32_t, Group> groups_;
+    uint64_t ana_changes_ = 0;
+    Timer vacancies_noticed_;
+
+    std::deque<nvme_resv_notification_log> notifications_;
+    uint64_t notification_count_ = 0;
+
+    std::vector<std::byte> discovery_entries_;
+    uint64_t discovery_generation_ = 0;
+};
+
+}  // namespace nvmeofd::target

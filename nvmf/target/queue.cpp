@@ -1,0 +1,219 @@
+#include "nvmf/target/queue.hpp"
+
+#include "core/text.hpp"
+#include "nvmf/target/admin.hpp"
+#include "nvmf/target/authentication.hpp"
+#include "nvmf/target/commands.hpp"
+#include "nvmf/target/subsystem.hpp"
+
+namespace nvmeofd::target {
+namespace {
+
+/// Linux opens all its I/O connections before it sends Connect on any.
+constexpr std::chrono::seconds time_to_connect{60};
+constexpr std::chrono::milliseconds time_to_read_refusal{200};
+
+/// Enough for Identify and the ANA log without borrowing.
+constexpr size_t queue_allowance = 64 * KiB;
+
+}  // namespace
+
+Queue::Queue(Shard& shard, Link& link, QueueOrigin origin)
+    : shard_(shard),
+      poller_(shard.poller()),
+      last_entry_(origin.entries - 1),
+      link_(link),
+      origin_(std::move(origin)),
+      account_(queue_allowance, debt_, debt_),
+      deadline_(poller_, [this] { deadline_passed(); }) {
+    shard_.add(*this);
+    deadline_.start(time_to_connect);
+}
+
+Queue::~Queue() {
+    shard_.remove(*this);
+}
+
+void Queue::enroll(Request& request) {
+    request.queue = this;
+    request.completion.sq_id = origin_.queue_id;
+    requests_.push_back(&request);
+}
+
+void Queue::attach(std::shared_ptr<Subsystem> subsystem, std::shared_ptr<Controller> controller,
+                   const spec::ConnectCommand& command) {
+    subsystem_ = std::move(subsystem);
+    controller_ = std::move(controller);
+    generation_ = &subsystem_->generation();
+    last_entry_ = command.last_entry;
+    head_ = 1;  // commands that were refused before Connect belong to no queue
+    if (command.attributes & spec::connect_without_flow_control) head_hidden_ = 0xffff;
+    if (origin_.queue_id == 0) admin_ = std::make_unique<Admin>(*this, command.keep_alive_ms);
+    link_.connected(*controller_, subsystem_->nqn());
+
+    if (!controller_->authenticates) return authenticated();
+    authentication_ = std::make_unique<Authentication>(*this);
+    state_ = State::authenticating;
+    deadline_.start(limits::time_to_authenticate);
+}
+
+void Queue::authenticated() {
+    if (state_ != State::unconnected && state_ != State::authenticating) return;
+    state_ = State::ready;
+    deadline_.cancel();
+
+    // Some hosts start their keep-alives only when every I/O queue is up.
+    controller_->admin.post([](Queue* queue) {
+        if (queue) queue->admin()->heard_from_host();
+    });
+}
+
+void Queue::failed_authentication(std::string why) {
+    if (state_ == State::doomed || closed()) return;
+    ++shard_.target().refusals().authentication_failed;
+    if (shard_.may_log()) {
+        log::warning("host {} at {} failed to authenticate to {}: {}", quote(controller_->host.nqn),
+                     origin_.peer, quote(subsystem_->nqn()), why);
+    }
+    state_ = State::doomed;
+    doom_ = Ending{EndReason::authentication_failed, std::move(why)};
+    forget_routes();
+    deadline_.start(time_to_read_refusal);
+}
+
+void Queue::deadline_passed() {
+    if (state_ == State::authenticating) failed_authentication("it did not finish in time");
+    close({EndReason::connect_timeout, "no Connect command succeeded in time"});
+}
+
+void Queue::close(const Ending& ending) {
+    if (closed()) return;
+    state_ = State::closed;
+    forget_routes();
+    deadline_.cancel();
+    const Ending& cause = doom_ ? *doom_ : ending;
+
+    // Losing an I/O queue leaves the controller alone: a host closes them first when it shuts down.
+    if (admin_) {
+        admin_->stop();
+        subsystem_->end(*controller_, cause);
+    } else if (controller_) {
+        subsystem_->leave(*controller_, origin_.queue_id, origin_.id);
+    }
+    for (Request* request : requests_) cancel(*request, status::aborted_with_queue);
+    link_.closed(cause);
+}
+
+void Queue::refresh() {
+    if (admin_ && !closed()) admin_->events().look_for_changes();
+}
+
+bool Queue::abort(uint16_t command_id) {
+    for (Request* request : requests_) {
+        if (request->command.id == command_id && cancel(*request, status::abort_requested)) return true;
+    }
+    return false;
+}
+
+void Queue::forget_routes() {
+    routes_.clear();
+    fast_routes_ = 0;
+}
+
+Route Queue::route(uint32_t nsid) {
+    // The generation is read first: a view that is newer than it says is only asked for again.
+    const uint32_t generation = generation_->load();
+    if (std::exchange(routes_generation_, generation) != generation) forget_routes();
+    if (nsid < routes_.size() && routes_[nsid].lane) return routes_[nsid];
+
+    const auto view = subsystem_->use(*controller_, nsid);
+    if (!view || controller_->ended) {
+        const Status refusal = controller_->ended ? status::path_error : status::invalid_namespace;
+        return {.read_status = refusal, .write_status = refusal, .flush_status = refusal};
+    }
+    if (nsid >= routes_.size()) routes_.resize(nsid + 1);
+    return routes_[nsid] = {
+               .lane = &shard_.attachments().lane(*view->listing, controller_->host.nqn),
+               .blocks = view->listing->blocks(),
+               .block_shift = static_cast<uint8_t>(std::countr_zero(view->settings().block_size)),
+               .read_status = view->read_status(),
+               .write_status = view->write_status(),
+               .flush_status = view->flush_status()};
+}
+
+void Queue::refuse(Request& request, Status status) {
+    arrive(request);
+    end_unpaired_command();
+    finish(request, blame(request, dword(6), status));
+}
+
+void Queue::end_unpaired_command() {
+    if (!unpaired_.empty()) finish(pop_first(unpaired_), status::fused_missing);
+}
+
+bool Queue::may_run(Request& request) {
+    if (controller_ && controller_->ended) close(controller_->ending);
+    const unsigned psdt = request.command.flags & spec::psdt_mask;
+    if (closed()) {
+        finish(request, status::aborted_with_queue);
+    } else if (state_ == State::doomed) {
+        ignored_.push_back(request);
+    } else if (psdt == 0 || psdt == spec::psdt_mask) {  // old SPDK initiators send 10b, Linux 01b
+        end_unpaired_command();
+        finish(request, blame(request, 1));
+    } else {
+        return true;
+    }
+    return false;
+}
+
+void Queue::dispatch(Request& request) {
+    request.account = &account_;
+    if (!may_run(request)) return;
+
+    const bool fused = request.command.flags & spec::fuse_mask;
+    const bool takes_io = state_ == State::ready && !admin_;
+    if (fused && takes_io) {
+        dispatch_fused(request);
+    } else if (fused) {
+        finish(request, blame(request, 1));
+    } else {
+        end_unpaired_command();
+        if (request.command.is_fabrics()) return dispatch_fabrics(request);
+        if (state_ == State::unconnected) return finish(request, status::sequence_error);
+        if (state_ == State::authenticating) return finish(request, status::authentication_required);
+        if (admin_) return admin_->execute(request);
+        execute_io(request);
+    }
+    fast_routes_ = state_ == State::ready && unpaired_.empty() ? routes_.size() : 0;
+}
+
+void Queue::dispatch_fused(Request& request) {
+    const unsigned position = request.command.flags & spec::fuse_mask;
+    if (position == spec::fuse_second && !unpaired_.empty()) {
+        return execute_fused(pop_first(unpaired_), request);
+    }
+    end_unpaired_command();
+    if (position == spec::fuse_first) return unpaired_.push_back(request);
+    finish(request, position == spec::fuse_second ? status::fused_missing : blame(request, 1));
+}
+
+void Queue::dispatch_fabrics(Request& request) {
+    const uint8_t type = request.command.fabrics_type();
+    if (type == nvme_fabrics_type_connect && state_ == State::unconnected) {
+        connect(request);
+    } else if (type == nvme_fabrics_type_connect || state_ == State::unconnected) {
+        finish(request, status::sequence_error);
+    } else if (type == nvme_fabrics_type_auth_send || type == nvme_fabrics_type_auth_receive) {
+        if (!authentication_) return finish(request, blame(request, dword(1), status::invalid_opcode));
+        authentication_->execute(request);
+    } else if (state_ == State::authenticating) {
+        finish(request, status::authentication_required);
+    } else if (admin_ && (type == nvme_fabrics_type_property_get || type == nvme_fabrics_type_property_set)) {
+        admin_->access_property(request);
+    } else {
+        finish(request, blame(request, dword(1), status::invalid_opcode));
+    }
+}
+
+}  // namespace nvmeofd::target

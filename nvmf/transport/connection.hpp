@@ -1,0 +1,137 @@
+#pragma once
+
+#include "nvmf/transport/handover.hpp"
+
+namespace nvmeofd::transport {
+
+class Connection;
+class Reactor;
+
+/// The low bits of a work request's id. An opcode would not do: in a failed completion it is invalid.
+enum WorkKind : uint64_t {
+    receive_work = 0,
+    response_work = 1,
+    read_work = 2,
+    write_work = 3,
+    marker_work = 4
+};
+inline constexpr uint64_t work_kind_mask = 7;
+
+/// The keys to a poller's buffers on one device.
+struct LocalKeys {
+    std::array<uint32_t, BufferPool::max_regions> regions{};
+    const std::byte* zeroes = nullptr;
+    uint32_t zeroes_key = 0;
+};
+
+/// A request with its work requests, which are built once.
+struct Command : target::Request {
+    struct alignas(page_bytes) Page {
+        std::array<std::byte, target::limits::in_capsule_bytes> bytes;
+    };
+
+    Connection* connection = nullptr;
+    Receive* receive = nullptr;    ///< kept for its data
+    std::unique_ptr<Page> copied;  ///< the data instead, when the ring could not spare the receive
+    uint32_t send_slots = 0;
+    bool reading = false;  ///< the NIC has its buffer, for an RDMA READ
+
+    ibv_sge data_piece{};
+    ibv_sge response_piece{};
+    ibv_send_wr write{};  ///< chained to `response`
+    ibv_send_wr response{};
+    ibv_send_wr read{};
+};
+
+/// A poller's half of one queue pair: capsules in, data and responses out. See handover.hpp for its life.
+class Connection final : private target::Link {
+public:
+    Connection(Reactor& reactor, const ConnectionSetup& setup, std::shared_ptr<ReceiveRing> ring,
+               const LocalKeys& keys);
+    ~Connection() override;
+
+    // The data path, which is inline in connection_path.hpp.
+    void received(Receive& receive, uint32_t bytes);
+    void responses_sent(Command& last);
+    void data_read(Command& command);
+    void fetch(Command& command);
+    void answer(Command& command);
+
+    /// Posts what this turn has queued: receives, then sends with one doorbell.
+    void flush();
+
+    /// Any completion that the above do not cover.
+    void completed_unusually(const ibv_wc& completion);
+
+    void close(const target::Ending& ending) { queue_.close(ending); }
+    bool open() const { return state_ <= State::quiescing; }
+
+    /// Ignores commands from now on; the host sends them again after it has reconnected.
+    void quiesce();
+    bool quiet() const { return outstanding_ == 0 && sent_.empty(); }
+
+    void drain(bool device_alive);
+    void receives_ended();
+    void destroyed();
+
+    const ConnectionSetup& setup() const { return setup_; }
+    uint32_t queue_pair_number() const { return number_; }
+    ReceiveRing& ring() const { return *ring_; }
+
+    Connection* next = nullptr;  ///< among those to flush
+
+private:
+    enum class State : uint8_t { serving, quiescing, closing, draining, drained, destroyed };
+
+    void closed(const target::Ending& ending) override;
+    void connected(const target::Controller& controller, const std::string& subsystem) override;
+
+    void needs_flush();
+    void queue_response(Command& command);
+    void queue_read(Command& command);
+    void recycle(Command& command);
+    Command& make_command();
+    void refuse_capsule(Receive& receive, uint32_t bytes);
+    void received_unusual_data(Command& command, Receive& receive, uint32_t data_bytes);
+    spec::Status take_capsule_data(Command& command, Receive& receive, uint32_t data_bytes);
+    void answer_unusually(Command& command);
+    void discard(Command& command);
+    void queue_waiting();
+    void fail(std::string why);
+    void advance_drain();
+    void finish_drain();
+
+    // What every command reads comes first.
+    State state_ = State::serving;
+    bool flush_due_ = false;
+    bool congested_ = false;  ///< closed, or responses wait for send slots
+    const bool inline_responses_;
+    const spec::SglType invalidating_type_;  ///< matches nothing if the device cannot
+    const uint32_t number_;
+    const uint32_t entries_;
+    uint32_t outstanding_ = 0;  ///< commands whose response has not been queued
+    uint32_t free_slots_;       ///< one more is kept for the drain marker
+    uint32_t read_credits_;
+    Command* free_ = nullptr;
+    Command* last_queued_ = nullptr;  ///< this turn's last response, which is signalled for all
+    Fifo<storage::Io> sent_;
+    rdma::QueuePair& queue_pair_;
+    const std::shared_ptr<ReceiveRing> ring_;
+    const LocalKeys& keys_;
+    Reactor& reactor_;
+    target::Shard& shard_;
+
+    Fifo<storage::Io> waiting_responses_;
+    Fifo<storage::Io> waiting_reads_;
+    const ConnectionSetup setup_;
+    std::vector<std::unique_ptr<Command>> commands_;  ///< made as they are needed
+    target::Queue queue_;
+
+    ibv_sge marker_piece_{};
+    ibv_send_wr marker_{};
+    bool sends_ended_ = false;
+    bool receives_ended_;
+    Timer drain_limit_;
+};
+
+}  // namespace nvmeofd::transport

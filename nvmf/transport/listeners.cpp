@@ -1,0 +1,138 @@
+#include "nvmf/transport/listeners.hpp"
+
+#include <algorithm>
+
+#include "core/log.hpp"
+
+namespace nvmeofd::transport {
+namespace {
+
+constexpr std::chrono::milliseconds retry_period{250};
+constexpr std::chrono::seconds address_check_period{2};
+
+/// So that a flood of requests lets the pollers' messages through.
+constexpr int events_per_turn = 32;
+
+}  // namespace
+
+class Listeners::Listener final : public EventTaker {
+public:
+    Listener(Listeners& owner, ListenerSettings settings)
+        : settings(std::move(settings)), state{.port = this->settings.port}, owner_(owner) {}
+
+    void check() {
+        if (id_ && !address_.is_wildcard() && !address_is_still_here()) id_ = {};
+        if (!id_) start();
+    }
+
+    void take(rdma::ConnectionEvent& event) override {
+        if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) return owner_.requested_(settings.port, event);
+        if (event.type != RDMA_CM_EVENT_DEVICE_REMOVAL && event.type != RDMA_CM_EVENT_ADDR_CHANGE) return;
+
+        // After a bond's failover the address is on another device, or port.
+        log::warning("listener {}: {}", name(), rdma::to_string(event.type));
+        id_ = {};
+        state = {.port = settings.port, .problem = std::string(rdma::to_string(event.type))};
+        owner_.checking_.start({});
+    }
+
+    const ListenerSettings settings;
+    ListenerState state;
+
+private:
+    std::string name() const {
+        const bool ipv6 = settings.address.find(':') != std::string::npos;
+        return fmt::format("{}{}{}:{}", ipv6 ? "[" : "", settings.address, ipv6 ? "]" : "", settings.service);
+    }
+
+    void start() {
+        try {
+            address_ = rdma::Address::parse(settings.address).with_port(settings.service);
+            rdma::ConnectionId id(owner_.channel(), static_cast<EventTaker*>(this));
+            id.listen(address_);
+            id_ = std::move(id);
+            const bool on_one_device = id_.verbs() && !address_.is_wildcard();
+            state = {.port = settings.port,
+                     .listening = true,
+                     .device = on_one_device ? id_.verbs()->device->name : ""};
+            log::info("listening on {}{}{}", name(), on_one_device ? ", device " : "", state.device);
+        } catch (const Error& error) {
+            if (state.problem != error.what())
+                log::warning("listener {} is waiting: {}", name(), error.what());
+            state = {.port = settings.port, .problem = error.what()};
+        }
+    }
+
+    /// rdma_cm says nothing when an address is removed, or moves to another device.
+    bool address_is_still_here() {
+        try {
+            rdma::ConnectionId probe(owner_.channel());
+            probe.bind(address_.with_port(0));
+            return probe.verbs() == id_.verbs();
+        } catch (const Error& error) {
+            return error.code() != EADDRNOTAVAIL && error.code() != ENODEV;
+        }
+    }
+
+    Listeners& owner_;
+    rdma::Address address_;
+    rdma::ConnectionId id_;
+};
+
+Listeners::Listeners(Poller& poller, Requested requested)
+    : poller_(poller), requested_(std::move(requested)), checking_(poller, [this] { check_all(); }) {}
+
+Listeners::~Listeners() = default;
+
+rdma::EventChannel& Listeners::channel() {
+    if (!channel_) channel_.emplace();
+    if (!events_) events_.emplace(poller_, channel_->descriptor(), [this] { read_events(); });
+    return *channel_;
+}
+
+void Listeners::read_events() {
+    for (int count = 0; count < events_per_turn; ++count) {
+        std::optional<rdma::ConnectionEvent> event = channel_->next();
+        if (!event) return;
+        if (event->context) static_cast<EventTaker*>(event->context)->take(*event);
+    }
+}
+
+std::vector<target::PortId> Listeners::set(const std::vector<ListenerSettings>& wanted) {
+    std::vector<target::PortId> gone;
+    std::erase_if(listeners_, [&](const auto& entry) {
+        const bool stays = std::ranges::find(wanted, entry.second->settings) != wanted.end();
+        if (!stays) gone.push_back(entry.first);
+        return !stays;
+    });
+    for (const ListenerSettings& settings : wanted) {
+        auto& listener = listeners_[settings.port];
+        if (!listener) listener = std::make_unique<Listener>(*this, settings);
+        if (!listener->state.listening) listener->check();
+    }
+    reported_ = states();
+    schedule_check();
+    return gone;
+}
+
+std::vector<ListenerState> Listeners::states() const {
+    std::vector<ListenerState> all;
+    all.reserve(listeners_.size());
+    for (const auto& [port, listener] : listeners_) all.push_back(listener->state);
+    return all;
+}
+
+void Listeners::check_all() {
+    for (const auto& [port, listener] : listeners_) listener->check();
+    const std::vector<ListenerState> before = std::exchange(reported_, states());
+    if (before != reported_ && changed_) changed_(reported_);
+    schedule_check();
+}
+
+void Listeners::schedule_check() {
+    if (listeners_.empty()) return checking_.cancel();
+    const bool all_listen = std::ranges::all_of(reported_, &ListenerState::listening);
+    checking_.start(all_listen ? Duration(address_check_period) : retry_period);
+}
+
+}  // namespace nvmeofd::transport

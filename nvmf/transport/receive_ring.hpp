@@ -1,0 +1,96 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "core/mapping.hpp"
+#include "core/storage/engine.hpp"
+#include "nvmf/spec/capsule.hpp"
+#include "nvmf/target/limits.hpp"
+#include "rdma/queue_pair.hpp"
+
+namespace nvmeofd::transport {
+
+class ReceiveRing;
+
+/// Room for one capsule. Its data lands in a page of its own, ready for direct I/O.
+struct alignas(64) Receive {
+    spec::Command command;
+    ibv_recv_wr request;
+    std::array<ibv_sge, 2> pieces;
+    ReceiveRing* ring;
+    uint64_t posted_as;  ///< the ring's count of posts, when this was last posted
+
+    std::byte* page() const { return reinterpret_cast<std::byte*>(pieces[1].addr); }
+};
+
+/// The registered memory of a ring, as the listener hands it to a poller.
+struct RingSetup {
+    uint64_t id = 0;
+    std::shared_ptr<Mapping> memory;
+    uint32_t local_key = 0;
+    uint32_t size = 0;
+    rdma::SharedReceiveQueue* shared = nullptr;  ///< null for one queue pair's own
+
+    static constexpr size_t bytes_each = target::limits::in_capsule_bytes + sizeof(Receive);
+};
+
+/// The receives of a shared receive queue, or of one queue pair. It belongs to a poller.
+///
+/// A command whose data came in its capsule keeps the receive, and the disk reads from there. In a
+/// shared ring the last quarter cannot be kept, so that a stuck disk never stops capsules arriving.
+class ReceiveRing {
+public:
+    /// `own` is the queue pair to post to when there is no shared queue.
+    ReceiveRing(const RingSetup& setup, rdma::QueuePair* own, storage::Engine& engine);
+    ReceiveRing(const ReceiveRing&) = delete;
+    ReceiveRing& operator=(const ReceiveRing&) = delete;
+    ~ReceiveRing();
+
+    bool is_shared() const { return setup_.shared != nullptr; }
+    storage::MemoryKey storage_key() const { return storage_key_; }
+
+    bool try_keep() { return keepable_ && (--keepable_, true); }
+    void give_back(Receive& receive) {
+        ++keepable_;
+        repost(receive);
+    }
+
+    /// Takes effect at the next flush().
+    void repost(Receive& receive) {
+        receive.posted_as = ++posts_;
+        *tail_ = &receive.request;
+        tail_ = &receive.request.next;
+    }
+
+    /// Returns whether the device has taken all that was reposted. A shared ring tries again itself.
+    bool flush() { return tail_ == &head_ || post(); }
+
+    /// Its verbs objects are about to go, or its queue pair is in error, where rxe would never
+    /// flush a receive. Nothing is posted any more.
+    void stop() { stopped_ = true; }
+
+    /// A NIC can swallow the receive that a dying queue pair was filling. It cannot be posted again,
+    /// as nothing tells it from one that is still being filled; so a ring that seems to have lost many
+    /// is left to the queues that it has, and new ones get another.
+    bool worn_out() const;
+
+private:
+    bool post();
+
+    ibv_recv_wr* head_ = nullptr;
+    ibv_recv_wr** tail_ = &head_;
+    uint64_t posts_ = 0;
+    const uint32_t most_kept_;
+    uint32_t keepable_;
+    storage::MemoryKey storage_key_ = storage::unregistered_memory;
+    bool stopped_ = false;
+
+    const RingSetup setup_;
+    rdma::QueuePair* const own_;
+    storage::Engine& engine_;
+    std::span<Receive> receives_;
+    Timer retry_;
+};
+
+}  // namespace nvmeofd::transport
