@@ -48,6 +48,6 @@ tools_authenticate_to_nvmet() {
     echo ffdhe2048 >"$nvmet/hosts/$host1/dhchap_dhgroup"
     echo 0 >"$nvmet/subsystems/$nqn/attr_allow_any_host"
     ln -s "$nvmet/hosts/$host1" "$nvmet/subsystems/$nqn/allowed_hosts/"
-    ctl probe "$address" --nqn "$nqn" --dhchap-key-file host.key --dhchap-ctrl-key-file controller.key
-    refused '[Aa]uthenticat' ctl probe "$address" --nqn "$nqn"
+    ctl probe "$address" --subsystem "$nqn" --dhchap-key-file host.key --dhchap-ctrl-key-file controller.key
+    refused '[Aa]uthenticat' ctl probe "$address" --subsystem "$nqn"
 }
