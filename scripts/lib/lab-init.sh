@@ -5,7 +5,8 @@ set -e
 /bin/busybox --install -s /bin
 mkdir /proc /host /changes /new
 mount -t proc proc /proc
-while read -r module; do insmod "/modules/$module"; done </modules/order
+# Some are optional, for processors with particular instructions, and refuse to load on others.
+while read -r module; do insmod "/modules/$module" || true; done </modules/order
 
 mount -t 9p -o trans=virtio,msize=512000,cache=loose,ro host /host
 mount -t tmpfs -o mode=755 changes /changes
