@@ -144,20 +144,28 @@ void Scenario::open(Path& path) {
     path.controller.emplace(world_.hosts(), std::move(options), std::move(events)).connect();
 }
 
+bool Scenario::is_shut_out(const Path& path, Tick since) {
+    return unwelcome_.at(path.host).possible_since(since) ||
+           listener_removed_[path.port].possible_since(since);
+}
+
+bool Scenario::may_end(const Path& path, Tick since) {
+    return is_shut_out(path, since) || path.disturbed.possible_since(since) ||
+           port_in_trouble_[path.port].possible_since(since);
+}
+
 /// Whatever is done to one host or one port, the others notice nothing.
 void Scenario::judge_failure(Path& path, const host::Failure& failure) {
     journal_.note("host {} on port {}: {}", path.host, path.port, failure.reason);
     journal_.count("associations that failed");
     const Tick since = std::exchange(path.last_failure, journal_.tick());
-    if (unwelcome_.at(path.host).possible_since(since)) return;
-    if (listener_removed_[path.port].possible_since(since)) return;
-    if (failure.lasting) {
+    if (failure.lasting && !is_shut_out(path, since)) {
         return journal_.problem("promise 6: host {} was refused for good: {}", path.host, failure.reason);
     }
     // A listener that was lost takes its time to come back.
-    const Tick trouble_since = failure.step <= host::Step::rdma_connect ? 0 : since;
-    if (path.disturbed.possible_since(since) || port_in_trouble_[path.port].possible_since(trouble_since))
-        return;
+    const bool unreachable =
+        failure.step <= host::Step::rdma_connect && port_in_trouble_[path.port].possible_since(0);
+    if (unreachable || may_end(path, since)) return;
     journal_.problem("host {} lost port {} for no reason: {}", path.host, path.port, failure.reason);
 }
 

@@ -45,6 +45,8 @@ private:
     void add_volume(uint64_t bytes, uint32_t block_size);
     void add_host(unsigned host);
     void open(Path& path);
+    bool is_shut_out(const Path& path, Tick since);
+    bool may_end(const Path& path, Tick since);
     void judge_failure(Path& path, const host::Failure& failure);
     void let_things_happen();
     void resume_connections();

@@ -27,8 +27,10 @@ std::vector<Cause> causes_for(const Operation& operation, Obstacles& obstacles) 
         {"refused: no disk", obstacles.offline, status::ana_inaccessible, false, true},
         {"refused: path inaccessible", obstacles.inaccessible[operation.port], status::ana_inaccessible,
          false, true},
+        {"cut short: namespace removed", obstacles.removed, status::path_error, false, false},
+        {"cut short: masked", obstacles.masked.at(host), status::path_error, false, false},
+        {"cut short: disk taken away", obstacles.offline, status::path_error, false, false},
         {"aborted", obstacles.aborting.at(host), status::abort_requested, false, false},
-        {"aborted by fencing", obstacles.fenced.at(host), status::abort_requested, false, false},
     };
     if (operation.modifies() || operation.fused || flushes) {
         const bool binding = operation.modifies();
@@ -51,8 +53,7 @@ std::vector<Cause> causes_for(const Operation& operation, Obstacles& obstacles) 
 
 bool comes_from_a_disk(spec::Status status) {
     constexpr std::array codes{spec::status::read_error, spec::status::write_fault,
-                               spec::status::capacity_exceeded, spec::status::path_error,
-                               spec::status::ana_inaccessible};
+                               spec::status::capacity_exceeded, spec::status::path_error};
     return std::ranges::count(codes, status) && !(status & spec::status::do_not_retry);
 }
 
@@ -72,10 +73,13 @@ void Volume::check_status(const Operation& operation, spec::Status status) {
     if (status == spec::status::success) return;
     if (status == spec::status::compare_failed && operation.kind == Operation::Kind::compare) return;
     if (status == spec::status::fused_failed && operation.fused) return;
-    // The target may take any failed write for the loss of the cache.
+    if (status == spec::status::path_error && operation.association_may_end()) {
+        return journal_.count("cut short: controller ended");
+    }
     const bool needs_the_cache = operation.durable || operation.kind == Operation::Kind::flush;
-    const uint64_t harmless_failures = needs_the_cache ? 0 : operation.disk_failures_before;
-    if (comes_from_a_disk(status) && disk.failures() > harmless_failures)
+    const bool cache_is_lost = needs_the_cache && disk.flush_failed_since_opening();
+    if (status == spec::status::write_fault && cache_is_lost) return;
+    if (comes_from_a_disk(status) && disk.failures() > operation.disk_failures_before)
         return journal_.count("failed by the disk");
     journal_.problem("promise 5 or 6: {} ended with {}{}, for which there was no cause", operation.describe(),
                      spec::status::describe(status),

@@ -23,6 +23,7 @@ struct Operation {
     std::vector<uint64_t> sources;  ///< of a copy: one for each of `blocks`
     std::vector<Tag> expected;      ///< by a compare, and by the write that is fused with it
 
+    std::function<bool()> association_may_end;
     Tick submitted = 0;
     uint64_t disk_failures_before = 0;
     ModelDisk::Serial acknowledged_before = 0;

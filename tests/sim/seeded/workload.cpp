@@ -138,6 +138,7 @@ void Scenario::submit_compare_and_write(Path& path, Volume& volume) {
 Operation& Scenario::begin(const Path& path, Volume& volume, Operation wanted) {
     wanted.host = path.host;
     wanted.port = path.port;
+    wanted.association_may_end = [this, &path, since = path.last_failure] { return may_end(path, since); };
     Operation& operation = volume.begin(std::move(wanted));
     if (World::tracing()) journal_.note("namespace {}: {}", volume.nsid, operation.describe());
     return operation;
