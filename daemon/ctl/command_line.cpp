@@ -249,9 +249,9 @@ private:
         CLI::App* command = add(name, help);
         tools::TargetOptions& target = call_.perf.target;
         value(command, "ADDRESS", "", text(target.address), "The target, as HOST or HOST:PORT")->required();
-        value(command, "--subsystem", "NQN", text(target.subsystem_nqn), "The subsystem (from discovery)");
+        value(command, "--nqn", "NQN", text(target.subsystem_nqn), "The subsystem (from discovery)");
         value(command, "--nsid", "N", number(target.nsid, 1, UINT32_MAX - 1), "The namespace (the first)");
-        value(command, "--host", "NQN", text(target.host_nqn), "Who we say we are (/etc/nvme/hostnqn)");
+        value(command, "--host-nqn", "NQN", text(target.host_nqn), "Who we say we are (/etc/nvme/hostnqn)");
         value(command, "--source", "ADDRESS", text(target.source), "The local address (by route)");
         value(command, "--tos", "N", number(target.tos, 0, UINT8_MAX),
               "The type of service, or traffic class");

@@ -124,7 +124,7 @@ TEST_F(CommandLine, FillsInTheOptionsOfPerf) {
 TEST_F(CommandLine, EveryCommandAndOptionIsInTheManual) {
     std::string man_page = source_file("docs/man/nvmeofctl.8");
     std::erase(man_page, '\\');
-    const std::string manual = source_file("docs/nvmeofctl.md");
+    const std::string manual = source_file("docs/nvmeofctl.md") + source_file("docs/initiator.md");
     const std::vector<std::string> commands = listed({"--help"}, "Subcommands:");
     EXPECT_THAT(commands, testing::Contains("undrain"));
     for (const std::string& command : commands) {
