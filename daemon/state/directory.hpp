@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+
+#include "core/clock.hpp"
+#include "core/file_descriptor.hpp"
+#include "daemon/state/state.hpp"
+
+namespace nvmeofd::state {
+
+/// The files of a state directory. Everything here blocks, and throws Error naming the remedy. The
+/// code is EBADMSG for a damaged file and ENOTSUP for one from a later release.
+class Directory {
+public:
+    explicit Directory(std::filesystem::path path) : path_(std::move(path)) {}
+
+    const std::filesystem::path& path() const { return path_; }
+
+    /// Makes the directory if need be, and keeps other daemons out for as long as the result is open.
+    /// Gives one that is on its way out `patience` to go, then throws with EBUSY.
+    FileDescriptor lock(Duration patience) const;
+
+    /// An empty state if none has been saved.
+    State load() const;
+    void save(const State& state) const;
+
+    /// Nothing if none has been saved. A record goes with the identity, wherever that is served.
+    std::optional<target::NamespaceRecord> load_record(const target::Identity& identity) const;
+    void save_record(const target::Identity& identity, const target::NamespaceRecord& record) const;
+    std::filesystem::path record_file(const target::Identity& identity) const;
+
+private:
+    std::filesystem::path path_;
+};
+
+}  // namespace nvmeofd::state

@@ -1,0 +1,217 @@
+#include "daemon/state/formats.hpp"
+
+#include <boost/crc.hpp>
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "config/values.hpp"
+#include "core/error.hpp"
+
+namespace nvmeofd::state {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr unsigned stored_version = 1;
+constexpr int deepest_nesting = 8;
+constexpr const char* state_format = "nvmeofd-state";
+constexpr const char* record_format = "nvmeofd-record";
+
+[[noreturn]] void damaged(std::string_view why) {
+    throw Error(fmt::format("is damaged: {}", why), EBADMSG);
+}
+
+/// Over the compact form with sorted keys, so that white space does not count.
+std::string checksum_of(const Json& content) {
+    const std::string text = content.dump();
+    boost::crc_32_type crc;
+    crc.process_bytes(text.data(), text.size());
+    return fmt::format("{:08x}", crc.checksum());
+}
+
+/// Printing recurses, so a hostile depth has to be turned away first.
+bool is_shallow(const Json& value, int levels) {
+    if (!value.is_structured()) return true;
+    return levels > 0 && std::all_of(value.begin(), value.end(),
+                                     [&](const Json& inner) { return is_shallow(inner, levels - 1); });
+}
+
+std::string seal(const char* format, Json content) {
+    Json file{{"format", format}, {"version", stored_version}, {"crc32", checksum_of(content)}};
+    file["content"] = std::move(content);
+    return file.dump(2) + "\n";
+}
+
+template <class Read>
+auto unseal(std::string_view text, const char* format, Read read) {
+    try {
+        const Json file = Json::parse(text);
+        if (!is_shallow(file, deepest_nesting)) damaged("it is nested too deeply");
+        if (file.at("format") != format) damaged("it is another kind of file");
+        const auto version = file.at("version").get<uint64_t>();
+        if (version != stored_version) {
+            throw Error(fmt::format("has format version {}, and this release reads only version {}", version,
+                                    stored_version),
+                        ENOTSUP);
+        }
+        if (file.at("crc32") != checksum_of(file.at("content"))) damaged("its checksum is wrong");
+        return read(file.at("content"));
+    } catch (const Json::parse_error&) {
+        damaged("it is not JSON");
+    } catch (const Json::exception&) {
+        damaged("a value is missing or of the wrong kind");
+    }
+}
+
+uint8_t read_byte(std::string_view digits) {
+    uint8_t byte = 0;
+    const char* end = digits.data() + digits.size();
+    if (digits.size() != 2 || std::from_chars(digits.data(), end, byte, 16).ptr != end) {
+        damaged("a hexadecimal number is malformed");
+    }
+    return byte;
+}
+
+template <size_t size>
+void read_bytes(const Json& value, std::array<uint8_t, size>& bytes) {
+    const std::string_view text = value.get_ref<const std::string&>();
+    if (text.size() != 2 * size) damaged("an identifier has the wrong length");
+    for (size_t i = 0; i < size; ++i) bytes[i] = read_byte(text.substr(2 * i, 2));
+}
+
+/// JSON holds only UTF-8, while a host may call itself anything.
+std::string percent_encode(std::string_view bytes) {
+    std::string text;
+    for (const char byte : bytes) {
+        const bool plain = byte >= ' ' && byte <= '~' && byte != '%';
+        text += plain ? std::string(1, byte) : fmt::format("%{:02x}", static_cast<uint8_t>(byte));
+    }
+    return text;
+}
+
+std::string percent_decode(std::string_view text) {
+    std::string bytes;
+    for (size_t i = 0; i < text.size(); i += text[i] == '%' ? 3 : 1) {
+        bytes += text[i] == '%' ? static_cast<char>(read_byte(text.substr(i + 1, 2))) : text[i];
+    }
+    return bytes;
+}
+
+Json id_json(const NamespaceId& id) {
+    return {{"subsystem", id.subsystem}, {"nsid", id.nsid}};
+}
+
+NamespaceId read_id(const Json& entry) {
+    return {entry.at("subsystem").get<std::string>(), entry.at("nsid").get<uint32_t>()};
+}
+
+Json disk_json(const NamespaceId& id, const KnownDisk& disk) {
+    Json entry = id_json(id);
+    entry["type"] = disk.type;
+    entry["location"] = disk.location;
+    entry["fingerprint"] = percent_encode(disk.fingerprint);
+    entry["description"] = percent_encode(disk.description);
+    entry["uuid"] = config::hex_text(disk.identity.uuid);
+    entry["nguid"] = config::hex_text(disk.identity.nguid);
+    entry["eui64"] = config::hex_text(disk.identity.eui64);
+    entry["block_size"] = disk.block_size;
+    entry["size"] = disk.size;
+    entry["has_record"] = disk.has_record;
+    entry["retired"] = disk.retired;
+    return entry;
+}
+
+KnownDisk read_disk(const Json& entry) {
+    KnownDisk disk;
+    entry.at("type").get_to(disk.type);
+    entry.at("location").get_to(disk.location);
+    disk.fingerprint = percent_decode(entry.at("fingerprint").get<std::string>());
+    disk.description = percent_decode(entry.at("description").get<std::string>());
+    read_bytes(entry.at("uuid"), disk.identity.uuid);
+    read_bytes(entry.at("nguid"), disk.identity.nguid);
+    read_bytes(entry.at("eui64"), disk.identity.eui64);
+    entry.at("block_size").get_to(disk.block_size);
+    entry.at("size").get_to(disk.size);
+    entry.at("has_record").get_to(disk.has_record);
+    entry.at("retired").get_to(disk.retired);
+
+    const bool sound_blocks = disk.block_size == 512 || disk.block_size == 4096;
+    if (!sound_blocks || disk.size < disk.block_size || disk.identity == target::Identity{}) {
+        damaged("a namespace has an impossible size or identity");
+    }
+    return disk;
+}
+
+Json registrant_json(const target::Registrant& registrant) {
+    return {{"host", percent_encode(registrant.host.nqn)},
+            {"host_id", config::hex_text(registrant.host.id)},
+            {"key", fmt::format("{:016x}", registrant.key)},
+            {"holder", registrant.holder}};
+}
+
+target::Registrant read_registrant(const Json& entry) {
+    target::Registrant registrant;
+    registrant.host.nqn = percent_decode(entry.at("host").get<std::string>());
+    read_bytes(entry.at("host_id"), registrant.host.id);
+    std::array<uint8_t, 8> key{};
+    read_bytes(entry.at("key"), key);
+    for (const uint8_t byte : key) registrant.key = registrant.key << 8 | byte;
+    entry.at("holder").get_to(registrant.holder);
+    return registrant;
+}
+
+}  // namespace
+
+std::string encode(const State& state) {
+    Json content{{"serials", state.serials},
+                 {"namespaces", Json::array()},
+                 {"disabled", Json::array()},
+                 {"drained", state.drained}};
+    for (const auto& [id, disk] : state.disks) content["namespaces"].push_back(disk_json(id, disk));
+    for (const NamespaceId& id : state.disabled) content["disabled"].push_back(id_json(id));
+    return seal(state_format, std::move(content));
+}
+
+State decode_state(std::string_view text) {
+    return unseal(text, state_format, [](const Json& content) {
+        State state;
+        content.at("serials").get_to(state.serials);
+        for (const Json& entry : content.at("namespaces")) state.disks[read_id(entry)] = read_disk(entry);
+        for (const Json& entry : content.at("disabled")) state.disabled.insert(read_id(entry));
+        content.at("drained").get_to(state.drained);
+        return state;
+    });
+}
+
+std::string encode(const target::NamespaceRecord& record, const std::string& name) {
+    const target::Reservations& reservations = record.reservations;
+    Json content{{"namespace", name},
+                 {"write_protected", record.write_protected},
+                 {"generation", reservations.generation},
+                 {"type", reservations.type},
+                 {"persist", reservations.persist},
+                 {"registrants", Json::array()}};
+    for (const target::Registrant& registrant : reservations.registrants) {
+        content["registrants"].push_back(registrant_json(registrant));
+    }
+    return seal(record_format, std::move(content));
+}
+
+target::NamespaceRecord decode_record(std::string_view text, const std::string& name) {
+    return unseal(text, record_format, [&](const Json& content) {
+        if (content.at("namespace") != name) damaged("it belongs to another namespace");
+        target::NamespaceRecord record;
+        target::Reservations& reservations = record.reservations;
+        content.at("write_protected").get_to(record.write_protected);
+        content.at("generation").get_to(reservations.generation);
+        content.at("type").get_to(reservations.type);
+        content.at("persist").get_to(reservations.persist);
+        for (const Json& entry : content.at("registrants")) {
+            reservations.registrants.push_back(read_registrant(entry));
+        }
+        if (!target::is_consistent(reservations)) damaged("its reservations contradict each other");
+        return record;
+    });
+}
+
+}  // namespace nvmeofd::state

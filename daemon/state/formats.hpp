@@ -1,0 +1,16 @@
+#pragma once
+
+#include "daemon/state/state.hpp"
+
+/// The stored formats. A decoder throws Error with the rest of a sentence that starts with the
+/// file's name, such as "is damaged: its checksum is wrong".
+namespace nvmeofd::state {
+
+std::string encode(const State& state);
+State decode_state(std::string_view text);
+
+/// `name` is stored too, so that a record which is copied over another's is not believed.
+std::string encode(const target::NamespaceRecord& record, const std::string& name);
+target::NamespaceRecord decode_record(std::string_view text, const std::string& name);
+
+}  // namespace nvmeofd::state
