@@ -1,0 +1,222 @@
+#include "daemon/metrics/exposition.hpp"
+
+#include <algorithm>
+
+#include "daemon/control/health.hpp"
+#include "daemon/metrics/text_format.hpp"
+
+namespace nvmeofd::metrics {
+namespace {
+
+using control::seconds;
+using target::Activity;
+using target::Traffic;
+
+struct Series {
+    std::string labels;
+    Activity activity;
+};
+
+constexpr std::array<std::pair<std::string_view, Traffic Activity::*>, 3> operations{
+    {{"read", &Activity::reads}, {"write", &Activity::writes}, {"other", &Activity::others}}};
+
+std::string namespace_labels(const state::NamespaceId& id) {
+    return fmt::format("{},nsid=\"{}\"", label("subsystem", id.subsystem), id.nsid);
+}
+
+template <class Visit>
+void for_each_operation(const std::vector<Series>& all, Visit visit) {
+    for (const Series& series : all) {
+        for (const auto& [name, traffic] : operations) {
+            visit(fmt::format("{},operation=\"{}\"", series.labels, name), series.activity.*traffic);
+        }
+    }
+}
+
+void add_traffic(Page& page, const std::string& prefix, const std::vector<Series>& all) {
+    page.counter(prefix + "_operations_total", "Commands answered, failed ones included.");
+    for_each_operation(all, [&](const std::string& labels, const Traffic& traffic) {
+        page.sample(labels, traffic.commands());
+    });
+    page.counter(prefix + "_bytes_total", "Bytes transferred.");
+    for_each_operation(
+        all, [&](const std::string& labels, const Traffic& traffic) { page.sample(labels, traffic.bytes); });
+}
+
+/// Every other bound of those that the pollers count by, from 4 microseconds to 69 seconds.
+void add_latencies(Page& page, const std::string& labels, const Traffic& traffic) {
+    if (!traffic.commands()) return;
+    uint64_t below = 0;
+    for (size_t bucket = 0; bucket + 1 < Traffic::buckets; ++bucket) {
+        below += traffic.latencies[bucket];
+        if (bucket == 0 || bucket % 2) continue;
+        page.sample(fmt::format("{},le=\"{}\"", labels, seconds(Duration(int64_t{1024} << bucket))), below,
+                    "_bucket");
+    }
+    page.sample(labels + ",le=\"+Inf\"", traffic.commands(), "_bucket");
+    page.sample(labels, seconds(traffic.total_latency), "_sum");
+    page.sample(labels, traffic.commands(), "_count");
+}
+
+void add_namespace_activity(Page& page, const control::Exports& exports, const control::Observation& seen) {
+    std::map<state::NamespaceId, Activity> sums;
+    for (const target::Usage& usage : seen.usage) sums[{usage.subsystem, usage.nsid}] += usage.activity;
+    std::vector<Series> all;
+    for (const auto& [id, volume] : exports.disks().volumes())
+        all.push_back({namespace_labels(id), sums[id]});
+    const auto each = [&](auto value) {
+        for (const Series& series : all) page.sample(series.labels, std::invoke(value, series.activity));
+    };
+
+    add_traffic(page, "namespace", all);
+    page.counter("namespace_errors_total", "Commands answered with an error status.");
+    for_each_operation(
+        all, [&](const std::string& labels, const Traffic& traffic) { page.sample(labels, traffic.errors); });
+    page.histogram("namespace_latency_seconds", "Time from a command's arrival to its response.");
+    for_each_operation(all, [&](const std::string& labels, const Traffic& traffic) {
+        add_latencies(page, labels, traffic);
+    });
+    page.counter("namespace_media_errors_total", "Commands that the disk failed.");
+    each(&Activity::media_errors);
+    page.counter("namespace_buffer_waits_total", "Commands that had to wait for a buffer.");
+    each(&Activity::buffer_waits);
+    page.counter("namespace_throttled_total", "Commands that a rate limit held back.");
+    each(&Activity::throttled);
+    page.gauge("namespace_commands_in_flight", "Commands that have arrived and not ended.");
+    each(&Activity::in_flight);
+    page.gauge("namespace_oldest_command_age_seconds", "Age of the oldest command in flight.");
+    each([](const Activity& activity) { return seconds(activity.oldest_in_flight); });
+}
+
+void add_namespace_states(Page& page, const control::Exports& exports) {
+    const disks::Supervisor::Volumes& volumes = exports.disks().volumes();
+    page.gauge("namespace_state", "1 for the state that the namespace is in, and 0 for the others.");
+    for (const auto& [id, volume] : volumes) {
+        const std::string labels = namespace_labels(id);
+        for (const disks::Condition condition : disks::all_conditions) {
+            page.sample(labels + "," + label("state", name_of(condition)), volume->condition() == condition);
+        }
+    }
+    page.gauge("namespace_flush_failed", "1 from a failed flush until the namespace is reopened.");
+    for (const auto& [id, volume] : volumes) page.sample(namespace_labels(id), volume->flush_failed());
+    page.gauge("namespace_size_bytes", "The size that hosts see.");
+    for (const auto& [id, volume] : volumes) {
+        if (volume->listed()) page.sample(namespace_labels(id), volume->listed()->size);
+    }
+}
+
+void add_hosts(Page& page, const control::Observation& seen) {
+    // In a fixed order, so that the same ones make the cut on every scrape.
+    std::map<std::pair<state::NamespaceId, std::string_view>, const Activity*> sorted;
+    for (const target::Usage& usage : seen.usage) {
+        if (!usage.host.empty()) sorted[{{usage.subsystem, usage.nsid}, usage.host}] = &usage.activity;
+    }
+    std::vector<Series> all;
+    for (const auto& [key, activity] : sorted) {
+        if (all.size() == max_host_series) break;
+        all.push_back({namespace_labels(key.first) + "," + label("host", key.second), *activity});
+    }
+    add_traffic(page, "host", all);
+    page.gauge("host_series_omitted", "Pairs of a host and a namespace that are past the limit on series.");
+    page.sample({}, sorted.size() - all.size());
+}
+
+void add_listeners(Page& page, const control::Exports& exports, const transport::Report& report) {
+    const auto each = [&](auto value) {
+        for (const control::Port& port : exports.ports())
+            page.sample(label("listener", port.listener.name), value(port));
+    };
+    page.gauge("listener_up", "1 while it listens, and 0 while it waits.");
+    each([](const control::Port& port) { return port.listening(); });
+    page.gauge("listener_drained", "1 while it is drained.");
+    each([&](const control::Port& port) { return exports.is_drained(port); });
+    page.gauge("connections", "Queue pairs that are open.");
+    each([&](const control::Port& port) {
+        return std::ranges::count(report.connections, port.id, &transport::ConnectionInfo::port);
+    });
+}
+
+void add_connections(Page& page, const control::Exports& exports, const transport::Report& report) {
+    std::map<std::string, size_t> controllers;
+    for (const config::Subsystem& subsystem : exports.config().subsystems) controllers[subsystem.nqn] = 0;
+    for (const target::ControllerInfo& controller : exports.data_plane().controllers())
+        ++controllers[controller.subsystem];
+    page.gauge("controllers", "Controllers that hosts hold.");
+    for (const auto& [nqn, count] : controllers) page.sample(label("subsystem", nqn), count);
+
+    page.counter("connections_accepted_total", "Queue pairs accepted.");
+    page.sample({}, report.accepted);
+    page.counter("connections_rejected_total", "Queue pairs rejected before any Connect command.");
+    page.sample({}, report.rejected);
+    page.counter("disconnects_total", "Queue pairs that have ended.");
+    for (size_t reason = 0; reason < target::end_reason_count; ++reason) {
+        page.sample(label("reason", name_of(static_cast<target::EndReason>(reason))),
+                    report.ended_by_reason[reason]);
+    }
+    const target::Refusals& refusals = exports.data_plane().refusals();
+    page.counter("hosts_refused_total", "Connect commands and authentications that were turned down.");
+    page.sample(label("reason", "unknown_subsystem"), refusals.unknown_subsystem.load());
+    page.sample(label("reason", "host_not_allowed"), refusals.host_not_allowed.load());
+    page.sample(label("reason", "authentication_failed"), refusals.authentication_failed.load());
+}
+
+void add_pollers(Page& page, const control::Observation& seen) {
+    const auto each = [&](auto value) {
+        for (const control::PollerState& poller : seen.pollers)
+            page.sample(label("poller", poller.name), value(poller));
+    };
+    page.counter("poller_busy_seconds_total", "Time spent awake.");
+    each([](const control::PollerState& poller) { return seconds(poller.load.busy); });
+    page.counter("poller_sleeps_total", "Times that it ran out of work and slept.");
+    each([](const control::PollerState& poller) { return poller.load.sleeps; });
+    page.gauge("poller_responsive", "0 while it does not answer messages.");
+    each([](const control::PollerState& poller) { return poller.responsive; });
+
+    const auto each_pool = [&](size_t transport::BufferUsage::*bytes) {
+        for (size_t index = 0; index < seen.report.buffers.size(); ++index) {
+            page.sample(label("poller", std::to_string(index)), seen.report.buffers[index].*bytes);
+        }
+    };
+    page.gauge("poller_buffer_bytes", "Buffer memory that is pinned.");
+    each_pool(&transport::BufferUsage::allocated);
+    page.gauge("poller_buffer_limit_bytes", "The cap on buffer memory.");
+    each_pool(&transport::BufferUsage::cap);
+}
+
+void add_process(Page& page, const control::Service& service, const control::Observation& seen) {
+    const control::Exports& exports = service.exports;
+    const control::LastReload& reload = service.reloader.last();
+    const Time now = exports.services().loop.now();
+    page.gauge("build_info", "Always 1.");
+    page.sample(label("version", NVMEOFD_VERSION), 1);
+    page.gauge("uptime_seconds", "Time since the daemon started.");
+    page.sample({}, seconds(now - service.started));
+    page.gauge("healthy", "1 while nvmeofctl health finds nothing wrong.");
+    page.sample({}, control::all_problems(exports, reload, seen).empty());
+    page.gauge("last_reload_successful", "0 if the last reload was refused.");
+    page.sample({}, !reload.refusal);
+    page.gauge("last_reload_age_seconds", "Time since the last reload, or since the start.");
+    page.sample({}, seconds(now - reload.at));
+    page.counter("reloads_refused_total", "Reloads that were refused.");
+    page.sample({}, reload.refused);
+    page.gauge("restart_needed", "1 while a setting in the configuration waits for a restart.");
+    page.sample({}, !exports.restart_needed().empty());
+    page.gauge("state_writable", "0 while the state directory cannot be written.");
+    page.sample({}, exports.services().keeper.problem().empty());
+}
+
+}  // namespace
+
+std::string render(const control::Service& service, const control::Observation& seen) {
+    Page page;
+    add_process(page, service, seen);
+    add_listeners(page, service.exports, seen.report);
+    add_connections(page, service.exports, seen.report);
+    add_pollers(page, seen);
+    add_namespace_states(page, service.exports);
+    add_namespace_activity(page, service.exports, seen);
+    add_hosts(page, seen);
+    return std::move(page).take();
+}
+
+}  // namespace nvmeofd::metrics

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "daemon/control/service.hpp"
+
+/// The control protocol of docs/control-protocol.md, without its socket.
+namespace nvmeofd::protocol {
+
+inline constexpr size_t max_request_bytes = MiB;
+
+/// One line of JSON, without the newline.
+using Reply = std::function<void(std::string)>;
+
+/// `reply` is called once, on the control thread, perhaps before this returns.
+void handle(control::Service& service, std::string_view request, const Reply& reply);
+
+std::string error_reply(const control::Refusal& refusal);
+
+}  // namespace nvmeofd::protocol

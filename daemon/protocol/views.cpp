@@ -1,0 +1,328 @@
+#include "daemon/protocol/views.hpp"
+
+#include "config/values.hpp"
+#include "daemon/control/health.hpp"
+
+namespace nvmeofd::protocol {
+namespace {
+
+using control::seconds;
+
+template <class T>
+Json or_null(const T& value) {
+    return value == T{} ? Json() : Json(value);
+}
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+    return value ? Json(*value) : Json();
+}
+
+template <class Range, class View>
+Json list_of(const Range& range, View view) {
+    Json list = Json::array();
+    for (const auto& entry : range) list.push_back(view(entry));
+    return list;
+}
+
+template <class Bytes>
+Json hex_or_null(const Bytes& bytes) {
+    return bytes == Bytes{} ? Json() : Json(config::hex_text(bytes));
+}
+
+Json uuid_of(const disks::Volume& volume) {
+    const auto& listed = volume.listed();
+    return listed && listed->identity.uuid != config::Uuid{} ? Json(config::uuid_text(listed->identity.uuid))
+                                                             : Json();
+}
+
+Json endpoint_view(const config::Endpoint& endpoint) {
+    return {{"address", endpoint.address}, {"port", endpoint.port}};
+}
+
+Json listener_name(const control::Exports& exports, target::PortId id) {
+    const control::Port* port = exports.find_port(id);
+    return port ? Json(port->listener.name) : Json();
+}
+
+Json listener_view(const control::Exports& exports, const control::Port& port,
+                   const transport::Report& report) {
+    Json view = endpoint_view(port.listener.endpoint);
+    view["name"] = port.listener.name;
+    view["state"] = port.listening() ? "listening" : "waiting";
+    view["problem"] = port.listening() ? Json() : Json(port.problem());
+    view["device"] = port.state ? or_null(port.state->device) : Json();
+    view["drained"] = exports.is_drained(port);
+    view["ana"] = list_of(port.listener.ana, [](const auto& group) {
+        return Json{{"group", group.first}, {"state", config::keyword(group.second)}};
+    });
+    view["connections"] = std::ranges::count(report.connections, port.id, &transport::ConnectionInfo::port);
+    return view;
+}
+
+Json reservations_view(const target::Reservations& reservations) {
+    constexpr std::array types{"",
+                               "write_exclusive",
+                               "exclusive_access",
+                               "write_exclusive_registrants_only",
+                               "exclusive_access_registrants_only",
+                               "write_exclusive_all_registrants",
+                               "exclusive_access_all_registrants"};
+    const auto registrant_view = [](const target::Registrant& registrant) {
+        return Json{{"host", registrant.host.nqn},
+                    {"host_id", config::uuid_text(registrant.host.id)},
+                    {"key", fmt::format("{:#018x}", registrant.key)},
+                    {"holder", registrant.holder}};
+    };
+    return {{"type", or_null(std::string(types.at(reservations.type)))},
+            {"generation", reservations.generation},
+            {"persist", reservations.persist},
+            {"registrants", list_of(reservations.registrants, registrant_view)}};
+}
+
+Json namespace_view(const control::Exports& exports, const disks::Volume& volume) {
+    const config::Namespace& wanted = volume.wanted();
+    const state::KnownDisk listed = volume.listed().value_or(state::KnownDisk{});
+    const bool online = volume.condition() == disks::Condition::online;
+    const target::NamespaceRecord record =
+        exports.data_plane().record(volume.id().subsystem, wanted.nsid).value_or(target::NamespaceRecord{});
+    const auto host_view = [](const config::NamespaceHost& host) {
+        return Json{{"nqn", host.nqn}, {"read_only", host.read_only}};
+    };
+    return {{"nsid", wanted.nsid},
+            {"type", config::keyword(wanted.type)},
+            {"path", or_null(wanted.path)},
+            {"state", disks::name_of(volume.condition())},
+            {"problem", or_null(volume.problem())},
+            {"size", or_null(listed.size)},
+            {"block_size", or_null(listed.block_size)},
+            {"access", online ? Json(volume.access()) : Json()},
+            {"disk", or_null(listed.description)},
+            {"uuid", uuid_of(volume)},
+            {"nguid", hex_or_null(listed.identity.nguid)},
+            {"eui64", hex_or_null(listed.identity.eui64)},
+            {"read_only", wanted.read_only || (online && volume.geometry().read_only)},
+            {"write_protected", record.write_protected},
+            {"flush_failed", volume.flush_failed()},
+            {"ana_group", wanted.ana_group},
+            {"hosts", wanted.hosts ? list_of(*wanted.hosts, host_view) : Json()},
+            {"qos", {{"iops", or_null(wanted.qos.iops)}, {"bandwidth", or_null(wanted.qos.bandwidth)}}},
+            {"reservations", wanted.reservations ? reservations_view(record.reservations) : Json()}};
+}
+
+/// `connected` has a host's NQN once for each of its controllers.
+Json subsystem_view(const control::Exports& exports, const config::Subsystem& subsystem,
+                    const std::multiset<std::string>& connected) {
+    const auto host_view = [&](const config::Host& host) {
+        const char* authentication = host.dhchap_ctrl_key ? "mutual" : host.dhchap_key ? "one_way" : "none";
+        return Json{{"nqn", host.nqn},
+                    {"authentication", authentication},
+                    {"controllers", connected.count(host.nqn)}};
+    };
+    Json view{
+        {"nqn", subsystem.nqn},
+        {"serial", exports.serial_of(subsystem)},
+        {"model", subsystem.model.value_or(target::SubsystemSettings{}.model)},
+        {"allow_any_host", subsystem.allow_any_host},
+        {"listeners", Json::array()},
+        {"controller_ids", {{"min", subsystem.controller_ids.min}, {"max", subsystem.controller_ids.max}}},
+        {"controllers", connected.size()},
+        {"hosts", list_of(subsystem.hosts, host_view)},
+        {"namespaces", Json::array()}};
+    for (const control::Port& port : exports.ports()) {
+        if (subsystem.is_served_on(port.listener.name)) view["listeners"].push_back(port.listener.name);
+    }
+    for (const config::Namespace& wanted : subsystem.namespaces) {
+        const disks::Volume* volume = exports.disks().find({subsystem.nqn, wanted.nsid});
+        if (volume) view["namespaces"].push_back(namespace_view(exports, *volume));
+    }
+    return view;
+}
+
+Json pollers_view(const control::Observation& seen) {
+    Json list = Json::array();
+    for (const control::PollerState& poller : seen.pollers) {
+        if (!poller.is_io) continue;
+        const size_t index = list.size();
+        const auto buffers =
+            index < seen.report.buffers.size() ? seen.report.buffers[index] : transport::BufferUsage{};
+        list.push_back({{"index", index},
+                        {"cpu", or_null(poller.cpu)},
+                        {"responsive", poller.responsive},
+                        {"busy_seconds", seconds(poller.load.busy)},
+                        {"buffer_bytes", buffers.allocated},
+                        {"buffer_cap", buffers.cap}});
+    }
+    return list;
+}
+
+Json connection_view(const control::Exports& exports, const transport::ConnectionInfo& connection,
+                     Time until) {
+    return {{"id", connection.id},
+            {"subsystem", or_null(connection.subsystem)},
+            {"controller_id", or_null(connection.controller_id)},
+            {"host", or_null(connection.host)},
+            {"queue_id", connection.queue_id},
+            {"entries", connection.entries},
+            {"listener", listener_name(exports, connection.port)},
+            {"peer", connection.peer},
+            {"local", connection.local},
+            {"device", connection.device},
+            {"provider", connection.provider},
+            {"traffic_class", or_null(connection.traffic_class)},
+            {"poller", or_null(connection.poller)},
+            {"age_seconds", seconds(until - connection.since)}};
+}
+
+Json traffic_view(const target::Traffic& traffic) {
+    return {{"commands", traffic.commands()},
+            {"bytes", traffic.bytes},
+            {"errors", traffic.errors},
+            {"latency_seconds", seconds(traffic.total_latency)}};
+}
+
+}  // namespace
+
+Json status_view(const control::Service& service, const control::Observation& seen) {
+    const control::Exports& exports = service.exports;
+    const disks::Keeper& keeper = exports.services().keeper;
+    const control::LastReload& reload = service.reloader.last();
+    const Time now = exports.services().loop.now();
+    std::map<std::string, std::multiset<std::string>> connected;
+    for (const target::ControllerInfo& controller : exports.data_plane().controllers()) {
+        connected[controller.subsystem].insert(controller.host.nqn);
+    }
+    return {{"version", NVMEOFD_VERSION},
+            {"pid", getpid()},
+            {"uptime_seconds", seconds(now - service.started)},
+            {"config_file", service.reloader.locations().file.native()},
+            {"state_directory", keeper.directory() ? Json(keeper.directory()->path().native()) : Json()},
+            {"state_problem", or_null(keeper.problem())},
+            {"last_reload",
+             {{"ok", !reload.refusal},
+              {"seconds_ago", seconds(now - reload.at)},
+              {"message", or_null(reload.refusal)}}},
+            {"restart_needed", exports.restart_needed()},
+            {"listeners",
+             list_of(exports.ports(),
+                     [&](const control::Port& port) { return listener_view(exports, port, seen.report); })},
+            {"referrals", list_of(exports.config().referrals, endpoint_view)},
+            {"subsystems", list_of(exports.config().subsystems,
+                                   [&](const config::Subsystem& subsystem) {
+                                       return subsystem_view(exports, subsystem, connected[subsystem.nqn]);
+                                   })},
+            {"pollers", pollers_view(seen)}};
+}
+
+Json health_view(const control::Service& service, const control::Observation& seen) {
+    const std::vector<std::string> problems =
+        control::all_problems(service.exports, service.reloader.last(), seen);
+    return {{"healthy", problems.empty()}, {"problems", problems}};
+}
+
+Json connections_view(const control::Service& service, const control::Observation& seen) {
+    const control::Exports& exports = service.exports;
+    const Time now = exports.services().loop.now();
+    const auto controller_view = [&](const target::ControllerInfo& controller) {
+        return Json{{"subsystem", controller.subsystem},
+                    {"controller_id", controller.id},
+                    {"host", controller.host.nqn},
+                    {"host_id", config::uuid_text(controller.host.id)},
+                    {"listener", listener_name(exports, controller.port)},
+                    {"peer", controller.peer},
+                    {"io_queues", controller.io_queues},
+                    {"authenticated", controller.authenticated},
+                    {"age_seconds", seconds(now - controller.since)}};
+    };
+    const auto live_view = [&](const transport::ConnectionInfo& live) {
+        return connection_view(exports, live, now);
+    };
+    const auto ended_view = [&](const transport::EndedConnection& ended) {
+        Json view = connection_view(exports, ended.connection, ended.at);
+        view["reason"] = target::name_of(ended.ending.reason);
+        view["detail"] = or_null(ended.ending.detail);
+        view["ended_seconds_ago"] = seconds(now - ended.at);
+        return view;
+    };
+    return {{"controllers", list_of(exports.data_plane().controllers(), controller_view)},
+            {"connections", list_of(seen.report.connections, live_view)},
+            {"recently_ended", list_of(seen.report.recently_ended, ended_view)}};
+}
+
+Json statistics_view(const control::Service& service, const control::Observation& seen) {
+    const auto usage_view = [](const target::Usage& usage) {
+        const target::Activity& activity = usage.activity;
+        return Json{{"subsystem", usage.subsystem},
+                    {"nsid", usage.nsid},
+                    {"host", or_null(usage.host)},
+                    {"read", traffic_view(activity.reads)},
+                    {"write", traffic_view(activity.writes)},
+                    {"other", traffic_view(activity.others)},
+                    {"in_flight", activity.in_flight},
+                    {"oldest_in_flight_seconds", seconds(activity.oldest_in_flight)},
+                    {"buffer_waits", activity.buffer_waits},
+                    {"throttled", activity.throttled}};
+    };
+    return {{"time_seconds", seconds(std::max(seen.usage_taken, service.started) - service.started)},
+            {"usage", list_of(seen.usage, usage_view)},
+            {"pollers", pollers_view(seen)}};
+}
+
+Json reload_view(const control::ReloadResult& result) {
+    const auto change_view = [](const control::PlannedChange& change) {
+        return Json{{"description", change.description},
+                    {"destructive", change.destructive},
+                    {"needs_restart", change.needs_restart},
+                    {"hosts", change.hosts}};
+    };
+    return {{"changed", !result.changes.empty()},
+            {"applied", result.applied},
+            {"needs_force", result.needs_force},
+            {"changes", list_of(result.changes, change_view)},
+            {"warnings", result.warnings}};
+}
+
+Json edit_view(const control::EditResult& result) {
+    return {{"changed", result.changed},
+            {"file", result.changed ? Json(result.file.native()) : Json()},
+            {"warnings", result.warnings}};
+}
+
+Json export_view(const control::Exports& exports, const control::EditResult& result) {
+    const disks::Volume* volume = exports.disks().find(result.id);
+    if (!volume) throw Error("the daemon is stopping");
+    const config::Subsystem& subsystem = *exports.config().find_subsystem(result.id.subsystem);
+    const state::KnownDisk listed = volume->listed().value_or(state::KnownDisk{});
+    Json view{{"changed", result.changed},
+              {"file", result.file.native()},
+              {"subsystem", subsystem.nqn},
+              {"nsid", result.id.nsid},
+              {"path", volume->wanted().path},
+              {"uuid", uuid_of(*volume)},
+              {"size", or_null(listed.size)},
+              {"block_size", or_null(listed.block_size)},
+              {"allow_any_host", subsystem.allow_any_host},
+              {"hosts", list_of(subsystem.hosts, [](const config::Host& host) { return host.nqn; })},
+              {"listeners", Json::array()},
+              {"warnings", result.warnings}};
+    if (volume->condition() != disks::Condition::online) view["warnings"].push_back(volume->problem());
+    for (const control::Port& port : exports.ports()) {
+        if (!subsystem.is_served_on(port.listener.name)) continue;
+        view["listeners"].push_back(endpoint_view(port.listener.endpoint));
+        if (!port.listening()) view["warnings"].push_back(port.problem());
+    }
+    return view;
+}
+
+Json volume_view(bool changed, const disks::Volume& volume) {
+    return {{"changed", changed},
+            {"subsystem", volume.id().subsystem},
+            {"nsid", volume.id().nsid},
+            {"state", disks::name_of(volume.condition())},
+            {"problem", or_null(volume.problem())},
+            {"flush_failed", volume.flush_failed()},
+            {"closed", volume.idle()},
+            {"uuid", uuid_of(volume)}};
+}
+
+}  // namespace nvmeofd::protocol

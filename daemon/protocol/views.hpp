@@ -1,0 +1,19 @@
+#pragma once
+
+#include "daemon/control/service.hpp"
+#include "daemon/protocol/arguments.hpp"
+
+/// The results of commands, as JSON.
+namespace nvmeofd::protocol {
+
+Json status_view(const control::Service& service, const control::Observation& seen);
+Json health_view(const control::Service& service, const control::Observation& seen);
+Json connections_view(const control::Service& service, const control::Observation& seen);
+Json statistics_view(const control::Service& service, const control::Observation& seen);
+
+Json reload_view(const control::ReloadResult& result);
+Json edit_view(const control::EditResult& result);
+Json export_view(const control::Exports& exports, const control::EditResult& result);
+Json volume_view(bool changed, const disks::Volume& volume);
+
+}  // namespace nvmeofd::protocol
