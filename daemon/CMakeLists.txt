@@ -1,3 +1,10 @@
+foreach(folder state disks control protocol metrics process sockets)
+    add_subdirectory(${folder})
+endforeach()
+
+add_executable(nvmeofd application.cpp main.cpp startup.cpp)
+target_link_libraries(nvmeofd PRIVATE nvmeofd_metrics nvmeofd_process nvmeofd_sockets CLI11::CLI11 PkgConfig::verbs)
+
 foreach(folder tools doctor ctl)
     if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
         add_subdirectory(${folder})

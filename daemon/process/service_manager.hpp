@@ -1,0 +1,38 @@
+#pragma once
+
+#include "core/clock.hpp"
+#include "daemon/disks/backends.hpp"
+
+namespace nvmeofd::process {
+
+/// systemd, by way of sd_notify(3). Without it, nothing here has any effect.
+class ServiceManager final : public disks::DescriptorStore {
+public:
+    /// Make it before any thread, as it takes its variables out of the environment.
+    ServiceManager();
+
+    void ready(const std::string& status);
+    void reloading();
+    void stopping();
+
+    /// Sends only what is new.
+    void set_status(const std::string& status);
+
+    /// How long it may go unfed, if there is a watchdog.
+    std::optional<Duration> watchdog() const { return watchdog_; }
+    void feed_watchdog();
+
+    bool is_present() const { return present_; }
+
+    std::map<std::string, FileDescriptor> inherit() override;
+    void keep(const std::string& name, const FileDescriptor& descriptor) override;
+    void drop(const std::string& name) override;
+
+private:
+    const bool present_;
+    std::optional<Duration> watchdog_;
+    std::map<std::string, FileDescriptor> inherited_;
+    std::string status_;
+};
+
+}  // namespace nvmeofd::process

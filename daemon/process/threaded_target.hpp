@@ -1,0 +1,52 @@
+#pragma once
+
+#include <list>
+
+#include "daemon/process/poller_thread.hpp"
+
+namespace nvmeofd::process {
+
+/// The target and its transport, on their threads.
+class ThreadedTarget final : public control::DataPlane {
+public:
+    ThreadedTarget(const config::Config& config, const std::vector<unsigned>& cpus, const Clock& clock,
+                   Random& random, Workers& workers);
+
+    /// The server is idle, or was never started.
+    ~ThreadedTarget() override;
+
+    void start(target::Target::DiskFailed disk_failed, std::function<void(Listeners)> listeners_changed);
+
+    /// See transport::Server::stop().
+    void stop(Duration grace, std::function<void()> closed, std::function<void()> idle);
+
+    /// Whether every poller has answered so far. Asks them again.
+    bool ping();
+
+    void apply(const target::Settings& settings) override { target_.apply(settings); }
+    void listen(std::vector<transport::ListenerSettings> listeners,
+                std::function<void(Listeners)> done) override {
+        server_->listen(std::move(listeners), std::move(done));
+    }
+    bool disconnect(const std::string& subsystem, uint16_t controller_id) override {
+        return target_.disconnect(subsystem, controller_id);
+    }
+    std::vector<target::ControllerInfo> controllers() const override { return target_.controllers(); }
+    std::optional<target::NamespaceRecord> record(const std::string& subsystem,
+                                                  uint32_t nsid) const override {
+        return target_.record(subsystem, nsid);
+    }
+    const target::Refusals& refusals() override { return target_.refusals(); }
+    void report(std::function<void(transport::Report)> done) override { server_->report(std::move(done)); }
+    void collect_usage(std::function<void(std::vector<target::Usage>)> done) override {
+        target_.collect_usage(std::move(done));
+    }
+    std::vector<control::PollerState> pollers() const override;
+
+private:
+    std::list<PollerThread> threads_;
+    target::Target target_;
+    std::unique_ptr<transport::Server> server_;
+};
+
+}  // namespace nvmeofd::process

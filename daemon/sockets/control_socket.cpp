@@ -1,0 +1,142 @@
+#include "daemon/sockets/control_socket.hpp"
+
+#include <sys/stat.h>
+
+#include "daemon/sockets/doorway.hpp"
+
+#include <boost/asio/local/stream_protocol.hpp>
+#include <boost/asio/read_until.hpp>
+#include <boost/asio/write.hpp>
+
+#include "core/text.hpp"
+
+namespace nvmeofd::sockets {
+namespace {
+
+using Local = boost::asio::local::stream_protocol;
+
+constexpr size_t most_control_connections = 256;
+constexpr std::chrono::minutes client_patience(5);
+
+/// The socket's mode says the same, but somebody may have loosened it.
+bool is_trusted(Local::socket& socket) {
+    ucred peer{};
+    socklen_t length = sizeof peer;
+    return getsockopt(socket.native_handle(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
+           (peer.uid == 0 || peer.uid == geteuid());
+}
+
+void remove_if_stale(EventLoop& loop, const std::filesystem::path& path) {
+    struct stat status {};
+    if (lstat(path.c_str(), &status) != 0) return;
+    if (!S_ISSOCK(status.st_mode)) throw Error("it exists, and is not a socket");
+
+    // Not by Asio, whose connect would wait for room in a live daemon's backlog.
+    Local::socket probe(loop.context(), Local());
+    probe.native_non_blocking(true);
+    const Local::endpoint endpoint(path.native());
+    if (connect(probe.native_handle(), endpoint.data(), endpoint.size()) == 0 || errno == EAGAIN) {
+        throw Error("another daemon answers there");
+    }
+    if (errno != ECONNREFUSED || unlink(path.c_str()) != 0) throw Error(errno_text(errno));
+}
+
+class Conversation : public std::enable_shared_from_this<Conversation> {
+public:
+    Conversation(Visitor<Local> visitor, ControlSocket::Handler handler)
+        : visitor_(std::move(visitor)), handler_(std::move(handler)) {}
+
+    void start() {
+        if (is_trusted(visitor_.socket())) return read();
+        refuse(control::Refusal::Kind::failed, "only root may control the daemon");
+    }
+
+private:
+    void read() {
+        visitor_.set_deadline(client_patience);
+        boost::asio::async_read_until(
+            visitor_.socket(), boost::asio::dynamic_buffer(input_, protocol::max_request_bytes), '\n',
+            [self = shared_from_this()](boost::system::error_code error, size_t length) {
+                self->received(error, length);
+            });
+    }
+
+    void received(boost::system::error_code error, size_t length) {
+        visitor_.lift_deadline();
+        if (error == boost::asio::error::not_found) {
+            return refuse(control::Refusal::Kind::bad_request,
+                          "the request is longer than " + format_bytes(protocol::max_request_bytes));
+        }
+        if (error == boost::asio::error::eof && !input_.empty()) {
+            length = input_.size();  // the last request needs no newline
+        } else if (error) {
+            return;
+        }
+        const std::string request = input_.substr(0, length);
+        input_.erase(0, length);
+        handler_(request,
+                 [self = shared_from_this()](std::string reply) { self->write(std::move(reply), true); });
+    }
+
+    void refuse(control::Refusal::Kind kind, const std::string& message) {
+        write(protocol::error_reply({kind, message}), false);
+    }
+
+    void write(std::string reply, bool go_on) {
+        output_ = std::move(reply) + '\n';
+        visitor_.set_deadline(client_patience);
+        boost::asio::async_write(visitor_.socket(), boost::asio::buffer(output_),
+                                 [self = shared_from_this(), go_on](boost::system::error_code error, size_t) {
+                                     self->output_ = std::string();
+                                     if (!error && go_on) self->read();
+                                 });
+    }
+
+    Visitor<Local> visitor_;
+    const ControlSocket::Handler handler_;
+    std::string input_;
+    std::string output_;
+};
+
+Local::acceptor listen_at(EventLoop& loop, const std::filesystem::path& path) {
+    std::error_code left_to_bind;
+    std::filesystem::create_directories(path.parent_path(), left_to_bind);
+    remove_if_stale(loop, path);
+    Local::acceptor acceptor(loop.context(), Local());
+    acceptor.bind(Local::endpoint(path.native()));
+    // Nobody can connect before listen(), so the mode that bind() gave it does no harm.
+    if (chmod(path.c_str(), 0600) != 0) throw Error(errno_text(errno));
+    acceptor.listen();
+    return acceptor;
+}
+
+}  // namespace
+
+struct ControlSocket::Listener {
+    std::shared_ptr<Doorway<Local>> doorway;
+};
+
+ControlSocket::ControlSocket(EventLoop& loop, std::filesystem::path path, Handler handler)
+    : path_(std::move(path)) {
+    const auto welcome = [handler = std::move(handler)](Visitor<Local> visitor) {
+        std::make_shared<Conversation>(std::move(visitor), handler)->start();
+    };
+    try {
+        listener_ = std::make_unique<Listener>(Listener{std::make_shared<Doorway<Local>>(
+            loop, listen_at(loop, path_), most_control_connections, welcome)});
+    } catch (const std::exception& error) {
+        throw Error(fmt::format("cannot make the control socket {}: {}; choose another with --socket",
+                                printable(path_.native()), error.what()));
+    }
+}
+
+ControlSocket::~ControlSocket() {
+    unlink(path_.c_str());
+    listener_->doorway->close();
+}
+
+void ControlSocket::open() {
+    listener_->doorway->accept();
+}
+
+}  // namespace nvmeofd::sockets

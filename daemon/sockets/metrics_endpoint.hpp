@@ -1,0 +1,30 @@
+#pragma once
+
+#include "config/model.hpp"
+#include "daemon/sockets/event_loop.hpp"
+
+namespace nvmeofd::sockets {
+
+/// Serves GET /metrics over HTTP.
+class MetricsEndpoint {
+public:
+    using Render = std::function<void(std::function<void(std::string)> page)>;
+
+    MetricsEndpoint(EventLoop& loop, Render render);
+    ~MetricsEndpoint();
+
+    /// Moves it, or with nothing closes it. Where it cannot listen, it says why and waits for retry().
+    void listen(const std::optional<config::Endpoint>& endpoint);
+    void retry();
+
+private:
+    struct Listener;
+
+    EventLoop& loop_;
+    const Render render_;
+    std::optional<config::Endpoint> endpoint_;
+    std::unique_ptr<Listener> listener_;
+    std::string problem_;
+};
+
+}  // namespace nvmeofd::sockets

@@ -1,0 +1,88 @@
+#include "daemon/startup.hpp"
+
+#include "core/text.hpp"
+#include "daemon/control/plan.hpp"
+#include "daemon/control/refusal.hpp"
+
+namespace nvmeofd::program {
+namespace {
+
+/// A predecessor that was killed takes a moment to let go.
+constexpr std::chrono::seconds lock_patience(5);
+
+control::Locations locations_of(const Options& options) {
+    const char* credentials = std::getenv("CREDENTIALS_DIRECTORY");
+    return {std::filesystem::absolute(options.config_file), credentials ? credentials : ""};
+}
+
+/// Anybody may try the daemon out, or check a file, without access to the system's state.
+bool can_do_without_state(const Options& options, const Error& error) {
+    return options.state_directory == default_state_directory &&
+           (error.code() == EACCES || error.code() == EPERM || error.code() == EROFS);
+}
+
+void print_line(std::string_view label, std::string_view text) {
+    fmt::print(stderr, "{}: {}\n", label, printable(text));
+}
+
+void check_state(const Options& options, const config::Config& config) {
+    const state::Directory directory(options.state_directory);
+    state::State stored;
+    try {
+        stored = directory.load();
+    } catch (const Error& error) {
+        if (!can_do_without_state(options, error)) throw;
+        return print_line("warning", fmt::format("the state was not checked: {}", error.what()));
+    }
+    control::check_identities(stored, config);
+    for (const auto& [id, disk] : stored.disks) {
+        try {
+            if (!disk.retired) directory.load_record(disk.identity);
+        } catch (const Error& error) {
+            // A damaged one keeps its namespace offline under any release, so it need not stop an upgrade.
+            if (error.code() != EBADMSG) throw;
+            print_line("warning", fmt::format("{} would stay offline: {}", id.text(), error.what()));
+        }
+    }
+}
+
+}  // namespace
+
+Startup prepare(const Options& options) {
+    Startup startup{.locations = locations_of(options)};
+    startup.configuration =
+        std::make_shared<control::Configuration>(control::read_configuration(startup.locations));
+
+    const state::Directory directory(std::filesystem::absolute(options.state_directory));
+    try {
+        startup.lock = directory.lock(lock_patience);
+        startup.state = directory.load();
+        startup.directory = directory;
+    } catch (const Error& error) {
+        if (error.code() == EBADMSG || error.code() == ENOTSUP) throw control::Refusal::from(error);
+        if (error.code() == EBUSY) throw;
+        startup.directory_problem =
+            fmt::format("{}; choose a usable state directory with --state-dir", error.what());
+        if (!can_do_without_state(options, error)) throw Error(startup.directory_problem);
+        startup.lock = {};
+    }
+    control::check_identities(startup.state, startup.configuration->config);
+    return startup;
+}
+
+bool check(const Options& options) {
+    try {
+        const control::Configuration configuration = control::read_configuration(locations_of(options));
+        for (const std::string& warning : configuration.warnings) print_line("warning", warning);
+        check_state(options, configuration.config);
+    } catch (const Error& error) {
+        const control::Refusal refusal = control::Refusal::from(error);
+        for (const std::string& detail : refusal.details()) print_line("error", detail);
+        print_line("nvmeofd", refusal.what());
+        return false;
+    }
+    fmt::print("{} is valid\n", printable(options.config_file));
+    return true;
+}
+
+}  // namespace nvmeofd::program
