@@ -1,0 +1,37 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# From the kernel's target to the service, under a mounted filesystem.
+
+identity_seen() {
+    local name=${1##*/}
+    cat "/sys/block/$name"/{wwid,uuid,size,queue/logical_block_size,device/serial,device/model}
+}
+
+scenario migrate-from-nvmet 120 migrates_from_nvmet
+migrates_from_nvmet() {
+    local before mounted
+    expect_reconnects
+    reset_service
+    new_loop backing 64M
+    make_ext4 "$backing"
+    defer systemctl stop nvmeofd
+    start_nvmet "$backing"
+    connect
+    mounted=$disk before=$(identity_seen "$disk")
+    mount_at "$scratch/mount" "$disk"
+    start_load "$disk" --filename="$scratch/mount/data" --fsync=32
+    makes_progress "$disk"
+
+    nvmeofctl import >/etc/nvmeofd/config.json
+    stop_nvmet
+    systemctl start nvmeofd
+
+    eventually 30 says "$host1" nvmeofctl connections
+    makes_progress "$mounted"
+    makes_progress "$mounted"
+    stop_load
+    await_disk 1
+    equals "$disk" "$mounted" 'the block device'
+    equals "$(identity_seen "$disk")" "$before" 'what the host sees'
+    umount "$scratch/mount"
+    e2fsck -fn "$disk"
+}

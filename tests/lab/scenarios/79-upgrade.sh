@@ -1,0 +1,78 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# Restarting, upgrading and purging. This comes last in the suite, as it removes the package.
+
+# timed_load DEVICE: a load that logs how long its slowest commands took.
+timed_load() {
+    start_load "$1" --rate_iops=200 --write_lat_log="$scratch/pause" --log_avg_msec=500 --log_max_value=1
+}
+
+# note_pause WHAT: ends timed_load.
+note_pause() {
+    makes_progress "$disk"
+    nap 0.6 # for the log's last period
+    stop_load
+    note "$1: the host's I/O paused for $(awk -F, '$2 > most { most = $2 } END { printf "%.1f", most / 1e9 }' \
+        "$scratch"/pause_clat.*) s"
+    rm "$scratch"/pause_*
+}
+
+scenario restart 90/600 restart_keeps_a_ram_disk
+restart_keeps_a_ram_disk() {
+    local round uuid
+    expect_reconnects
+    configure "$(ns 1 ram 16MiB)"
+    start_service
+    connect
+    uuid=$(<"/sys/block/${disk##*/}/uuid")
+    put "$disk" 1000 r
+    for ((round = $(count 1 10); round > 0; round--)); do
+        timed_load "$disk"
+        systemctl restart nvmeofd
+        note_pause 'systemctl restart'
+    done
+    block_is "$disk" 1000 r
+    matches "$(nvmeofctl status --json)" "$uuid"
+
+    # A stop ends the contents, and with them the identity.
+    disconnect
+    systemctl stop nvmeofd && systemctl start nvmeofd
+    connect
+    has_new_identity 1 "$uuid"
+    block_is "$disk" 1000 0
+}
+
+scenario upgrade-and-purge 180 upgrade_checks_first
+upgrade_checks_first() {
+    local pid uuid state
+    expect_reconnects
+    configure "$(ns 1 ram 16MiB)"
+    start_service
+    nvmeofctl export "$scratch/a.img" --size 1MiB
+    connect
+    pid=$(unit_property MainPID) uuid=$(<"/sys/block/${disk##*/}/uuid")
+    put "$disk" 1000 u
+
+    echo '{"subsystmes": []}' >/etc/nvmeofd/config.d/mistake.json
+    refused 'subsystmes.*the old one goes on serving' run_dpkg --install "$LAB_OUT/packages/upgrade.deb"
+    rm /etc/nvmeofd/config.d/mistake.json
+    cp -a /var/lib/nvmeofd "$scratch/state"
+    find /var/lib/nvmeofd -type f -size +0 -exec truncate -s 10 {} +
+    refused '/var/lib/nvmeofd.*the old one goes on serving' run_dpkg --configure nvmeofd
+    cp -a "$scratch/state/." /var/lib/nvmeofd
+    equals "$(unit_property MainPID)" "$pid" 'after two refusals, the process'
+
+    timed_load "$disk"
+    run_dpkg --configure nvmeofd
+    note_pause 'package upgrade'
+    has_ended "$pid"
+    block_is "$disk" 1000 u
+    matches "$(nvmeofctl status --json)" "$uuid"
+
+    disconnect
+    state=$(ls -R /var/lib/nvmeofd)
+    run_dpkg --purge nvmeofd
+    equals "$(unit_property ActiveState)" inactive
+    [[ ! -e /etc/nvmeofd && ! -e /usr/sbin/nvmeofd && ! -L /etc/systemd/system/multi-user.target.wants/nvmeofd.service ]]
+    equals "$(ls -R /var/lib/nvmeofd)" "$state" 'the state'
+    [[ -s $scratch/a.img ]]
+}
