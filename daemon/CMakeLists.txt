@@ -10,3 +10,6 @@ foreach(folder tools doctor ctl)
         add_subdirectory(${folder})
     endif()
 endforeach()
+
+install(TARGETS nvmeofd RUNTIME DESTINATION ${CMAKE_INSTALL_SBINDIR} COMPONENT nvmeofd)
+install(FILES metrics/alerts.yml DESTINATION ${CMAKE_INSTALL_DATADIR}/nvmeofd COMPONENT nvmeofd)

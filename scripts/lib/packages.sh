@@ -48,10 +48,13 @@ lab_packages=(
 
 # The scenarios in tests/lab.
 scenario_packages=(
+    bash-completion
+    curl
     dmsetup
     fdisk
     fio
     jq
+    lvm2
     python3
     xfsprogs
 )
