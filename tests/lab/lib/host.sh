@@ -86,6 +86,24 @@ has_reconnected() {
     is_live "${2:-}" && [[ $(controller_id "${2:-}") != "$1" ]]
 }
 
+# path_is CONTROLLER ANA_STATE_PATTERN
+path_is() {
+    local files=("/sys/class/nvme/$1"/nvme*n1/ana_state)
+    # shellcheck disable=SC2053 # a pattern is meant
+    [[ -e ${files[0]} && $(<"${files[0]}") == $2 ]]
+}
+
+# Records the asynchronous events that the kernel passes on to udev, for has_event.
+watch_events() {
+    tool uevents >"$scratch/events.log" &
+    eventually 30 file_is "$scratch/events.log" started
+}
+
+# has_event RESULT: such as 0x70f002.
+has_event() {
+    [[ $(<"$scratch/events.log") == *"NVME_AEN=$1"* ]]
+}
+
 # Spreads the I/O for $disk over all of its paths.
 use_all_paths() {
     echo round-robin >"/sys/block/${disk##*/}/device/iopolicy"

@@ -163,8 +163,10 @@ serves_without_io_uring() {
 scenario low-memlock 60 low_memlock_is_explained
 low_memlock_is_explained() {
     configure "$(ns 1 ram 4MiB)"
-    spawn_daemon prlimit --memlock=65536 setpriv --bounding-set=-ipc_lock
-    eventually 20 logged 'LimitMEMLOCK|ulimit -l'
+    start_daemon prlimit --memlock=65536 setpriv --bounding-set=-ipc_lock
+    eventually 5 logged 'may lock only 64 KiB.*LimitMEMLOCK'
+    refused 'rejected' ctl probe "$address"
+    eventually 5 logged 'rejected a connection.*may lock only 64 KiB.*LimitMEMLOCK'
 }
 
 scenario busy-port 60 busy_port_is_explained
@@ -190,20 +192,27 @@ missing_device_is_explained() {
     connect
 }
 
-# The processor time is reported, not asserted: under emulation it is many times the real one.
-scenario idle 60 idle_costs_little
+scenario idle 60/300 idle_costs_little
 idle_costs_little() {
-    local began used
+    local share
     configure "$(ns 1 null 1GiB)" '' "$one_poller"
     start_daemon
     connect --keep-alive-tmo 5
-    nap 0.5
-    now began
-    used=$(daemon_microseconds)
-    nap "$(pick 2 20)"
-    elapsed "$began" began
-    used=$((($(daemon_microseconds) - used) * 10 / began))
+    # A busy machine stretches what the guest measures, and never shrinks it: one quiet spell decides.
+    eventually 30 idles_below_one_percent
     measure_daemon
-    note "idle with a host: $((used / 100)).$((used / 10 % 10))$((used % 10))% of an emulated core, $resident_kib KiB resident"
+    note "idle with a host: 0.$((share / 10))$((share % 10))% of an emulated core, $resident_kib KiB resident"
     holds "$resident_kib <= 32 * 1024" "resident KiB with one poller"
+}
+
+# Sets $share, in hundredths of a percent, over a spell that has a Keep Alive and each of the daemon's timers in it.
+idles_below_one_percent() {
+    local began used
+    used=$(daemon_microseconds)
+    now began
+    nap "$(pick 2.5 20)"
+    elapsed "$began" began
+    share=$((($(daemon_microseconds) - used) * 10 / began))
+    echo "the daemon used $share hundredths of a percent"
+    ((share < 100))
 }

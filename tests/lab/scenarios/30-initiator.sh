@@ -23,13 +23,13 @@ tools_against() {
     new_loop backing 4M
     "$1" "$backing"
     matches "$(as_nobody probe "$address")" "$nqn"
-    ctl probe "$address" --provider verbs_ex --tos 104
-    refused 'reject|refused|listen' ctl probe "$address:4429"
+    matches "$(ctl probe "$address" --provider verbs_ex --tos 104)" 'provider verbs_ex' 'traffic class 104' 'ok +full_mtu'
+    refused 'FAILED +rdma_connect.*nothing listens' ctl probe "$address:4429"
 
     refused 'allow-writes' ctl "${writing[@]}"
     cmp -n $((4 << 20)) backing.img /dev/zero
-    matches "$(as_nobody "${writing[@]}" --allow-writes)" '"iops": *[1-9]'
-    matches "$(ctl "${writing[@]}" --allow-writes --size 128KiB --provider verbs_ex)" '"iops": *[1-9]'
+    matches "$(as_nobody "${writing[@]}" --allow-writes)" '"verified_bytes": *[1-9]'
+    matches "$(ctl "${writing[@]}" --allow-writes --size 128KiB --provider verbs_ex)" '"verified_bytes": *[1-9]'
     refused differ cmp -n $((4 << 20)) backing.img /dev/zero
 }
 
@@ -48,6 +48,7 @@ tools_authenticate_to_nvmet() {
     echo ffdhe2048 >"$nvmet/hosts/$host1/dhchap_dhgroup"
     echo 0 >"$nvmet/subsystems/$nqn/attr_allow_any_host"
     ln -s "$nvmet/hosts/$host1" "$nvmet/subsystems/$nqn/allowed_hosts/"
-    ctl probe "$address" --subsystem "$nqn" --dhchap-key-file host.key --dhchap-ctrl-key-file controller.key
-    refused '[Aa]uthenticat' ctl probe "$address" --subsystem "$nqn"
+    defer rm "$nvmet/subsystems/$nqn/allowed_hosts/$host1"
+    ctl probe "$address" --nqn "$nqn" --dhchap-key-file host.key --dhchap-ctrl-key-file controller.key
+    refused '[Aa]uthenticat' ctl probe "$address" --nqn "$nqn"
 }

@@ -11,37 +11,31 @@ connect_both_paths() {
     eventually 10 path_is "$path_b" '?*'
 }
 
-# path_is CONTROLLER ANA_STATE_PATTERN
-path_is() {
-    local files=("/sys/class/nvme/$1"/nvme*n1/ana_state)
-    # shellcheck disable=SC2053 # a pattern is meant
-    [[ -e ${files[0]} && $(<"${files[0]}") == $2 ]]
-}
-
 # carries_writes CONTROLLER
 carries_writes() {
     local paths=("/sys/class/nvme/$1"/nvme*n1)
     makes_progress "${paths[0]}"
 }
 
+# configure_ana STATE_ON_A STATE_ON_B: without a state, there is no listener a.
 configure_ana() {
-    listeners="{\"name\": \"a\", \"address\": \"192.0.2.1\", \"ana\": [{\"group\": 2, \"state\": \"$1\"}]},
-               {\"name\": \"b\", \"address\": \"192.0.2.2\", \"ana\": [{\"group\": 2, \"state\": \"$2\"}]}"
+    local listeners="{\"name\": \"b\", \"address\": \"192.0.2.2\", \"ana\": {\"2\": \"$2\"}}"
+    [[ -z $1 ]] || listeners+=", {\"name\": \"a\", \"address\": \"192.0.2.1\", \"ana\": {\"2\": \"$1\"}}"
     configure "$(ns 1 file "$scratch/a.img" '"size": "8MiB", "ana_group": 2')" \
         '"allow_any_host": true, "controller_ids": {"min": 100, "max": 199}'
 }
 
 flip_ana() {
     configure_ana "$1" "$2"
-    ctl reload
-    eventually 10 path_is "$path_a" "${1/_/-}"
-    eventually 10 path_is "$path_b" "${2/_/-}"
+    ctl reload --force
+    eventually 10 path_is "$path_a" "$1"
+    eventually 10 path_is "$path_b" "$2"
 }
 
 scenario ana-multipath 90/900 ana_multipath
 ana_multipath() {
     local round
-    configure_ana optimized non_optimized
+    configure_ana optimized non-optimized
     start_daemon
     connect_both_paths
     holds "$(controller_id) / 100 == 1" "the controller id's range"
@@ -49,23 +43,24 @@ ana_multipath() {
     start_load "$disk"
     start_ledger "$disk"
     for ((round = $(count 1 25); round > 0; round--)); do
-        flip_ana inaccessible non_optimized
+        flip_ana inaccessible non-optimized
         carries_writes "$path_b"
         flip_ana inaccessible inaccessible
-        flip_ana optimized inaccessible
+        flip_ana optimized persistent-loss
         carries_writes "$path_a"
     done
 
-    flip_ana optimized non_optimized
+    flip_ana optimized non-optimized
+    matches "$(ctl status)" 'ANA group 2: non.optimized'
+    drain_moves_io
+
     disconnect "$path_a"
     carries_writes "$path_b"
     attach
     path_a=$controller
     eventually 10 path_is "$path_a" optimized
     expect_reconnects
-    listeners='{"name": "b", "address": "192.0.2.2"}'
-    configure "$(ns 1 file "$scratch/a.img" '"size": "8MiB", "ana_group": 2')" \
-        '"allow_any_host": true, "controller_ids": {"min": 100, "max": 199}'
+    configure_ana '' non-optimized
     ctl reload --force
     eventually 10 not is_live "$path_a"
     carries_writes "$path_b"
@@ -73,22 +68,14 @@ ana_multipath() {
     stop_load
 }
 
-scenario drain 60 drain_moves_io
 drain_moves_io() {
-    listeners=$two_listeners configure "$(ns 1 ram 8MiB)"
-    start_daemon
-    connect_both_paths
-    expect_kernel 'no usable path - requeuing' 'callbacks suppressed'
-    start_load "$disk"
     ctl drain a
     eventually 10 path_is "$path_a" inaccessible
     carries_writes "$path_b"
     refused "$host1" ctl drain b
     ctl undrain a
     eventually 10 path_is "$path_a" optimized
-    ctl drain b
     carries_writes "$path_a"
-    stop_load
 }
 
 scenario referrals 60 referrals_are_followed
@@ -98,6 +85,9 @@ referrals_are_followed() {
     configure_subsystems '' '"referrals": [{"address": "192.0.2.2", "port": 4430}]'
     start_daemon
     matches "$(discover)" 'subtype: +discovery subsystem referral' 'trsvcid: +4430'
+    matches "$(ctl status)" 'Referral to 192.0.2.2:4430'
+    matches "$(ctl probe "$address")" "$nqn"
+    defer disconnect_all
     nvme connect-all -t rdma -a "$address" -s 4420
     await_disk 1
 }
@@ -109,11 +99,10 @@ persistent_discovery() {
     start_daemon
     nqn=nqn.2014-08.org.nvmexpress.discovery attach
     id=$(controller_id)
-    busybox uevent >events.log &
-    eventually 10 grep -q "^[^ ]* *15 *$! " /proc/net/netlink
+    watch_events
     configure_subsystems "$(subsystem "$nqn" "$(ns 1 null 1MiB)"), $(subsystem "$nqn-2" '')"
     ctl reload
-    eventually 10 grep -aq NVME_AEN=0x70f002 events.log
+    eventually 10 has_event 0x70f002
     matches "$(discover --device "$controller")" "$nqn-2"
     equals "$(controller_id)" "$id" "the discovery controller's id"
 }
@@ -121,10 +110,12 @@ persistent_discovery() {
 # Sets $first and $second: the same namespace as two hosts see it. Linux would take them for two
 # paths to one disk, so they are addressed through their controllers.
 connect_two_hosts() {
+    expect_kernel 'using deprecated NVME_IOCTL_IO_CMD'
     connect
     first=/dev/$controller
     attach -a 192.0.2.2 "${as_host2[@]}"
     second=/dev/$controller
+    eventually 10 path_is "$controller" optimized
 }
 
 # as CONTROLLER read|write|resv-... [OPTION...]
@@ -155,27 +146,28 @@ reservations_survive_a_kill() {
     eventually 30 has_reconnected "${ids[1]}" "${second##*/}"
     refused 'Reservation Conflict' as "$second" write
     matches "$(as "$second" resv-report --eds)" 'rtype +: 1' 'regctl +: 1' 'ptpls +: 1' 'rkey +: a1'
+    matches "$(as "$second" resv-report)" 'rtype +: 1' 'regctl +: 1' 'rkey +: a1'
+    matches "$(ctl status)" "reserved \(write_exclusive\) by $host1"
 
+    watch_events
     as "$second" resv-register --nrkey 0xb2
     as "$second" resv-acquire --crkey 0xb2 --prkey 0xa1 --rtype 2 --racqa 2 # preempt and abort
     refused 'Reservation Conflict' as "$first" read
     as "$second" write
+    eventually 10 has_event 0x800006
     matches "$(nvme resv-notif-log "$first")" 'Registration Preempted'
     as "$second" resv-release --crkey 0xb2 --rtype 2
     as "$first" write
     as "$second" resv-release --crkey 0xb2 --rrela 1 # clear
     matches "$(as "$first" resv-report --eds)" 'regctl +: 0'
+    reservation_types
 }
 
 # What the second host may do under each type: read and write unregistered, then registered.
-scenario reservation-types 90 reservation_types
 reservation_types() {
     local type allowed=('' 'read' '' 'read' '' 'read' '') allowed_registered
     allowed_registered=('' 'read' '' 'read write' 'read write' 'read write' 'read write')
-    listeners=$two_listeners configure "$(ns 1 ram 1MiB)"
-    start_daemon
-    connect_two_hosts
-    for type in $(pick '2 3 6' '1 2 3 4 5 6'); do
+    for type in {1..6}; do
         as "$first" resv-register --nrkey 1
         as "$first" resv-acquire --crkey 1 --rtype "$type"
         second_may_only "${allowed[type]}"
@@ -196,11 +188,16 @@ second_may_only() {
     done
 }
 
+# configure_masks KEYS: of the second host's entry for namespace 1.
+configure_masks() {
+    listeners=$two_listeners configure \
+        "$(ns 1 ram 1MiB "\"hosts\": [{\"nqn\": \"$host1\"}, {\"nqn\": \"$host2\", $1}]"),
+         $(ns 2 ram 1MiB "\"hosts\": [{\"nqn\": \"$host1\"}]")"
+}
+
 scenario masking 60 masking
 masking() {
-    listeners=$two_listeners configure \
-        "$(ns 1 ram 1MiB "\"hosts\": [{\"nqn\": \"$host1\"}, {\"nqn\": \"$host2\", \"read_only\": true}]"),
-         $(ns 2 ram 1MiB "\"hosts\": [{\"nqn\": \"$host1\"}]")"
+    configure_masks '"read_only": true'
     start_daemon
     connect_two_hosts
     matches "$(nvme list-ns "$first")" ':0x1' ':0x2'
@@ -208,12 +205,17 @@ masking() {
     matches "$(nvme id-ns "$second" -n 2)" 'nsze +: 0'$'\n'
     as "$second" read
     refused 'Write Protected' as "$second" write
+    matches "$(ctl status)" "visible to $host1, $host2 \(read-only\)"
+
+    configure_masks '"read_only": false'
+    ctl reload
+    as "$second" write
 }
 
 # The limit is an upper bound whatever the machine's load; how near it gets is only reported.
 scenario qos 60/120 qos_limits
 qos_limits() {
-    local limited narrow began commands=$((100 * $(pick 3 30))) iops
+    local limited narrow began commands=$((100 * $(pick 2 30))) iops
     configure "$(ns 1 null 8MiB), $(ns 2 null 64MiB '"qos": {"iops": 100}'),
                $(ns 3 null 256MiB '"qos": {"bandwidth": "1600KiB"}')" '' "$two_pollers"
     start_daemon
@@ -223,10 +225,40 @@ qos_limits() {
     fio --direct=1 --ioengine=libaio --thread --clocksource=clock_gettime --rw=read --iodepth=8 --minimal \
         --numjobs=2 --cpus_allowed=0,1 --cpus_allowed_policy=split --group_reporting \
         --name=iops --filename="$limited" --bs=4k --size=$((commands * 2))k \
-        --name=bandwidth --new_group --filename="$narrow" --bs=16k --size=$((commands * 8))k \
-        --name=neighbour --new_group --filename="$disk" --bs=4k --size=$((commands * 2))k >fio.log
+        --name=bandwidth --new_group --filename="$narrow" --bs=16k --size=$((commands * 8))k >fio.log
     mapfile -t iops < <(cut -d ';' -f 8 fio.log)
-    note "limits that allow 100 IOPS gave ${iops[0]} and ${iops[1]}; their neighbour got ${iops[2]}"
+    note "limits that allow 100 IOPS gave ${iops[0]} and ${iops[1]}"
     holds "iops[0] <= 105 && iops[1] <= 105" "IOPS under the limits (${iops[*]})"
-    holds "iops[2] > iops[0]" "the neighbour's IOPS (${iops[*]})"
+    matches "$(ctl status)" 'at most 100 IOPS' 'at most 1.* MiB/s'
+    waiting_command_is_aborted "$narrow"
+}
+
+# The first read uses up four minutes of the namespace's bandwidth, so the second has to wait.
+waiting_command_is_aborted() {
+    local reader generation tag
+    configure "$(ns 1 null 8MiB), $(ns 2 null 64MiB), $(ns 3 null 256MiB '"qos": {"bandwidth": "4KiB"}')" \
+        '' "$two_pollers"
+    ctl reload
+    dd if="$1" of=/dev/null bs=1M count=1 iflag=direct status=none
+    mount_at "$scratch/debug" none -t debugfs
+    refused 'Abort Requested' taskset 1 nvme read "$1" --data-size 512 --data /dev/null &
+    reader=$!
+    eventually 10 find_busy_tag "$1"
+    # Neither a neighbour nor Keep Alive waits with it.
+    block_is "$disk" 0 0
+    nvme admin-passthru "/dev/$controller" --opcode 0x18
+
+    # Linux makes a command's id from its tag and a count that it does not show.
+    for generation in {0..15}; do
+        ! says 'result: 0x00000000' nvme admin-passthru "/dev/$controller" --opcode 8 \
+            --cdw10 $(((generation << 12 | tag) << 16 | 1)) || break
+    done
+    eventually 10 has_ended "$reader"
+    wait "$reader"
+}
+
+# find_busy_tag DEVICE: sets $tag to that of the command outstanding on its first queue.
+find_busy_tag() {
+    local busy=("$scratch/debug/block"/nvme*c*n"${1##*n}"/hctx0/busy)
+    [[ $(<"${busy[0]}") =~ \.tag=([0-9]+) ]] && tag=${BASH_REMATCH[1]}
 }

@@ -13,12 +13,11 @@ authenticated() {
     (($(dmesg | grep -c "qid 0: authenticated with hash ${2:-}") >= $1))
 }
 
-# The large groups take many seconds under emulation, so the short form stops at 3072 bits.
-scenario dhchap-algorithms 90/900 dhchap_algorithms
+# Every group, hash and key transformation, mutually.
+scenario dhchap-algorithms 90 dhchap_algorithms
 dhchap_algorithms() {
     local choice hash group transform=0 key controller_key
-    local choices=(sha256:null sha384:ffdhe2048 sha512:ffdhe3072)
-    [[ -z $full ]] || choices+=(sha512:null sha256:ffdhe4096 sha384:ffdhe6144 sha512:ffdhe8192)
+    local choices=(sha256:null sha384:ffdhe2048 sha512:ffdhe3072 sha256:ffdhe4096 sha384:ffdhe6144 sha512:ffdhe8192)
     configure ''
     start_daemon
     for choice in "${choices[@]}"; do
@@ -48,6 +47,12 @@ dhchap_refusals() {
     refused '' attach --dhchap-secret "$key" --dhchap-ctrl-secret "$wrong"
     connect --dhchap-secret "$key"
     block_is "$disk" 0 0
+    matches "$(ctl status)" "$host1 +mutual"
+
+    echo "$key" >host.key
+    echo "$controller_key" >controller.key
+    matches "$(ctl probe "$address" --dhchap-key-file host.key --dhchap-ctrl-key-file controller.key)" \
+        'DH-HMAC-CHAP, mutual'
 
     { ctl status --json && ctl connections --json && ctl config show; } >shown
     not grep -F -e "${key:10:20}" -e "${controller_key:10:20}" shown daemon.log
@@ -57,7 +62,8 @@ scenario dhchap-rotation 60 dhchap_rotation
 dhchap_rotation() {
     local key next id
     key=$(new_key 2) next=$(new_key 3)
-    configure_keys "$key" '' '"dhchap_group": "null"'
+    echo "$key" >host.key
+    configure "$(ns 1 ram 4MiB)" "\"hosts\": [{\"nqn\": \"$host1\", \"dhchap_key\": {\"file\": \"$scratch/host.key\"}}]"
     start_daemon
     connect --dhchap-secret "$key"
     id=$(controller_id)
@@ -66,7 +72,7 @@ dhchap_rotation() {
     # Writing the host's key, changed or not, makes it authenticate again.
     echo -n "$key" >"/sys/class/nvme/$controller/dhchap_secret"
     eventually 10 authenticated 2
-    configure_keys "$next" '' '"dhchap_group": "null"'
+    echo "$next" >host.key
     ctl reload
     makes_progress "$disk"
     echo -n "$next" >"/sys/class/nvme/$controller/dhchap_secret"
