@@ -4,8 +4,10 @@
 
 #include <csignal>
 
+#include "core/text.hpp"
 #include "daemon/control/health.hpp"
 #include "daemon/metrics/exposition.hpp"
+#include "daemon/process/locked_memory.hpp"
 
 namespace nvmeofd::program {
 namespace {
@@ -26,6 +28,17 @@ std::vector<unsigned> set_cpus_aside(const config::Config& config) {
     for (const unsigned cpu : cpus) others.erase(cpu);
     if (!others.empty()) process::run_only_on(others);
     return cpus;
+}
+
+/// Buffers are registered only when hosts need them, which is late to learn that they cannot be.
+void check_locked_memory(uint64_t buffer_bytes) {
+    const std::optional<uint64_t> limit = process::locked_memory_limit();
+    if (!limit || *limit >= buffer_bytes) return;
+    log::warning(
+        "this process may lock only {} of memory, and its buffers can need {}, so hosts may be slowed or "
+        "refused: raise the limit with `ulimit -l unlimited`, or with LimitMEMLOCK=infinity in a systemd "
+        "unit",
+        format_bytes(*limit), format_bytes(buffer_bytes));
 }
 
 disks::Keeper make_keeper(disks::Loop& loop, Workers& workers, Startup& startup) {
@@ -80,6 +93,7 @@ void Application::run() {
 void Application::start() {
     log::info("nvmeofd {} is starting, with I/O pollers on CPU {}", NVMEOFD_VERSION,
               fmt::join(poller_cpus_, ", "));
+    check_locked_memory(poller_cpus_.size() * startup_.configuration->config.pollers.buffer_memory);
     if (!keeper_.directory()) {
         log::warning("only RAM and null disks will be served, with identities that end with this process: {}",
                      keeper_.problem());

@@ -1,5 +1,6 @@
 nvmeofd_layer(process
-    SOURCES log_writer.cpp placement.cpp poller_thread.cpp service_manager.cpp threaded_target.cpp worker_pool.cpp
+    SOURCES locked_memory.cpp log_writer.cpp placement.cpp poller_thread.cpp service_manager.cpp
+        threaded_target.cpp worker_pool.cpp
     USES control
     FORBIDS "asio|beast|nlohmann")
 target_link_libraries(nvmeofd_process PRIVATE PkgConfig::systemd)
