@@ -50,7 +50,7 @@ start_daemon() {
 
 daemon_listens() {
     ! has_ended "$daemon" || fail "the daemon has exited"
-    [[ -S $scratch/control.sock && $(rdma resource show cm_id) =~ LISTEN[^$'\n']*pid\ $daemon\  ]]
+    [[ -S $scratch/control.sock ]] && status_has state listening
 }
 
 # Stops it as systemd would, and expects a clean exit.
@@ -97,10 +97,16 @@ logged() {
 
 # Sets resident_kib, descriptors and queue_pairs to what the daemon holds.
 measure_daemon() {
-    local open=("/proc/$daemon/fd"/*)
+    local open=("/proc/$daemon/fd"/*) line
     descriptors=${#open[@]}
     [[ $(<"/proc/$daemon/status") =~ VmRSS:[[:space:]]*([0-9]+) ]] && resident_kib=${BASH_REMATCH[1]}
-    queue_pairs=$(rdma resource show qp | grep -c " pid $daemon ") || true
+    queue_pairs=0
+    # The "pid" is that of the thread that made it.
+    while read -r line; do
+        if [[ $line =~ \ pid\ ([0-9]+) && -d /proc/$daemon/task/${BASH_REMATCH[1]} ]]; then
+            queue_pairs=$((queue_pairs + 1))
+        fi
+    done <<<"$(rdma resource show qp)"
 }
 
 holds_queue_pairs() {
