@@ -94,9 +94,10 @@ void ExternalQueuePair::complete_connect(const ConnectionEvent& reply) {
     throw_device_error(device(), "establish a connection", code);
 }
 
-void ExternalQueuePair::disconnect() {
-    enter_error_state();
+bool ExternalQueuePair::disconnect() {
+    const bool flushing = enter_error_state();
     rdma_disconnect(id());  // fails if there is no connection to end
+    return flushing;
 }
 
 Posting<ibv_send_wr> ExternalQueuePair::post(ibv_send_wr* first) {

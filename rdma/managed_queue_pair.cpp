@@ -35,9 +35,10 @@ void ManagedQueuePair::shorten_receiver_not_ready_wait() {
     ibv_modify_qp(verbs(), &attributes, IBV_QP_MIN_RNR_TIMER);
 }
 
-void ManagedQueuePair::disconnect() {
+bool ManagedQueuePair::disconnect() {
     // On iWARP, rdma_disconnect only starts a graceful close, which a silent peer never finishes.
-    if (rdma_disconnect(id()) || device().limits().iwarp) enter_error_state();
+    if (rdma_disconnect(id()) || device().limits().iwarp) return enter_error_state();
+    return true;
 }
 
 Posting<ibv_send_wr> ManagedQueuePair::post(ibv_send_wr* first) {

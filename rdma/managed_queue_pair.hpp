@@ -11,7 +11,7 @@ public:
     ~ManagedQueuePair() override;
 
     void complete_connect(const ConnectionEvent& reply) override;
-    void disconnect() override;
+    bool disconnect() override;
 
 private:
     Posting<ibv_send_wr> post(ibv_send_wr* first) override;

@@ -55,8 +55,9 @@ public:
     void connect(std::span<const std::byte> private_data, ReadDepths depths);
     virtual void complete_connect(const ConnectionEvent& reply) = 0;
 
-    /// Enters the error state and tells the peer. Right in any state, and more than once.
-    virtual void disconnect() = 0;
+    /// Enters the error state and tells the peer. Right in any state, and more than once. Returns whether
+    /// the device will flush, which a removed one does not.
+    virtual bool disconnect() = 0;
 
     /// Makes the device flush all work requests. Either thread may call it. Fails on a removed device.
     bool enter_error_state();
