@@ -27,7 +27,7 @@ configure_ana() {
 
 flip_ana() {
     configure_ana "$1" "$2"
-    ctl reload --force
+    ctl reload
     eventually 10 path_is "$path_a" "$1"
     eventually 10 path_is "$path_b" "$2"
 }
