@@ -8,6 +8,9 @@ set(NVMEOFD_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,und
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
+# Compiling each layer as one unit takes a third of the time, most of which goes into library headers.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile each layer as one unit; OFF makes small changes quicker")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -20,9 +23,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)
 
 foreach(folder core core/storage rdma nvmf/spec nvmf/auth nvmf/target nvmf/transport nvmf/host config daemon systemd docs)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-        add_subdirectory(${folder})
-    endif()
+    add_subdirectory(${folder})
 endforeach()
 
 if(NVMEOFD_TESTS)
