@@ -15,3 +15,5 @@ if(NVMEOFD_SANITIZE)
     add_link_options(-fsanitize=${NVMEOFD_SANITIZE})
 endif()
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+# Programs name the verbs libraries themselves, which can put them ahead of the layer that calls them.
+add_link_options(LINKER:--no-as-needed)

@@ -34,7 +34,7 @@ public:
     explicit BufferPool(size_t cap_bytes) : cap_slabs_(cap_bytes / slab_bytes) {}
 
     /// At least `bytes`, which is from 1 to slab_bytes, or null. It holds whatever was left in it.
-    Buffer* take(size_t bytes) {
+    [[gnu::always_inline]] Buffer* take(size_t bytes) {
         const size_t size_class = std::bit_width((bytes - 1) | (page_bytes - 1)) - page_shift;
         if (!free_[size_class]) [[unlikely]] {
             return take_after_refill(size_class);

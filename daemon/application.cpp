@@ -54,7 +54,7 @@ Application::Application(const Options& options, Startup startup, process::Servi
       poller_cpus_(set_cpus_aside(startup_.configuration->config)),
       keeper_(make_keeper(loop_, workers_, startup_)),
       backends_(manager, random_),
-      target_(startup_.configuration->config, poller_cpus_, loop_, random_, workers_),
+      target_(startup_.configuration->config, poller_cpus_, clock_, random_, workers_),
       service_({loop_, workers_, random_, keeper_, backends_}, target_, startup_.locations),
       metrics_(loop_, [this](const std::function<void(std::string)>& page) {
           service_.observer.observe(

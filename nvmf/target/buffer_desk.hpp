@@ -34,7 +34,7 @@ public:
         : pool_(pool), fetches_(fetches), lendable_(pool.cap() / 4 * 3) {}
 
     /// Sets the request's buffer, for a command that returns data.
-    Progress take(Request& request, uint32_t bytes) {
+    [[gnu::always_inline]] Progress take(Request& request, uint32_t bytes) {
         Account& account = *request.account;
         if (!account.is_linked() && !short_of_memory_ && try_take(request, account, bytes)) [[likely]] {
             return at_once;
@@ -44,11 +44,11 @@ public:
     }
 
     /// For a command that brings data: its wait ends when the transport has filled the buffer.
-    void fetch(Request& request, uint32_t bytes) {
+    [[gnu::always_inline]] void fetch(Request& request, uint32_t bytes) {
         if (take(request, bytes)) start_fetch(request, bytes);
     }
 
-    void give_back(Request& request) {
+    [[gnu::always_inline]] void give_back(Request& request) {
         Account& account = *request.account;
         account.held -= request.buffer->bytes;
         pool_.give_back(*std::exchange(request.buffer, nullptr));
@@ -61,7 +61,7 @@ public:
 private:
     static constexpr size_t loan_bytes = BufferPool::slab_bytes;
 
-    bool try_take(Request& request, Account& account, uint32_t bytes) {
+    [[gnu::always_inline]] bool try_take(Request& request, Account& account, uint32_t bytes) {
         if (account.held + bytes > account.limit && !borrow(account, bytes)) return false;
         Buffer* const buffer = pool_.take(bytes);
         if (!buffer) [[unlikely]] {

@@ -73,7 +73,7 @@ void gate_fetched_write(Request& request) {
     after<write_to_disk>(pass_gate(request), request);
 }
 
-void fetch_for_write(Request& request) {
+[[gnu::always_inline]] inline void fetch_for_write(Request& request) {
     request.then = gate_fetched_write;
     request.queue->shard().buffers().fetch(request, request.offered);
 }

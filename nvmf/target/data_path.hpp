@@ -13,7 +13,8 @@
 namespace nvmeofd::target {
 
 /// Sets the request's offset and length from a range of blocks.
-inline Status locate(Request& request, const Route& route, uint64_t first, uint64_t count) {
+[[gnu::always_inline]] inline Status locate(Request& request, const Route& route, uint64_t first,
+                                            uint64_t count) {
     if (first >= route.blocks || count > route.blocks - first) [[unlikely]] {
         return blame(request, dword(10), status::lba_out_of_range);
     }
@@ -23,7 +24,7 @@ inline Status locate(Request& request, const Route& route, uint64_t first, uint6
 }
 
 /// The same for a command that moves those blocks from or to the host.
-inline Status locate_transfer(Request& request, const Route& route) {
+[[gnu::always_inline]] inline Status locate_transfer(Request& request, const Route& route) {
     const spec::Command& command = request.command;
     if (const Status wrong = locate(request, route, command.first_block(), command.block_count()))
         return wrong;

@@ -30,7 +30,7 @@ public:
 
     void set(const RateLimits& limits);
 
-    Progress admit(Request& request, uint64_t bytes) {
+    [[gnu::always_inline]] Progress admit(Request& request, uint64_t bytes) {
         return limited_ ? book_or_wait(request, bytes) : at_once;
     }
 

@@ -16,12 +16,11 @@ public:
         : free_(places), congested_(congested), admit_(admit) {}
 
     /// Once this is over, call enter() before waiting for anything else.
-    Progress wait_for_place(Request& request) {
+    [[gnu::always_inline]] Progress wait_for_place(Request& request) {
         if (free_ && !is_linked()) [[likely]] {
             return at_once;
         }
-        waiting_.push_back(request);
-        if (!is_linked()) congested_.push_back(*this);
+        join_line(request);
         return later;
     }
 
@@ -49,6 +48,11 @@ public:
     };
 
 private:
+    [[gnu::noinline]] void join_line(Request& request) {
+        waiting_.push_back(request);
+        if (!is_linked()) congested_.push_back(*this);
+    }
+
     unsigned free_;
     Congested& congested_;
     void (*admit_)(Request&);

@@ -33,6 +33,10 @@ void WriteGate::Ticket::cover_many(std::span<const Range> ranges) {
     claims_ = many_;
 }
 
+void WriteGate::Ticket::cover_across_words(uint64_t offset, uint64_t length) {
+    cover_many({{Range{offset, length}}});
+}
+
 void WriteGate::Ticket::cover_everything() {
     static const auto everything = [] {
         std::array<Claim, data_slots> claims{};

@@ -25,10 +25,12 @@ public:
     class Ticket : public boost::intrusive::list_base_hook<> {
     public:
         /// Each replaces what it covered. Lengths are in bytes, and not 0.
-        void cover(uint64_t offset, uint64_t length) {
+        [[gnu::always_inline]] void cover(uint64_t offset, uint64_t length) {
             const uint64_t first = offset / granule_bytes;
             const uint64_t last = (offset + length - 1) / granule_bytes;
-            if (first / granules != last / granules) return cover_many({{Range{offset, length}}});
+            if ((first ^ last) >= granules) [[unlikely]] {
+                return cover_across_words(offset, length);
+            }
             only_ = {slot_of(first), mask_of(first, last)};
             claims_ = {&only_, 1};
         }
@@ -53,6 +55,8 @@ public:
             uint32_t mask;
         };
 
+        [[gnu::noinline]] void cover_across_words(uint64_t offset, uint64_t length);
+
         static uint32_t slot_of(uint64_t granule) { return granule / granules % data_slots; }
         static uint32_t mask_of(uint64_t first, uint64_t last) {
             return (~0U << (first % granules)) & (~0U >> (granules - 1 - last % granules));
@@ -67,7 +71,7 @@ public:
     WriteGate() : words_(slots) {}
 
     /// Enters if nothing is in the way and nobody waits for the same words.
-    bool try_enter(const Ticket& ticket) {
+    [[gnu::always_inline]] bool try_enter(const Ticket& ticket) {
         if (ticket.claims_.size() == 1) [[likely]] {
             return try_claim(ticket.claims_[0]);
         }
@@ -80,7 +84,7 @@ public:
     /// Leaves the line. False if it was admitted first.
     bool give_up(Ticket& ticket);
 
-    void leave(const Ticket& ticket) {
+    [[gnu::always_inline]] void leave(const Ticket& ticket) {
         if (ticket.claims_.size() != 1) [[unlikely]] {
             return release_all(ticket.claims_);
         }
@@ -98,7 +102,7 @@ private:
     static constexpr uint32_t slots = data_slots + 1;
     static constexpr uint64_t one_waiter = uint64_t{1} << granules;
 
-    bool try_claim(Claim claim) {
+    [[gnu::always_inline]] bool try_claim(Claim claim) {
         std::atomic<uint64_t>& word = words_[claim.slot];
         uint64_t seen = word.load(std::memory_order_relaxed);
         do {
@@ -112,7 +116,7 @@ private:
 
     bool try_claim_all(std::span<const Claim> claims);
     void release_all(std::span<const Claim> claims);
-    void wake();
+    [[gnu::noinline]] void wake();
     void admit_waiters();
 
     std::vector<std::atomic<uint64_t>> words_;

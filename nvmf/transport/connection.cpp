@@ -158,6 +158,10 @@ void Connection::fail(std::string why) {
     close({target::EndReason::transport_error, std::move(why)});
 }
 
+void Connection::refused(const char* what, int error) {
+    fail(fmt::format("the device refused {}{}", what, error ? ": " + errno_text(error) : ""));
+}
+
 void Connection::connected(const target::Controller& controller, const std::string& subsystem) {
     reactor_.tell_owner(
         [id = setup_.origin.id, who = Identification{controller.host.nqn, subsystem, controller.id}](

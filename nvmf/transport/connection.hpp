@@ -98,6 +98,7 @@ private:
     void discard(Command& command);
     void queue_waiting();
     void fail(std::string why);
+    [[gnu::noinline]] void refused(const char* what, int error);
     void advance_drain();
     void finish_drain();
 

@@ -138,12 +138,12 @@ namespace nvmeofd::transport {
     if (congested_ || !waiting_reads_.empty()) queue_waiting();
 }
 
-inline void Connection::flush() {
+[[gnu::always_inline]] inline void Connection::flush() {
     flush_due_ = false;
 
     // Receives first: a host may send its next command as soon as it has a response.
     if (!ring_->flush() && !ring_->is_shared()) [[unlikely]] {
-        return fail("the device refused a receive");
+        return refused("a receive", 0);
     }
     if (!open() || !queue_pair_.has_queued()) return;
 
@@ -152,7 +152,7 @@ inline void Connection::flush() {
     const auto posting = queue_pair_.flush();
     if (last) last->response.send_flags &= ~IBV_SEND_SIGNALED;
     if (!posting.ok()) [[unlikely]] {
-        fail("the device refused a work request: " + errno_text(posting.error));
+        refused("a work request", posting.error);
     }
 }
 
