@@ -185,7 +185,7 @@ void Queue::dispatch(Request& request) {
         if (admin_) return admin_->execute(request);
         execute_io(request);
     }
-    fast_routes_ = state_ == State::ready && unpaired_.empty() ? routes_.size() : 0;
+    fast_routes_ = takes_io && !closed() && unpaired_.empty() ? routes_.size() : 0;
 }
 
 void Queue::dispatch_fused(Request& request) {
