@@ -60,7 +60,10 @@ Status status_of_operation(Request& request) {
 Status check_access_again(Request& request) {
     const Route route = request.queue->route(request.command.nsid);
     if (route.lane != request.lane) return status::path_error;
-    if (request.operation == storage::Operation::flush) return route.flush_status;
+    if (request.operation == storage::Operation::flush) {
+        // A reader with FUA flushes too, and a reservation may allow it to read and no more.
+        return request.command.opcode == nvme_cmd_flush ? route.flush_status : route.read_status;
+    }
     if (request.offset + request.length > route.blocks << route.block_shift) return status::lba_out_of_range;
     return request.operation == storage::Operation::read ? route.read_status : route.write_status;
 }
