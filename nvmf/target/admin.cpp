@@ -120,6 +120,7 @@ void Admin::access_property(Request& request) {
 void Admin::configure(uint32_t configuration) {
     const uint32_t before = std::exchange(configuration_, configuration);
     const bool enable = configuration & spec::cc_enable;
+    if (enable != static_cast<bool>(before & spec::cc_enable)) ++shutdowns_;  // one under way is void
     if (enable && !(before & spec::cc_enable)) {
         // Command set, page size and arbitration have one value each. Old SPDK initiators read the
         // discovery log without waiting, so readiness cannot be put off.
@@ -128,7 +129,6 @@ void Admin::configure(uint32_t configuration) {
         queue_.subsystem()->set_enabled(*queue_.controller(), supported);
     } else if (!enable && (before & spec::cc_enable)) {
         status_ = 0;
-        ++shutdowns_;
         queue_.subsystem()->set_enabled(*queue_.controller(), false);
         events_.reset();
         features_.reset();
