@@ -112,6 +112,17 @@ void Attachments::retire(const Attachment& attachment, const std::string& host, 
     hosts[hosts.size() < remembered_hosts || hosts.contains(host) ? host : ""] += lane.activity;
 }
 
+Activity Attachments::activity_of(const std::shared_ptr<Namespace>& shared) const {
+    Activity sum;
+    for (auto [entry, last] = attachments_.equal_range(shared.get()); entry != last; ++entry) {
+        for (const auto& [host, lane] : entry->second.lanes) sum += lane.activity;
+    }
+    if (const auto past = past_.find(shared); past != past_.end()) {
+        for (const auto& [host, activity] : past->second) sum += activity;
+    }
+    return sum;
+}
+
 void Attachments::report(std::vector<Usage>& usage) const {
     std::map<const Lane*, Time> oldest;
     shard_.for_each_request([&](const Request& request) {

@@ -23,6 +23,9 @@ public:
 
     void report(std::vector<Usage>& usage) const;
 
+    /// The counts of all its hosts together.
+    Activity activity_of(const std::shared_ptr<Namespace>& shared) const;
+
 private:
     /// Beyond this many for a namespace, hosts that have left are counted together.
     static constexpr size_t remembered_hosts = 256;

@@ -22,12 +22,24 @@ struct Catalogue {
         bool operator==(const Contents&) const = default;
     };
 
+    /// One record of the discovery log. Its text is the catalogue's, or the caller's `local_address`.
+    struct Entry {
+        nvme_subsys_type type;
+        PortId port;
+        uint16_t service;
+        std::string_view nqn;
+        std::string_view address;
+
+        bool operator==(const Entry&) const = default;
+        nvmf_disc_log_entry record() const;
+    };
+
     /// The generation moves on from that of `previous` only if the contents do.
     static Catalogue of(const Settings& settings, const Catalogue& previous);
 
-    /// The discovery log's entries for a host that reached us at `local_address` through `port`.
-    std::vector<std::byte> entries_for(const std::string& host, PortId port,
-                                       const std::string& local_address) const;
+    /// For a host that reached us at `local_address` through `port`.
+    std::vector<Entry> entries_for(const std::string& host, PortId port,
+                                   std::string_view local_address) const;
 
     Contents contents;
     uint64_t generation = 0;

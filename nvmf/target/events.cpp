@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "nvmf/target/catalogue.hpp"
 #include "nvmf/target/queue.hpp"
 #include "nvmf/target/routine.hpp"
 #include "nvmf/target/subsystem.hpp"
@@ -109,12 +108,13 @@ void Events::look_for_changes() {
 }
 
 void Events::look_at_catalogue() {
-    const auto catalogue = queue_.shard().target().catalogue();
-    auto entries = catalogue->entries_for(queue_.controller()->host.nqn, queue_.origin().port,
-                                          queue_.origin().local_address);
+    const auto before = std::exchange(catalogue_, queue_.shard().target().catalogue());
+    if (before == catalogue_) return;
+    const QueueOrigin& origin = queue_.origin();
+    auto entries = catalogue_->entries_for(queue_.controller()->host.nqn, origin.port, origin.local_address);
+    discovery_entries_.swap(entries);
     if (entries == discovery_entries_) return;
-    discovery_entries_ = std::move(entries);
-    discovery_generation_ = catalogue->generation;
+    discovery_generation_ = catalogue_->generation;
     raise(NVME_LOG_LID_DISCOVER);
 }
 
@@ -207,11 +207,17 @@ std::vector<std::byte> Events::ana_log(bool groups_only) const {
     return log;
 }
 
-std::vector<std::byte> Events::discovery_log() const {
-    std::vector<std::byte> log = bytes_of(discovery_generation_);
-    append(log, uint64_t{discovery_entries_.size() / sizeof(nvmf_disc_log_entry)});
-    log.resize(sizeof(nvmf_discovery_log));
-    log.insert(log.end(), discovery_entries_.begin(), discovery_entries_.end());
+std::vector<std::byte> Events::discovery_log(size_t first, size_t most_records) const {
+    static_assert(sizeof(nvmf_discovery_log) == sizeof(nvmf_disc_log_entry));
+    std::vector<std::byte> log;
+    if (first == 0) {
+        log = bytes_of(std::array<uint64_t, 2>{discovery_generation_, discovery_entries_.size()});
+        log.resize(sizeof(nvmf_discovery_log));
+    }
+    const size_t end = std::min(first + most_records, discovery_records());
+    for (size_t record = std::max<size_t>(first, 1); record < end; ++record) {
+        append(log, discovery_entries_[record - 1].record());
+    }
     return log;
 }
 

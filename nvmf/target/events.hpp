@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/poller.hpp"
+#include "nvmf/target/catalogue.hpp"
 #include "nvmf/target/namespace.hpp"
 
 namespace nvmeofd::target {
@@ -39,7 +40,10 @@ public:
     std::vector<std::byte> take_changed_namespaces();
     std::vector<std::byte> take_reservation_notification();
     std::vector<std::byte> ana_log(bool groups_only) const;
-    std::vector<std::byte> discovery_log() const;
+
+    /// The discovery log from record `first` on, the header being record 0. Hosts read it in small pieces.
+    std::vector<std::byte> discovery_log(size_t first, size_t most_records) const;
+    size_t discovery_records() const { return 1 + discovery_entries_.size(); }
 
     /// The log was read without Retain Asynchronous Event, so its event may come again.
     void acknowledge(uint8_t log_page, bool read_from_start);
@@ -90,7 +94,8 @@ private:
     std::deque<nvme_resv_notification_log> notifications_;
     uint64_t notification_count_ = 0;
 
-    std::vector<std::byte> discovery_entries_;
+    std::shared_ptr<const Catalogue> catalogue_;  ///< holds the entries' text
+    std::vector<Catalogue::Entry> discovery_entries_;
     uint64_t discovery_generation_ = 0;
 };
 

@@ -11,12 +11,14 @@ namespace {
 
 using Page = std::vector<std::byte>;
 
-/// What a page is made from. Only the SMART page has the usage, which takes a word with every poller.
+/// What a page is made from. Only the SMART page has the activity, which takes a word with every poller.
 struct PageSource {
-    Queue& queue;
-    const spec::Command& command;
-    const std::vector<Usage>& usage;
+    Request& request;
+    Queue& queue = *request.queue;
+    const spec::Command& command = request.command;
+    Activity activity;
 
+    uint64_t offset() const { return command.cdw12 | uint64_t{command.cdw13} << 32; }
     Events& events() const { return queue.admin()->events(); }
     bool is_discovery() const { return queue.subsystem()->is_discovery(); }
 };
@@ -30,23 +32,23 @@ Page error_page(const PageSource& source) {
     return page;
 }
 
-/// Counts cover the namespaces that this host can see, since the daemon started.
-Page smart_page(const PageSource& source) {
-    const Subsystem& subsystem = *source.queue.subsystem();
-    const uint32_t wanted = source.command.nsid;
-    nvme_smart_log page{};
-    std::set<uint32_t> nsids;
-    for (const NamespaceView& view : subsystem.views(*source.queue.controller())) {
-        const NamespaceSettings& settings = view.settings();
-        if (wanted != 0 && wanted != NVME_NSID_ALL && wanted != settings.nsid) continue;
-        nsids.insert(settings.nsid);
-        if (settings.disk && settings.disk->flush_failed()) page.critical_warning |= NVME_SMART_CRIT_DEGRADED;
-    }
-    Activity sum;
-    for (const Usage& usage : source.usage) {
-        if (usage.subsystem == subsystem.nqn() && nsids.contains(usage.nsid)) sum += usage.activity;
-    }
+/// The namespace that the command names, or all that this host can see.
+std::vector<NamespaceView> named_views(const PageSource& source) {
+    std::vector<NamespaceView> views = source.queue.subsystem()->views(*source.queue.controller());
+    const uint32_t named = source.command.nsid;
+    if (named == 0 || named == NVME_NSID_ALL) return views;
+    std::erase_if(views, [named](const NamespaceView& view) { return view.settings().nsid != named; });
+    return views;
+}
 
+/// Counts are every host's, since the daemon started.
+Page smart_page(const PageSource& source) {
+    nvme_smart_log page{};
+    for (const NamespaceView& view : named_views(source)) {
+        const auto& disk = view.settings().disk;
+        if (disk && disk->flush_failed()) page.critical_warning |= NVME_SMART_CRIT_DEGRADED;
+    }
+    const Activity& sum = source.activity;
     const auto put = [](uint8_t(&field)[16], uint64_t value) { std::memcpy(field, &value, sizeof value); };
     const auto data_units = [](uint64_t bytes) { return (bytes + 511'999) / 512'000; };
     const Shard& shard = source.queue.shard();
@@ -84,11 +86,25 @@ Page feature_effects_page(const PageSource& source) {
     return bytes_of(page);
 }
 
+constexpr size_t discovery_record_bytes = sizeof(nvmf_disc_log_entry);
+
+/// Only the records that the command touches. Beyond the end there are none, from the end on.
+uint64_t discovery_page_start(const PageSource& source) {
+    const uint64_t record = source.offset() / discovery_record_bytes;
+    return std::min<uint64_t>(record, source.events().discovery_records()) * discovery_record_bytes;
+}
+
+Page discovery_page(const PageSource& source) {
+    return source.events().discovery_log(discovery_page_start(source) / discovery_record_bytes,
+                                         source.request.offered / discovery_record_bytes + 2);
+}
+
 struct LogPage {
     uint8_t id;
     bool for_io;
     bool for_discovery;
     Page (*make)(const PageSource&);
+    uint64_t (*start)(const PageSource&) = nullptr;  ///< the offset from which it is made, if not 0
 };
 
 constexpr std::array log_pages{
@@ -103,8 +119,7 @@ constexpr std::array log_pages{
             [](const PageSource& source) { return source.events().ana_log(source.command.cdw10 >> 8 & 1); }},
     LogPage{NVME_LOG_LID_FID_SUPPORTED_EFFECTS, true, true, feature_effects_page},
     LogPage{NVME_LOG_LID_MI_CMD_SUPPORTED_EFFECTS, true, false, [](const PageSource&) { return Page(4096); }},
-    LogPage{NVME_LOG_LID_DISCOVER, false, true,
-            [](const PageSource& source) { return source.events().discovery_log(); }},
+    LogPage{NVME_LOG_LID_DISCOVER, false, true, discovery_page, discovery_page_start},
     LogPage{NVME_LOG_LID_RESERVATION, true, false,
             [](const PageSource& source) { return source.events().take_reservation_notification(); }},
 };
@@ -121,32 +136,35 @@ Page supported_pages(const PageSource& source) {
     return bytes_of(page);
 }
 
-void start_collecting(Request& request, std::vector<Usage>& usage) {
-    request.queue->shard().target().collect_usage(
-        [&usage, wake = waker(request)](std::vector<Usage> collected) {
-            usage = std::move(collected);
+/// Wakes the request once `shard` has added its counts.
+void start_counting(Shard& shard, PageSource& source) {
+    std::vector<std::shared_ptr<Namespace>> namespaces;
+    for (const NamespaceView& view : named_views(source)) namespaces.push_back(view.listing->shared);
+    shard.poller().post(
+        [&shard, &sum = source.activity, namespaces = std::move(namespaces), wake = waker(source.request)] {
+            for (const auto& shared : namespaces) sum += shard.attachments().activity_of(shared);
             wake();
         });
 }
 
 Routine send_log_page(Request& request, const LogPage& log) {
-    const spec::Command& command = request.command;
-    const uint64_t offset = command.cdw12 | uint64_t{command.cdw13} << 32;
-    const bool retain_event = command.cdw10 >> 15 & 1;
-    std::vector<Usage> usage;
+    PageSource source{request};
     if (log.id == NVME_LOG_LID_SMART) {
-        start_collecting(request, usage);
-        co_await later;
+        for (Shard* shard : source.queue.subsystem()->shards()) {
+            start_counting(*shard, source);
+            co_await later;
+        }
     }
     co_await prepare_reply(request);
 
     // No wait from here on, so that no change falls between the page and its acknowledgement.
-    Events& events = request.queue->admin()->events();
-    events.look_for_changes();
-    const Page page = log.make({*request.queue, command, usage});
-    if (offset > page.size()) co_return blame(request, dword(12));
-    set_reply(request, std::span(page).subspan(offset));
-    if (!retain_event) events.acknowledge(log.id, offset == 0);
+    source.events().look_for_changes();
+    const Page page = log.make(source);
+    const uint64_t skipped = source.offset() - (log.start ? log.start(source) : 0);
+    if (skipped > page.size()) co_return blame(request, dword(12));
+    set_reply(request, std::span(page).subspan(skipped));
+    const bool retain_event = request.command.cdw10 >> 15 & 1;
+    if (!retain_event) source.events().acknowledge(log.id, source.offset() == 0);
     co_return status::success;
 }
 

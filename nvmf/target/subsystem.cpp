@@ -15,7 +15,8 @@ Access access_for(const NamespaceSettings& settings, const std::string& host) {
 
 }  // namespace
 
-Subsystem::Subsystem(std::string nqn, uint16_t random) : nqn_(std::move(nqn)), id_rotation_(random) {}
+Subsystem::Subsystem(std::string nqn, uint16_t random, const std::vector<Shard*>& shards)
+    : nqn_(std::move(nqn)), shards_(shards), id_rotation_(random) {}
 
 Subsystem::Description Subsystem::description() const {
     const std::lock_guard lock(mutex_);

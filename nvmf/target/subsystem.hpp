@@ -22,11 +22,12 @@ public:
 
     /// `random` places the first controller id, so that a restart does not repeat the ids that
     /// reconnecting hosts still hold.
-    Subsystem(std::string nqn, uint16_t random);
+    Subsystem(std::string nqn, uint16_t random, const std::vector<Shard*>& shards);
 
     const std::string& nqn() const { return nqn_; }
     bool is_discovery() const { return nqn_ == spec::discovery_nqn; }
     const std::atomic<uint32_t>& generation() const { return generation_; }
+    const std::vector<Shard*>& shards() const { return shards_; }
     Description description() const;
 
     /// Ends the controllers that may no longer be here. Shards have to be refreshed afterwards.
@@ -92,6 +93,7 @@ private:
     void end_locked(Controller& controller, const Ending& ending);
 
     const std::string nqn_;
+    const std::vector<Shard*>& shards_;                 ///< the target's
     alignas(64) std::atomic<uint32_t> generation_ = 1;  // read by every command: away from the lock
 
     alignas(64) mutable std::mutex mutex_;

@@ -58,7 +58,7 @@ void Target::apply(const Settings& settings) {
     const auto serve = [&](const SubsystemSettings& wanted) {
         auto kept = old.extract(wanted.nqn);
         auto subsystem = kept ? std::move(kept.mapped())
-                              : std::make_shared<Subsystem>(wanted.nqn, random_.make<uint16_t>());
+                              : std::make_shared<Subsystem>(wanted.nqn, random_.make<uint16_t>(), shards_);
         subsystem->apply(wanted, settings.ports);
         current[wanted.nqn] = std::move(subsystem);
     };
