@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "core/file_descriptor.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 
@@ -61,6 +62,16 @@ ibv_context* context_of(const ConnectionId& id) {
     throw Error(fmt::format("{} is not on an RDMA device", id.local_address().host()), ENODEV);
 }
 
+/// librdmacm closes a removed device's context only when it next lists the devices and finds another,
+/// and the removal may be waiting for that. So the kernel's files are closed under the context, which
+/// keeps two harmless descriptors for the library to close.
+void detach_from_kernel(const ibv_context& context) {
+    const FileDescriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+    if (!nothing || context.cmd_fd < 0) return;
+    dup3(nothing.get(), context.cmd_fd, O_CLOEXEC);
+    dup3(nothing.get(), context.async_fd, O_CLOEXEC);
+}
+
 }  // namespace
 
 Device::Device(const ConnectionId& id, Provider wanted)
@@ -69,10 +80,20 @@ Device::Device(const ConnectionId& id, Provider wanted)
       limits_(query_limits(context_)),
       numa_node_(read_numa_node(*context_->device)),
       provider_(choose_provider(context_->device, wanted)),
-      protection_domain_(ibv_alloc_pd(context_)) {
+      protection_domain_(ibv_alloc_pd(context_)),
+      in_sysfs_(access(context_->device->dev_path, F_OK) == 0) {
     if (!protection_domain_) throw_device_error(*this, "allocate a protection domain", errno);
     make_non_blocking(event_descriptor());
     hold_open(id.local_address());
+}
+
+Device::~Device() {
+    protection_domain_.reset();
+    if (anchor_ && (removed_ || has_left_sysfs())) detach_from_kernel(*context_);
+}
+
+bool Device::has_left_sysfs() const {
+    return in_sysfs_ && access(context_->device->dev_path, F_OK) != 0 && errno == ENOENT;
 }
 
 /// The context is librdmacm's, which closes that of a removed device once no id is bound to it. An

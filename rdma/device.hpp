@@ -36,6 +36,7 @@ class Device {
 public:
     /// The device that `id` is bound to. Throws Error, also if it cannot do the `wanted` provider.
     Device(const ConnectionId& id, Provider wanted);
+    ~Device();
 
     ibv_context* context() const { return context_; }
     ibv_pd* protection_domain() const { return protection_domain_.get(); }
@@ -53,6 +54,14 @@ public:
     int event_descriptor() const { return context_->async_fd; }
     std::optional<DeviceEvent> next_event();
 
+    /// A driver that cannot take its resources back from a process, such as Soft-RoCE's, makes the
+    /// device's removal wait for us, and may raise no event. Then only this shows it.
+    bool has_left_sysfs() const;
+    bool is_in_sysfs() const { return in_sysfs_; }
+
+    /// The device is being removed, so destroying this object is to let the removal finish.
+    void note_removal() { removed_ = true; }
+
 private:
     void hold_open(const Address& local_address);
 
@@ -64,6 +73,8 @@ private:
     int numa_node_;
     Provider provider_;
     Handle<ibv_pd, ibv_dealloc_pd> protection_domain_;
+    bool in_sysfs_;
+    bool removed_ = false;
 };
 
 /// Throws "cannot ACTION on DEVICE: cause", with the remedy where a low memlock limit may be it.

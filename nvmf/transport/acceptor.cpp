@@ -37,8 +37,9 @@ struct Acceptor::Peer final : EventTaker {
 Acceptor::Acceptor(Poller& poller, rdma::Provider provider, size_t max_connections)
     : poller_(poller),
       max_connections_(max_connections),
-      listeners_(poller,
-                 [this](target::PortId port, rdma::ConnectionEvent& event) { requested(port, event); }),
+      listeners_(
+          poller, [this](target::PortId port, rdma::ConnectionEvent& event) { requested(port, event); },
+          [this](const rdma::ConnectionId& id) { devices_.of(id); }),
       devices_(poller, provider,
                [this](DeviceNumber device, const rdma::DeviceEvent& event) { happened(device, event); }),
       grace_(poller, [this] { close_everything(); }) {}
@@ -199,6 +200,7 @@ void Acceptor::stop_counting_as_stranger(Peer& peer) {
 
 void Acceptor::happened(Peer& peer, const rdma::ConnectionEvent& event) {
     if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+        devices_.note_removal(peer.berth.device);
         lose_device(peer.berth.device, {EndReason::device_removed, ""});
     } else if (event.type == RDMA_CM_EVENT_DISCONNECTED) {
         close(peer, {EndReason::host_disconnected, ""});

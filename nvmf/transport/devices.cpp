@@ -1,6 +1,11 @@
 #include "nvmf/transport/devices.hpp"
 
 namespace nvmeofd::transport {
+namespace {
+
+constexpr std::chrono::seconds roll_call_period{2};
+
+}  // namespace
 
 Devices::Open Devices::of(const rdma::ConnectionId& id) {
     for (const auto& [number, entry] : devices_) {
@@ -13,7 +18,22 @@ Devices::Open Devices::of(const rdma::ConnectionId& id) {
     devices_[number] = {device, std::move(events)};
     log::info("using RDMA device {} through the {} provider", device->name(),
               rdma::to_string(device->provider()));
+    if (device->is_in_sysfs()) roll_call_.start(roll_call_period);
     return {number, device};
+}
+
+void Devices::note_removal(DeviceNumber number) {
+    if (contains(number)) devices_[number].device->note_removal();
+}
+
+/// For a removal that no event has told us of.
+void Devices::call_roll() {
+    for (const DeviceNumber number : numbers()) {
+        if (!devices_[number].device->has_left_sysfs()) continue;
+        note_removal(number);
+        happened_(number, {.type = IBV_EVENT_DEVICE_FATAL});
+    }
+    if (!devices_.empty()) roll_call_.start(roll_call_period);
 }
 
 std::vector<DeviceNumber> Devices::numbers() const {

@@ -50,8 +50,9 @@ private:
             address_ = rdma::Address::parse(settings.address).with_port(settings.service);
             rdma::ConnectionId id(owner_.channel(), static_cast<EventTaker*>(this));
             id.listen(address_);
+            const bool on_one_device = id.verbs() && !address_.is_wildcard();
+            if (on_one_device) owner_.bound_(id);
             id_ = std::move(id);
-            const bool on_one_device = id_.verbs() && !address_.is_wildcard();
             state = {.port = settings.port,
                      .listening = true,
                      .device = on_one_device ? id_.verbs()->device->name : ""};
@@ -79,8 +80,11 @@ private:
     rdma::ConnectionId id_;
 };
 
-Listeners::Listeners(Poller& poller, Requested requested)
-    : poller_(poller), requested_(std::move(requested)), checking_(poller, [this] { check_all(); }) {}
+Listeners::Listeners(Poller& poller, Requested requested, Bound bound)
+    : poller_(poller),
+      requested_(std::move(requested)),
+      bound_(std::move(bound)),
+      checking_(poller, [this] { check_all(); }) {}
 
 Listeners::~Listeners() = default;
 

@@ -21,9 +21,11 @@ public:
 class Listeners {
 public:
     using Requested = std::function<void(target::PortId, rdma::ConnectionEvent&)>;
+    using Bound = std::function<void(const rdma::ConnectionId&)>;
     using Changed = std::function<void(std::vector<ListenerState>)>;
 
-    Listeners(Poller& poller, Requested requested);
+    /// `bound` hears of each listener that starts on one device. What it throws keeps that one waiting.
+    Listeners(Poller& poller, Requested requested, Bound bound);
     ~Listeners();
 
     /// Returns the ports that have gone, or have moved to another address.
@@ -42,6 +44,7 @@ private:
 
     Poller& poller_;
     const Requested requested_;
+    const Bound bound_;
     Changed changed_;
     std::optional<rdma::EventChannel> channel_;  ///< there is none before the first device
     std::optional<Watch> events_;
