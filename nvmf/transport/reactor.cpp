@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/storage/ring.hpp"
 #include "nvmf/transport/connection_path.hpp"
 
 namespace nvmeofd::transport {
@@ -138,7 +139,10 @@ void Reactor::add_region(const RegionSetup& setup) {
 }
 
 void Reactor::shrink_pool() {
-    if (!growing_) pool_.shrink();
+    // io_uring keeps unregistered memory pinned until every earlier operation has ended. Behind one
+    // that hangs, each shrinking and regrowth would take more than the cap allows.
+    const bool would_be_freed = !engine_.ring() || engine_.ring()->idle();
+    if (!growing_ && would_be_freed) pool_.shrink();
     if (pool_.regions() > 1) shrinking_.start(shrink_period);
     if (pool_.regions() == regions_.size()) return;
     for (; regions_.size() > pool_.regions(); regions_.pop_back()) {
