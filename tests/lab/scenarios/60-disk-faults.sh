@@ -8,7 +8,7 @@ neighbour_nqn=nqn.2026-12.io.example:neighbour
 serve_beside_a_load() {
     configure "$1, $(ns 2 ram 4MiB)" '' "$one_poller"
     start_daemon
-    connect
+    connect --queue-size 16
     await_disk 2 sibling
     start_load "$sibling" --rate_iops=100
 }
@@ -92,44 +92,47 @@ scenario hung-device 150/600 hung_disk device
 scenario hung-filesystem 150/600 hung_disk filesystem
 
 hung_disk() {
-    local hang thaw hung stuck_controller stuck_load neighbour neighbour_id id round
+    local hang thaw hung stuck_load neighbour neighbour_controller neighbour_id flood round
     if [[ $1 == device ]]; then
-        new_loop backing 8M
-        new_mapping hanging "0 16384 linear $backing 0"
+        new_loop backing 32M
+        new_mapping hanging "0 65536 linear $backing 0"
         hung=$(ns 1 block /dev/mapper/hanging)
         hang=(dmsetup suspend --nolockfs hanging) thaw=(dmsetup resume hanging)
     else
-        new_ext4 "$scratch/fs" 16M
-        hung=$(ns 1 file "$scratch/fs/a.img" '"size": "8MiB"')
+        new_ext4 "$scratch/fs" 48M
+        hung=$(ns 1 file "$scratch/fs/a.img" '"size": "32MiB"')
         hang=(fsfreeze --freeze "$scratch/fs") thaw=(fsfreeze --unfreeze "$scratch/fs")
     fi
     new_loop healthy 8M
     configure_subsystems "$(subsystem "$nqn" "$hung"), $(subsystem "$neighbour_nqn" "$(ns 1 block "$healthy")")" \
-        '"pollers": {"cpus": [1], "buffer_memory": "16MiB"}'
+        "$smallest_cap"
     start_daemon
-    nqn=$neighbour_nqn connect --keep-alive-tmo 5
-    neighbour=$disk neighbour_id=$(controller_id)
-    local neighbour_controller=$controller
+    nqn=$neighbour_nqn connect --keep-alive-tmo 5 --queue-size 16
+    neighbour=$disk neighbour_controller=$controller neighbour_id=$(controller_id)
     io_timeout 2
-    connect
+    connect --queue-size 32
     expect_reconnects
-    start_load "$disk" --iodepth=16
+    start_load "$disk" --rate_iops=100
     stuck_load=$load
-    start_load "$neighbour" --rate_iops=200
+    start_load "$neighbour" --rate_iops=100
 
     defer "${thaw[@]}"
     "${hang[@]}"
+    # As much as the poller has buffers for, which the host sends again after each timeout.
+    dd if=/dev/zero of="$disk" bs=16M seek=1 count=1 oflag=direct status=none &
+    flood=$!
     for ((round = $(count 1 20); round > 0; round--)); do
         eventually 30 has_reconnected "$(controller_id)"
-        makes_progress "$neighbour"
+        neighbour_is_served
+        # Large commands too, with pauses in which the pool would like to shrink.
+        ((round % 5 != 1)) || dd if="$neighbour" of=/dev/null bs=8M count=1 iflag=direct status=none
     done
-    matches "$(discover)" "$neighbour_nqn"
-    status_has responsive true
-    equals "$(controller_id "$neighbour_controller")" "$neighbour_id" "the neighbour's controller id"
-    measure_daemon
-    holds "$resident_kib <= (16 + 32) * 1024" "resident KiB"
+    says '"buffer_waits": *[1-9]' statistics || fail "the hung disk did not reach its share of the buffers"
+    stays_under_the_cap
     "${thaw[@]}"
+    wait "$flood"
     makes_progress "$disk"
+    equals "$(controller_id "$neighbour_controller")" "$neighbour_id" "the neighbour's controller id"
 
     "${hang[@]}"
     successor_waits_for_the_disk
@@ -139,41 +142,58 @@ hung_disk() {
     stop_load "$stuck_load"
 }
 
+neighbour_is_served() {
+    local keep_alive=0x18
+    makes_progress "$neighbour"
+    nvme admin-passthru "/dev/$neighbour_controller" --opcode "$keep_alive"
+    matches "$(discover)" "$neighbour_nqn" "$nqn"
+    lacks "$(ctl status --json)" '"responsive": *false'
+}
+
 successor_waits_for_the_disk() {
     local predecessor=$daemon
-    eventually 10 says '"in_flight": *[1-9]' statistics
+    # A frozen filesystem still reads, but the load soon comes to a write.
+    eventually 20 says '"oldest_in_flight_seconds": *([1-9][0-9]*\.[0-9]*[,}]|0\.[5-9])' statistics
     defer kill_quietly "$predecessor"
     kill -TERM "$predecessor"
-    eventually 30 not is_live "$neighbour_controller"
+    eventually 20 logged 'has not finished; the next daemon will wait'
+    holds_queue_pairs 0 || fail "it has stopped with $queue_pairs queue pairs"
     start_daemon
     makes_progress "$neighbour"
-    status_has state waiting
+    host_waits_for waiting
 }
 
 scenario remove-slow-namespace 90 remove_slow_namespace
 remove_slow_namespace() {
-    local id reader
+    local id writer
     new_loop backing 4M
     new_mapping slow "0 8192 linear $backing 0"
     serve_beside_a_load "$(ns 1 block /dev/mapper/slow)"
     id=$(controller_id)
-    remap slow "0 8192 delay $backing 0 $(pick 3000 10000)"
-    expect_io_errors
-    put "$disk" 1 a 2>/dev/null &
-    eventually 10 not file_is "$(mapping_folder slow)/inflight" '0        0'
+    # The short form does not sit the delay out, so it can afford a margin.
+    remap slow "0 8192 delay $backing 0 $(pick 20000 10000)"
+    put "$disk" 1 a &
+    writer=$!
+    eventually 10 is_writing "/sys/block/$(dmsetup info -c --noheadings -o blkdevname slow)"
 
     configure "$(ns 2 ram 4MiB)" '' "$one_poller"
     ctl reload --force
     makes_progress "$sibling"
+    not has_ended "$writer" || fail "the reload or the sibling waited for the slow disk"
+    [[ -n $full ]] || remap slow "0 8192 linear $backing 0"
+    wait "$writer"
     eventually 40 not find_disk 1
     eventually 40 says '^ *0$' dmsetup info -c --noheadings -o open slow
+    block_is "$backing" 1 a
     makes_progress "$sibling"
     stop_load
     equals "$(controller_id)" "$id" "the controller's id"
 }
 
-mapping_folder() {
-    echo "/sys/block/$(dmsetup info -c --noheadings -o blkdevname "$1")"
+# is_writing SYSFS_FOLDER
+is_writing() {
+    local writes
+    read -r _ writes <"$1/inflight" && ((writes > 0))
 }
 
 scenario stuck-write-path-closed 90 stuck_write closed
@@ -182,7 +202,7 @@ scenario stuck-write-path-silent 90 stuck_write silent
 # The host gives up on a write that is stuck in the disk, repeats it on another path, and then
 # writes newer data to the same block. On a silent path we never see the host give up.
 stuck_write() {
-    local sticky first writer
+    local sticky first first_id writer controllers
     load_modules nbd
     truncate -s 4M sticky.img
     tool sticky_disk /dev/nbd0 sticky.img o >sticky.log 2>&1 &
@@ -198,7 +218,7 @@ stuck_write() {
     io_timeout 3
     expect_reconnects
     connect --reconnect-delay 60
-    first=$controller
+    first=$controller first_id=$(controller_id)
     start_load "$disk" --offset=2M --rate_iops=50
 
     { put "$disk" 0 o && put "$disk" 0 n; } &
@@ -209,10 +229,13 @@ stuck_write() {
     eventually 30 not is_live "$first"
     # A target that lets writes overtake needs only milliseconds for both.
     nap 1
+    not has_ended "$writer" || fail "a write overtook the stuck one"
+    controllers=$(ctl connections --json)
     kill -USR1 "$sticky"
     wait "$writer"
     eventually 10 grep -q landed sticky.log
     block_is "$disk" 0 n
+    json_holds "$controllers" "any(.controllers[]; .controller_id == $first_id) == (\"$1\" == \"silent\")"
     makes_progress "$disk"
     stop_load
 }
@@ -297,9 +320,14 @@ shrunk_disk() {
     expect_io_errors
     expect_kernel 'no usable path - requeuing' 'attempt to access beyond end'
     remap shrinking "0 4096 linear $backing 0"
-    refused 'NVMe status' io read "/dev/ng${disk#/dev/nvme}" 1000
+    # Which of the two depends on whether the daemon has measured the disk since.
+    refused 'Internal Path Error|LBA Out of Range' io write "$disk" 1000
+    eventually 20 file_is "/sys/block/${disk##*/}/size" 4096
+    refused 'LBA Out of Range' io read "$disk" 1000
+    last_error 'LBA Out of Range'
+    put "$disk" 1 b dsync
     remap shrinking "0 8192 linear $backing 0"
-    eventually 20 io read "$disk" 1000
+    eventually 20 file_is "/sys/block/${disk##*/}/size" 8192
     block_is "$disk" 1000 a
     stop_load
 }
@@ -315,9 +343,9 @@ unplugged_disk() {
     expect_io_errors
     expect_kernel 'no usable path - requeuing'
     echo 1 >/sys/block/sda/device/delete
-    refused '' io write "$disk" 1
-    eventually 20 status_has state waiting
-    eventually 10 path_is "$controller" inaccessible
+    # Which of them depends on how far the daemon and the host have come in noticing it.
+    refused 'Internal Path Error|Asymmetric Access Inaccessible|would block|temporarily' io write "$disk" 1
+    host_waits_for waiting
     put "$disk" 2 b &
     writer=$!
 
@@ -327,6 +355,12 @@ unplugged_disk() {
     wait "$writer"
     block_is "$disk" 1 a
     block_is "$disk" 2 b
+
+    # The disk's cache went with it.
+    refused 'Write Fault' nvme flush "$disk"
+    last_error 'Write Fault'
+    ctl enable "$scratch/by-id"
+    eventually 10 nvme flush "$disk"
     stop_load
 }
 
@@ -350,7 +384,8 @@ swapped_disks() {
     start_daemon
     connect
     expect_reconnects
-    start_load "$disk"
+    put "$disk" 500 a
+    start_load "$disk" --rate_iops=200
     stop_daemon
     sums=$(cksum one.img two.img)
 
@@ -361,6 +396,7 @@ swapped_disks() {
     equals "$(cksum one.img two.img)" "$sums" "the disks' contents"
     swap_names sdb sdc
     makes_progress "$disk"
+    block_is "$disk" 500 a
     stop_load
 }
 
@@ -375,7 +411,8 @@ late_mount() {
     start_daemon
     connect
     expect_reconnects
-    start_load "$disk"
+    put "$disk" 500 a
+    start_load "$disk" --rate_iops=200
     stop_daemon
     umount fs
     start_daemon
@@ -383,5 +420,6 @@ late_mount() {
     [[ ! -e fs/a.img ]] || fail "a blank file was created under the mount point"
     mount "$fs_device" fs
     makes_progress "$disk"
+    block_is "$disk" 500 a
     stop_load
 }

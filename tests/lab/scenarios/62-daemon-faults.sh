@@ -2,60 +2,92 @@
 # The daemon is killed, starved of buffers, or loses its state.
 suite daemon-faults
 
-# serve_many COUNT SIZE [TOP_LEVEL_KEYS]: a subsystem with one file each; sets the array $disks.
+smallest_cap='"pollers": {"cpus": [1], "buffer_memory": "16MiB"}'
+
+# The program itself, its libraries and the admin queues take up to 32 MiB beside the cap.
+stays_under_the_cap() {
+    local buffer_kib pinned_kib
+    [[ $(ctl status --json) =~ \"buffer_bytes\":\ *([0-9]+) ]] && buffer_kib=$((BASH_REMATCH[1] / 1024))
+    holds "$buffer_kib <= 16 * 1024" "the buffers' KiB"
+    # The device and io_uring each count a buffer that they have pinned.
+    [[ $(<"/proc/$daemon/status") =~ VmPin:[[:space:]]*([0-9]+) ]] && pinned_kib=${BASH_REMATCH[1]}
+    holds "$pinned_kib <= (2 * 16 + 8) * 1024" "pinned KiB"
+    measure_daemon
+    holds "$resident_kib <= (16 + 32) * 1024" "resident KiB"
+    note "KiB: $buffer_kib of buffers, $pinned_kib counted as pinned, $resident_kib resident"
+}
+
+# serve_many COUNT SIZE TOP_LEVEL_KEYS [NVME_CONNECT_OPTION...]: a subsystem with one file each; sets $disks.
 serve_many() {
     local index subsystems=()
     for ((index = 0; index < $1; index++)); do
         subsystems+=("$(subsystem "$nqn-$index" "$(ns 1 file "$scratch/$index.img" "\"size\": \"$2\"")")")
     done
-    configure_subsystems "$(IFS=, && echo "${subsystems[*]}")" "${3:-}"
+    configure_subsystems "$(IFS=, && echo "${subsystems[*]}")" "$3"
     start_daemon
     disks=()
     for ((index = 0; index < $1; index++)); do
-        nqn=$nqn-$index connect --queue-size "${queue_size:-128}"
+        nqn=$nqn-$index connect "${@:4}"
         disks+=("$disk")
     done
 }
 
 identities() {
-    cat /sys/block/nvme*/{uuid,nguid} /sys/class/nvme/*/serial
+    cat /sys/block/nvme*/{uuid,nguid,queue/logical_block_size} /sys/class/nvme/*/serial
 }
 
 scenario sigkill 120/3600 sigkill
 sigkill() {
-    local round before path queue_size=16
-    local -A ids
-    serve_many "$(pick 4 24)" 2MiB "$two_pollers"
+    local round kills before began queues
+    kills=$(count 2 50)
+    serve_many "$(pick 4 24)" 2MiB "$two_pollers" --queue-size 16
     before=$(identities)
+    measure_daemon
+    queues=$queue_pairs
     expect_reconnects
     start_load "${disks[0]}" --filename="$(IFS=: && echo "${disks[*]:1}")" --size="${#disks[@]}M" --iodepth=16
     start_ledger "${disks[@]}"
-    for ((round = $(count 2 50); round > 0; round--)); do
-        for path in /sys/class/nvme/*; do read -r "ids[${path##*/}]" <"$path/cntlid"; done
+    now began
+    for ((round = 0; round < kills; round++)); do
         kill_daemon
-        start_daemon
-        for controller in "${!ids[@]}"; do eventually 120 has_reconnected "${ids[$controller]}"; done
-        makes_progress "${disks[0]}"
+        spawn_daemon
+        eventually 120 all_have_reconnected "$queues"
+        await_writes /sys/class/nvme/*
     done
+    elapsed "$began" began
+    note "$kills kills with ${#disks[@]} subsystems, $((began / kills)) ms each"
     stop_ledger
     stop_load
     equals "$(identities)" "$before" "the identities"
 }
 
-# Each job is tied to one processor, and so to one queue. A starved one would time out.
+# all_have_reconnected QUEUES
+all_have_reconnected() {
+    local path
+    not has_ended "$daemon" || fail "the daemon has exited"
+    for path in /sys/class/nvme/*; do is_live "${path##*/}" || return; done
+    holds_queue_pairs "$1"
+}
+
+# No load stops before all have written and verified 32 MiB, so a queue that is starved never would.
 scenario huge-io 150/900 huge_io
 huge_io() {
-    local jobs=() cpu
-    serve_many "$(pick 1 4)" 64MiB '"pollers": {"cpus": [1], "buffer_memory": "16MiB"}'
+    local loads=()
+    serve_many "$(pick 3 8)" 32MiB "$smallest_cap" --nr-io-queues 1
     for disk in "${disks[@]}"; do
-        for cpu in 0 1; do
-            jobs+=(--name=huge --filename="$disk" --cpus_allowed="$cpu" --offset=$((cpu * 32))M)
-        done
+        start_load "$disk" --rw=write --size=32M --bsrange=32M-32M --iodepth=1 --verify_backlog=1
+        loads+=("$load")
     done
-    fio "${fio_verifying[@]}" --rw=write --bs=32M --size=32M --loops="$(count 1 2)" "${jobs[@]}" >fio.log 2>&1
-    says '"buffer_waits": *[1-9]' statistics || fail "no command had to wait for a buffer"
-    measure_daemon
-    holds "$resident_kib <= (16 + 32) * 1024" "resident KiB"
+    for disk in "${disks[@]}"; do eventually "$(pick 90 600)" is_in_second_pass "$disk"; done
+    stays_under_the_cap
+    for load in "${loads[@]}"; do stop_load; done
+    json_holds "$(statistics)" 'all(.usage[]; .buffer_waits > 0 and .read.errors + .write.errors == 0)'
+}
+
+is_in_second_pass() {
+    local name=${1##*/} sectors
+    local paths=("/sys/block/${name%n*}"c*n1/stat)
+    read -r _ _ _ _ _ _ sectors _ <"${paths[0]}" && ((sectors * 512 > 32 << 20))
 }
 
 scenario state-full 60 unwritable_state fill_state 'No space left'
@@ -79,7 +111,7 @@ unwritable_state() {
     connect
     before=$(identities)
     expect_reconnects
-    start_load "$disk"
+    start_load "$disk" --rate_iops=200
     stop_daemon
 
     "$1"
@@ -87,6 +119,7 @@ unwritable_state() {
     start_daemon
     makes_progress "$disk"
     refused "$2" ctl health
+    logged "$scratch/state.*$2.*make room in the state directory, or make it writable"
     not find_disk 2 added
     equals "$(identities)" "$before" "the identities"
 
@@ -103,17 +136,29 @@ damaged_state() {
     connect
     before=$(identities)
     expect_reconnects
-    start_load "$disk"
+    start_load "$disk" --rate_iops=200
     stop_daemon
 
-    cp -a state backup
-    find state -type f -size +0 -exec truncate -s -20 {} +
-    spawn_daemon
-    eventually 20 logged "$scratch/state.*(damaged|restore)"
-    eventually 20 has_ended "$daemon"
-    cp -a backup/. state
+    cp state/state.json backup.json
+    truncate -s -20 state/state.json
+    refuses_state 'is damaged: it is not JSON'
+    sed 's/"block_size": 512/"block_size": 4096/' backup.json >state/state.json
+    refuses_state 'is damaged: its checksum is wrong'
+    rm state/state.json
+    refuses_state 'is missing'
+
+    cp backup.json state/state.json
     start_daemon
     makes_progress "$disk"
     stop_load
     equals "$(identities)" "$before" "the identities"
+}
+
+refuses_state() {
+    local status=0
+    spawn_daemon
+    eventually 10 has_ended "$daemon"
+    wait "$daemon" || status=$?
+    equals "$status" 78 "the exit status"
+    logged "$scratch/state/state.json $1.*Restore it from a backup"
 }
