@@ -170,11 +170,12 @@ remove_slow_namespace() {
     new_mapping slow "0 8192 linear $backing 0"
     serve_beside_a_load "$(ns 1 block /dev/mapper/slow)"
     id=$(controller_id)
+    defer remap slow "0 8192 linear $backing 0"
     # The short form does not sit the delay out, so it can afford a margin.
     remap slow "0 8192 delay $backing 0 $(pick 20000 10000)"
     put "$disk" 1 a &
     writer=$!
-    eventually 10 is_writing "/sys/block/$(dmsetup info -c --noheadings -o blkdevname slow)"
+    eventually 10 says 'delay 0 1 ' dmsetup status slow
 
     configure "$(ns 2 ram 4MiB)" '' "$one_poller"
     ctl reload --force
@@ -188,12 +189,6 @@ remove_slow_namespace() {
     makes_progress "$sibling"
     stop_load
     equals "$(controller_id)" "$id" "the controller's id"
-}
-
-# is_writing SYSFS_FOLDER
-is_writing() {
-    local writes
-    read -r _ writes <"$1/inflight" && ((writes > 0))
 }
 
 scenario stuck-write-path-closed 90 stuck_write closed
