@@ -24,7 +24,7 @@ using WaitHook =
 
 /// One command, from its arrival until its response has been sent. The transport owns it and reuses
 /// it. It is its own disk operation, and is in one Fifo at a time through that.
-struct Request : storage::Io {
+struct alignas(64) Request : storage::Io {
     // The transport sets these before Queue::submit().
     spec::Command command;
     std::byte* capsule_data = nullptr;  ///< page-aligned; null when the data is in the host's memory
@@ -44,16 +44,17 @@ struct Request : storage::Io {
     Status status = status::success;  ///< why it has to end early
     uint16_t blamed_byte = 0xffff;    ///< for the error log
     uint32_t generation = 0;          ///< of the subsystem, when its access was last checked
-    uint64_t wanted = 0;              ///< the bytes that it waits for a buffer or a rate limit to allow
     Queue* queue = nullptr;
     Lane* lane = nullptr;  ///< while it runs on a namespace
     Traffic* traffic = nullptr;
     Account* account = nullptr;
     Time arrived;
-
-    void (*then)(Request&) = nullptr;  ///< what follows its wait
     std::coroutine_handle<> routine;
-    Request* partner = nullptr;  ///< the Write that is fused to this Compare
+
+    // A plain Read needs none of the cache lines from here on.
+    void (*then)(Request&) = nullptr;  ///< what follows its wait
+    uint64_t wanted = 0;               ///< the bytes that it waits for a buffer or a rate limit to allow
+    Request* partner = nullptr;        ///< the Write that is fused to this Compare
     WaitHook wait_hook;
     WriteGate::Ticket ticket;
 };

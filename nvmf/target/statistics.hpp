@@ -23,8 +23,12 @@ struct Traffic {
 
     void count(Duration latency) {
         total_latency += latency;
-        const size_t bucket = std::bit_width(static_cast<uint64_t>(latency.count()) | 1023) - 10;
-        ++latencies[bucket < buckets ? bucket : buckets - 1];
+        const auto nanoseconds = static_cast<uint64_t>(latency.count());
+        if (nanoseconds >= uint64_t{1024} << (buckets - 2)) [[unlikely]] {
+            ++latencies.back();
+        } else {
+            ++latencies[static_cast<unsigned>(std::bit_width(nanoseconds | 1023)) - size_t{10}];
+        }
     }
 
     /// Failed ones too.

@@ -30,7 +30,8 @@ void WriteGate::Ticket::cover_many(std::span<const Range> ranges) {
         }
         many_.resize(kept);
     }
-    claims_ = many_;
+    only_ = {};
+    several_ = many_;
 }
 
 void WriteGate::Ticket::cover_across_words(uint64_t offset, uint64_t length) {
@@ -43,12 +44,12 @@ void WriteGate::Ticket::cover_everything() {
         for (uint32_t slot = 0; slot < data_slots; ++slot) claims[slot] = {slot, ~0U};
         return claims;
     }();
-    claims_ = everything;
+    only_ = {};
+    several_ = everything;
 }
 
 void WriteGate::Ticket::cover_record() {
     only_ = {data_slots, 1};
-    claims_ = {&only_, 1};
 }
 
 bool WriteGate::try_claim_all(std::span<const Claim> claims) {
@@ -69,7 +70,7 @@ void WriteGate::release_all(std::span<const Claim> claims) {
 void WriteGate::wait(Ticket& ticket, Task admitted) {
     const std::lock_guard lock(mutex_);
     ticket.admitted_ = std::move(admitted);
-    for (const Claim claim : ticket.claims_) words_[claim.slot] += one_waiter;
+    for (const Claim claim : ticket.claims()) words_[claim.slot] += one_waiter;
     line_.push_back(ticket);
     admit_waiters();  // whoever was in the way may have left before we were counted
 }
@@ -79,7 +80,7 @@ bool WriteGate::give_up(Ticket& ticket) {
     if (!ticket.is_linked()) return false;
     line_.erase(line_.iterator_to(ticket));
     ticket.admitted_ = {};
-    for (const Claim claim : ticket.claims_) words_[claim.slot] -= one_waiter;
+    for (const Claim claim : ticket.claims()) words_[claim.slot] -= one_waiter;
     admit_waiters();
     return true;
 }
@@ -97,17 +98,17 @@ void WriteGate::admit_waiters() {
     };
     for (auto next = line_.begin(); next != line_.end();) {
         Ticket& ticket = *next;
-        if (std::ranges::any_of(ticket.claims_, blocked)) {
-            for (const Claim claim : ticket.claims_) wanted_[claim.slot] |= claim.mask;
+        if (std::ranges::any_of(ticket.claims(), blocked)) {
+            for (const Claim claim : ticket.claims()) wanted_[claim.slot] |= claim.mask;
             ++next;
             continue;
         }
-        for (const Claim claim : ticket.claims_) words_[claim.slot] += claim.mask - one_waiter;
+        for (const Claim claim : ticket.claims()) words_[claim.slot] += claim.mask - one_waiter;
         next = line_.erase(next);
         std::exchange(ticket.admitted_, {})();
     }
     for (const Ticket& ticket : line_) {
-        for (const Claim claim : ticket.claims_) wanted_[claim.slot] = 0;
+        for (const Claim claim : ticket.claims()) wanted_[claim.slot] = 0;
     }
 }
 

@@ -32,7 +32,6 @@ public:
                 return cover_across_words(offset, length);
             }
             only_ = {slot_of(first), mask_of(first, last)};
-            claims_ = {&only_, 1};
         }
 
         struct Range {
@@ -62,8 +61,10 @@ public:
             return (~0U << (first % granules)) & (~0U >> (granules - 1 - last % granules));
         }
 
-        std::span<const Claim> claims_;
-        Claim only_{};
+        std::span<const Claim> claims() const { return only_.mask ? std::span(&only_, 1) : several_; }
+
+        Claim only_{};  ///< the usual case; without a mask, several_ holds the claims
+        std::span<const Claim> several_;
         std::vector<Claim> many_;
         Task admitted_;
     };
@@ -72,10 +73,10 @@ public:
 
     /// Enters if nothing is in the way and nobody waits for the same words.
     [[gnu::always_inline]] bool try_enter(const Ticket& ticket) {
-        if (ticket.claims_.size() == 1) [[likely]] {
-            return try_claim(ticket.claims_[0]);
+        if (ticket.only_.mask) [[likely]] {
+            return try_claim(ticket.only_);
         }
-        return try_claim_all(ticket.claims_);
+        return try_claim_all(ticket.several_);
     }
 
     /// Joins the line. `admitted` runs once the ticket is inside, on any thread, under the gate's lock.
@@ -85,10 +86,10 @@ public:
     bool give_up(Ticket& ticket);
 
     [[gnu::always_inline]] void leave(const Ticket& ticket) {
-        if (ticket.claims_.size() != 1) [[unlikely]] {
-            return release_all(ticket.claims_);
+        if (!ticket.only_.mask) [[unlikely]] {
+            return release_all(ticket.several_);
         }
-        if (release(ticket.claims_[0])) [[unlikely]] {
+        if (release(ticket.only_)) [[unlikely]] {
             wake();
         }
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "nvmf/target/queue_path.hpp"
 #include "nvmf/transport/reactor.hpp"
 
 // What a command passes through on a healthy connection. Inline, so that a reactor's turn is one
@@ -123,7 +124,7 @@ namespace nvmeofd::transport {
     } else if (!waiting_reads_.empty()) {
         queue_read(static_cast<Command&>(waiting_reads_.pop()));
     }
-    target::proceed(command);
+    target::steps::go_on(command);
 }
 
 [[gnu::always_inline]] inline void Connection::responses_sent(Command& last) {

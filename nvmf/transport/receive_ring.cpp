@@ -1,6 +1,6 @@
 #include "nvmf/transport/receive_ring.hpp"
 
-#include <algorithm>
+#include <utility>
 
 namespace nvmeofd::transport {
 
@@ -17,7 +17,7 @@ ReceiveRing::ReceiveRing(const RingSetup& setup, rdma::QueuePair* own, storage::
     if (is_shared()) storage_key_ = engine.register_memory(pages);  // there are too few keys for each queue
 
     for (size_t index = 0; index < receives_.size(); ++index) {
-        Receive& receive = *new (&receives_[index]) Receive{.ring = this};
+        Receive& receive = *new (&receives_[index]) Receive{};
         receive.pieces = {
             {{reinterpret_cast<uint64_t>(&receive.command), sizeof receive.command, setup.local_key},
              {reinterpret_cast<uint64_t>(&pages[index * page]), page, setup.local_key}}};
@@ -44,12 +44,17 @@ bool ReceiveRing::post() {
     return false;
 }
 
-bool ReceiveRing::worn_out() const {
-    const auto overdue = [this](const Receive& receive) {
-        return posts_ - receive.posted_as > 2 * receives_.size();
-    };
+/// A receive is marked by chaining it to itself, which its next posting undoes at no cost. One that is
+/// still marked after the ring has gone round twice is kept or lost.
+bool ReceiveRing::worn_out() {
+    if (posts_ <= 2 * receives_.size() || !flush()) return worn_out_;
+    size_t overdue = 0;
+    for (Receive& receive : receives_) {
+        overdue += std::exchange(receive.request.next, &receive.request) == &receive.request;
+    }
+    posts_ = 0;
     const size_t kept = most_kept_ - keepable_;
-    return static_cast<size_t>(std::ranges::count_if(receives_, overdue)) > kept + receives_.size() / 8;
+    return worn_out_ = overdue > kept + receives_.size() / 8;
 }
 
 }  // namespace nvmeofd::transport

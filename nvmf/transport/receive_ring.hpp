@@ -11,15 +11,11 @@
 
 namespace nvmeofd::transport {
 
-class ReceiveRing;
-
 /// Room for one capsule. Its data lands in a page of its own, ready for direct I/O.
 struct alignas(64) Receive {
     spec::Command command;
     ibv_recv_wr request;
     std::array<ibv_sge, 2> pieces;
-    ReceiveRing* ring;
-    uint64_t posted_as;  ///< the ring's count of posts, when this was last posted
 
     std::byte* page() const { return reinterpret_cast<std::byte*>(pieces[1].addr); }
 };
@@ -58,7 +54,7 @@ public:
 
     /// Takes effect at the next flush().
     void repost(Receive& receive) {
-        receive.posted_as = ++posts_;
+        ++posts_;
         *tail_ = &receive.request;
         tail_ = &receive.request.next;
     }
@@ -73,18 +69,19 @@ public:
     /// A NIC can swallow the receive that a dying queue pair was filling. It cannot be posted again,
     /// as nothing tells it from one that is still being filled; so a ring that seems to have lost many
     /// is left to the queues that it has, and new ones get another.
-    bool worn_out() const;
+    bool worn_out();
 
 private:
     bool post();
 
     ibv_recv_wr* head_ = nullptr;
     ibv_recv_wr** tail_ = &head_;
-    uint64_t posts_ = 0;
+    uint64_t posts_ = 0;  ///< since worn_out() last marked the receives
     const uint32_t most_kept_;
     uint32_t keepable_;
     storage::MemoryKey storage_key_ = storage::unregistered_memory;
     bool stopped_ = false;
+    bool worn_out_ = false;
 
     const RingSetup setup_;
     rdma::QueuePair* const own_;
