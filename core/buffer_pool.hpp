@@ -56,7 +56,7 @@ public:
     /// Whether it has run short, below its cap, since the last region was added.
     bool wants_growth() const { return wants_growth_; }
 
-    /// How much the next region should have: it doubles the pool, in steps of bounded size.
+    /// How much the next region should have: it quadruples the pool, in steps of bounded size.
     size_t next_region_bytes() const;
     void add_region(std::span<std::byte> memory, int16_t key);
 

@@ -128,12 +128,15 @@ void Supplies::add_region(size_t bytes) {
 void Supplies::grow(size_t bytes) {
     // The receives of a second device come out of the pool's share.
     bytes = std::min(bytes, (cap() - std::min(cap(), allocated())) / MiB * MiB);
-    try {
-        if (bytes) return add_region(bytes);
-    } catch (const Error& error) {
-        if (growth_failures_.allows(listener_.now())) {
-            log::warning("commands wait for buffers, which stay at {}: {}", format_bytes(allocated()),
-                         error.what());
+    // Less may still fit under the limit on locked memory.
+    for (; bytes; bytes = bytes / 2 / MiB * MiB) {
+        try {
+            return add_region(bytes);
+        } catch (const Error& error) {
+            if (bytes == MiB && growth_failures_.allows(listener_.now())) {
+                log::warning("commands wait for buffers, which stay at {}: {}", format_bytes(allocated()),
+                             error.what());
+            }
         }
     }
     reactor_.post([](Reactor& reactor) { reactor.add_region({}); });
