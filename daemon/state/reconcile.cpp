@@ -105,6 +105,8 @@ config::Config with_identities(config::Config config, const State& state) {
         if (is_redirected(wanted, *known) || is_relabelled(wanted, *known)) return;
         pin_identity(wanted, known->identity);
         wanted.block_size = known->block_size;
+        // Or a server that lacks the file would create a blank one under this identity.
+        if (wanted.type == config::NamespaceType::file) wanted.size.reset();
     });
     return config;
 }
