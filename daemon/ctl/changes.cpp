@@ -30,9 +30,7 @@ void print_plan(const Context& context, const Json& plan) {
     context.say(fmt::format("{} {}:", context.call.dry_run ? "A reload would make" : "Reloaded, with",
                             count_of(plan.at("changes").size(), "change")));
     for (const Json& change : plan.at("changes")) {
-        context.say(
-            fmt::format("  {}{}", cell(change.at("description")),
-                        change.at("needs_restart") == true ? " (takes effect at the next restart)" : ""));
+        context.say("  " + cell(change.at("description")));
         for (const Json& host : change.at("hosts"))
             context.say("    affects the connected host " + cell(host));
     }
@@ -55,7 +53,11 @@ std::vector<std::string> connect_commands(const Json& exported) {
 }
 
 void print_export(const Context& context, const Json& result) {
-    print_warnings(context, result);
+    for (const Json& warning : result.at("warnings")) {
+        // That one is said below, with a remedy that needs no editor.
+        if (cell(warning).find("it admits no host") != std::string::npos) continue;
+        context.warn("warning: " + cell(warning));
+    }
     const std::string subsystem = cell(result.at("subsystem"));
     context.say(
         fmt::format("{} {}{} as namespace {} of {}",

@@ -101,12 +101,12 @@ private:
 
     void add_common_options(CLI::App* command) {
         value(command, "--socket", "PATH", text(call_.socket),
-              "The control socket (/run/nvmeofd/control.sock)");
+              "The control socket (default: /run/nvmeofd/control.sock)");
         flag(command, "--json", call_.json, "Print JSON, for scripts");
     }
 
     CLI::App* add(const char* name, const char* help) {
-        CLI::App* command = app_.add_subcommand(name, help);
+        CLI::App* command = app_.add_subcommand(name, help)->footer("See also nvmeofctl(8).");
         add_common_options(command);
         return command;
     }
@@ -140,15 +140,16 @@ private:
              "--queues", call_.queues, "List each queue pair");
 
         CLI::App* top = add_request("top", "Show live IOPS, bandwidth and latency by namespace and host");
-        value(top, "--interval", "SECONDS", seconds(call_.interval_seconds), "The time between samples (1)");
+        value(top, "--interval", "SECONDS", seconds(call_.interval_seconds),
+              "The time between samples (default: 1)");
         value(top, "--count", "N", number(call_.count, 0, UINT32_MAX),
-              "Stop after N samples; 0 is never (0 on a terminal, else 1)");
+              "Stop after N samples; 0 is never (default: 0 on a terminal, else 1)");
 
         CLI::App* config = add_request("config", "`config show` prints the configuration in force");
         const auto only_show = [](const std::string& given) {
             if (given != "show") throw Error("expected \"show\"");
         };
-        value(config, "ACTION", "", only_show, "show")->required();
+        value(config, "show", "", only_show, "Print it, with identities filled in")->required();
         flag(config, "--secrets", call_.secrets,
              "Include inline keys, as a backup or a standby server needs");
     }
@@ -163,9 +164,10 @@ private:
         value(command, "PATH", "", text(call_.target), "A block device or a file")->required();
         repeated(command, "--host", "NQN", call_.hosts, "Allow this host; may be repeated");
         flag(command, "--allow-any-host", call_.any_host, "Allow every host that can reach a listener");
-        value(command, "--subsystem", "NQN", text(call_.subsystem), "Add it to this subsystem (a new one)");
+        value(command, "--subsystem", "NQN", text(call_.subsystem),
+              "Add it to this subsystem (default: a new one)");
         value(command, "--nsid", "N", number(call_.nsid, 1, config::max_nsid),
-              "Its namespace (the lowest free)");
+              "Its namespace (default: the lowest free)");
         value(command, "--size", "SIZE", size(call_.size), "Create or grow a file, to 10GiB for instance");
         const auto block_size = [this](const std::string& given) {
             const uint64_t bytes = config::parse_size(given);
@@ -236,11 +238,11 @@ private:
     void add_local_commands() {
         value(add_request("doctor", "Check this machine, and say how to remedy what is wrong"), "--config",
               "FILE", text(call_.config_file),
-              "The configuration (the daemon's, else /etc/nvmeofd/config.json)");
+              "The configuration (default: the daemon's, else /etc/nvmeofd/config.json)");
 
         CLI::App* import = add("import", "Print another target's configuration as ours");
         value(import, "FILE", "", text(call_.target),
-              "Saved by nvmetcli or SPDK; - is standard input (the running kernel's target)");
+              "Saved by nvmetcli or SPDK; - is standard input (default: the running kernel's target)");
         repeated(import, "--map", "BDEV=PATH", call_.bdev_paths,
                  "The disk behind an SPDK bdev; may be repeated");
     }
@@ -249,17 +251,20 @@ private:
         CLI::App* command = add(name, help);
         tools::TargetOptions& target = call_.perf.target;
         value(command, "ADDRESS", "", text(target.address), "The target, as HOST or HOST:PORT")->required();
-        value(command, "--nqn", "NQN", text(target.subsystem_nqn), "The subsystem (from discovery)");
-        value(command, "--nsid", "N", number(target.nsid, 1, UINT32_MAX - 1), "The namespace (the first)");
-        value(command, "--host-nqn", "NQN", text(target.host_nqn), "Who we say we are (/etc/nvme/hostnqn)");
-        value(command, "--source", "ADDRESS", text(target.source), "The local address (by route)");
+        value(command, "--nqn", "NQN", text(target.subsystem_nqn), "The subsystem (default: from discovery)");
+        value(command, "--nsid", "N", number(target.nsid, 1, UINT32_MAX - 1),
+              "The namespace (default: the first)");
+        value(command, "--host-nqn", "NQN", text(target.host_nqn),
+              "Who we say we are (default: /etc/nvme/hostnqn)");
+        value(command, "--source", "ADDRESS", text(target.source), "The local address (default: by route)");
         value(command, "--tos", "N", number(target.tos, 0, UINT8_MAX),
               "The type of service, or traffic class");
         value(command, "--provider", "NAME", text(target.provider), "auto, verbs, verbs_ex or mlx5_dv");
         value(command, "--dhchap-key-file", "FILE", text(target.dhchap_key_file), "Our DH-HMAC-CHAP key");
         value(command, "--dhchap-ctrl-key-file", "FILE", text(target.dhchap_ctrl_key_file),
               "The key that the target must prove");
-        value(command, "--timeout", "SECONDS", seconds(target.timeout), "For each step and command (10)");
+        value(command, "--timeout", "SECONDS", seconds(target.timeout),
+              "For each step and command (default: 10)");
         return command;
     }
 
@@ -270,13 +275,14 @@ private:
             add_initiator("perf", "Measure IOPS, bandwidth and latency of any NVMe/RDMA target");
         tools::PerfOptions& perf = call_.perf;
         value(command, "--pattern", "NAME", text(perf.pattern),
-              "read, randread, write, randwrite or mixed (randread)");
-        value(command, "--read-percent", "N", number(perf.read_percent, 0, 100), "Of the pattern mixed (70)");
-        value(command, "--size", "SIZE", size(perf.io_bytes), "Of each command (4KiB)");
+              "read, randread, write, randwrite or mixed (default: randread)");
+        value(command, "--read-percent", "N", number(perf.read_percent, 0, 100),
+              "Of the pattern mixed (default: 70)");
+        value(command, "--size", "SIZE", size(perf.io_bytes), "Of each command (default: 4KiB)");
         value(command, "--depth", "N", number(perf.depth, 1, UINT16_MAX),
-              "Commands in flight on each queue (32)");
-        value(command, "--queues", "N", number(perf.queues, 1, UINT16_MAX), "I/O queues (1)");
-        value(command, "--duration", "SECONDS", seconds(perf.duration), "How long to run (10)");
+              "Commands in flight on each queue (default: 32)");
+        value(command, "--queues", "N", number(perf.queues, 1, UINT16_MAX), "I/O queues (default: 1)");
+        value(command, "--duration", "SECONDS", seconds(perf.duration), "How long to run (default: 10)");
         flag(command, "--allow-writes", perf.allow_writes, "Let the pattern destroy the namespace's data");
         flag(command, "--verify", perf.verify, "Read back and check what is written");
         command->add_flag_callback(
@@ -300,7 +306,11 @@ std::variant<Invocation, int> parse_command_line(const std::vector<std::string>&
         return app.exit(help, console.out, console.err);
     } catch (const CLI::ParseError& error) {
         const std::vector<CLI::App*> chosen = app.get_subcommands();
-        console.err << fmt::format("nvmeofctl: {}\nSee `nvmeofctl {}--help`.\n", printable(error.what()),
+        const std::vector<std::string> unknown = app.remaining();
+        const bool misspelt = chosen.empty() && !unknown.empty() && !unknown.front().starts_with('-');
+        const std::string message =
+            misspelt ? "there is no command " + quote(unknown.front()) : printable(error.what());
+        console.err << fmt::format("nvmeofctl: {}\nSee `nvmeofctl {}--help`.\n", message,
                                    chosen.empty() ? "" : chosen.front()->get_name() + " ");
         return exit_usage;
     }

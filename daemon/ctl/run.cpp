@@ -48,7 +48,7 @@ int report(const Context& context, const Refusal& refusal) {
     context.warn(fmt::format("nvmeofctl: {}", refusal.what()));
     for (const std::string& detail : refusal.details()) context.warn("  " + detail);
     if (refusal.kind() == "in_use") {
-        context.warn("Nothing has changed. To go ahead all the same, add --force.");
+        context.warn("Nothing has changed.");
         return exit_in_use;
     }
     if (refusal.kind() == "unreachable") return exit_unreachable;

@@ -26,7 +26,7 @@ void print_daemon(const Context& context, const Json& status) {
                                 format_age(reload.at("seconds_ago")), cell(reload.at("message"))));
     }
     if (!status.at("state_problem").is_null()) context.say("State: " + cell(status.at("state_problem")));
-    for (const Json& setting : status.at("restart_needed")) context.say("Needs a restart: " + cell(setting));
+    for (const Json& setting : status.at("restart_needed")) context.say("Pending: " + cell(setting));
 }
 
 void print_listeners(const Context& context, const Json& status) {

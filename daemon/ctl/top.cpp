@@ -161,6 +161,7 @@ void print_frame(const Context& context, const Json& frame) {
     for (const Json& poller : frame["pollers"])
         loads.push_back(fmt::format("{:.0f}%", poller["load"].get<double>() * 100));
     context.console.out << fmt::format("Poller load: {}\n\n", fmt::join(loads, " "));
+    if (frame["namespaces"].empty()) return context.say("No host has used a namespace yet.");
     print_rates(context, frame["namespaces"], "NAMESPACE", most_rows);
     print_rates(context, frame["hosts"], "HOST", most_rows);
 }

@@ -43,7 +43,7 @@ TEST_F(Nvmeofctl, TurnsErrorCodesIntoExitStatuses) {
     EXPECT_EQ(out, "");
     EXPECT_EQ(run_with({failure("bad_request")}, {"reload"}), exit_usage);
     EXPECT_EQ(run_with({failure("in_use")}, {"reload", "--json"}), exit_in_use);
-    EXPECT_THAT(err, HasSubstr("--force"));
+    EXPECT_THAT(err, HasSubstr("Nothing has changed"));
     EXPECT_EQ(Json::parse(out)["error"]["details"][0], "host1");
 }
 

@@ -20,11 +20,11 @@ TEST_F(Nvmeofctl, StatusSaysWhatIsWrong) {
                                                      {"size", nullptr},
                                                      {"block_size", nullptr}});
     status["last_reload"].update({{"ok", false}, {"message", "2 mistakes"}});
-    status["restart_needed"].push_back("pollers.cpus");
+    status["restart_needed"].push_back("change pollers.cpus (needs a restart)");
     EXPECT_EQ(run_on(status, {"status"}), exit_ok) << err;
     EXPECT_THAT(out, ContainsRegex("waiting +block +- +- [^\n]*\n +waiting for /dev/vg0/db\n"));
     EXPECT_THAT(out, HasSubstr("was refused: 2 mistakes"));
-    EXPECT_THAT(out, HasSubstr("Needs a restart: pollers.cpus"));
+    EXPECT_THAT(out, HasSubstr("Pending: change pollers.cpus (needs a restart)"));
 }
 
 TEST_F(Nvmeofctl, JsonIsTheDaemonsResult) {
