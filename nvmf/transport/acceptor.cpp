@@ -241,8 +241,9 @@ void Acceptor::closing(ConnectionNumber connection, const target::Ending& ending
     Peer& peer = *peers_.at(connection);
     peer.ending = true;
     history_.ended(poller_.now(), peer.info, ending);
-    peer.queue_pair->disconnect();
-    peer.tell([alive = devices_.contains(peer.berth.device)](Connection& served) { served.drain(alive); });
+    // A removal that we have not heard of yet shows in the queue pair's not entering the error state.
+    const bool alive = peer.queue_pair->disconnect() && devices_.contains(peer.berth.device);
+    peer.tell([alive](Connection& served) { served.drain(alive); });
 }
 
 void Acceptor::drained(ConnectionNumber connection) {
@@ -265,7 +266,9 @@ void Acceptor::lose_device(DeviceNumber device, const target::Ending& ending) {
     if (!devices_.contains(device)) return;
     devices_.forget(device);
     for (const auto& [number, peer] : peers_) {
-        if (peer->berth.device == device) close(*peer, ending);
+        if (peer->berth.device != device || !peer->queue_pair) continue;
+        close(*peer, ending);
+        peer->tell([](Connection& connection) { connection.device_lost(); });
     }
     release_if_unused(device);
 }

@@ -203,6 +203,12 @@ void Connection::receives_ended() {
     advance_drain();
 }
 
+/// Nothing more will complete, and a removed device's descriptors keep the poller awake until it lets go.
+void Connection::device_lost() {
+    sends_ended_ = true;
+    receives_ended();
+}
+
 /// Through the timer even when all is done, as this may be called from within a completion queue's batch.
 void Connection::advance_drain() {
     if (state_ != State::draining || !sends_ended_) return;

@@ -72,6 +72,7 @@ public:
 
     void drain(bool device_alive);
     void receives_ended();
+    void device_lost();
     void destroyed();
 
     const ConnectionSetup& setup() const { return setup_; }
