@@ -182,7 +182,8 @@ int destroy_qp(const Call& call, Qp& qp) {
         purge_completions(qp.qp_base.send_cq, qp);
         purge_completions(qp.qp_base.recv_cq, qp);
     }
-    if (qp.filling && qp.qp_base.srq) ++qp.nic->counters.purged_receives;
+    // A removed device flushes nothing, and its shared receive queue is of no more use.
+    if (qp.filling && qp.qp_base.srq && !qp.nic->removed) ++qp.nic->counters.purged_receives;
     for (Object* part : parts_of(qp.qp_base)) --part->users;
     qp.nic->queue_pairs.erase(qp.qp_base.qp_num);
     return 0;
