@@ -8,7 +8,9 @@ namespace nvmeofd {
 
 Buffer* BufferPool::take_after_refill(size_t size_class) {
     if (cut_a_slab(size_class)) return take_free(size_class);
-    wants_growth_ = slabs_.size() < cap_slabs_;
+
+    // A pool with nothing in use is only cut wrongly. A host that connects asks for several sizes in turn.
+    if (slabs_.empty() || !all_returned()) wants_growth_ = slabs_.size() < cap_slabs_;
     reclaim_idle_slabs();
     if (cut_a_slab(size_class)) return take_free(size_class);
 
