@@ -86,11 +86,14 @@ has_reconnected() {
     is_live "${2:-}" && [[ $(controller_id "${2:-}") != "$1" ]]
 }
 
-# path_is CONTROLLER ANA_STATE_PATTERN
+# path_is CONTROLLER ANA_STATE_PATTERN: of its path to namespace 1.
 path_is() {
-    local files=("/sys/class/nvme/$1"/nvme*n1/ana_state)
+    local path state
+    for path in "/sys/class/nvme/$1"/nvme*; do
+        file_is "$path/nsid" 1 && { read -r state <"$path/ana_state"; } 2>/dev/null && break
+    done
     # shellcheck disable=SC2053 # a pattern is meant
-    [[ -e ${files[0]} && $(<"${files[0]}") == $2 ]]
+    [[ ${state:-} == $2 ]]
 }
 
 # Records the asynchronous events that the kernel passes on to udev, for has_event.

@@ -50,7 +50,8 @@ remove_mapping() {
 mount_at() {
     mkdir -p "$1"
     mount "${@:3}" "$2" "$1"
-    defer umount --quiet "$1"
+    # Lazily, as a daemon that was killed holds its files for a moment more.
+    defer umount --lazy --quiet "$1"
 }
 
 make_ext4() {

@@ -33,7 +33,7 @@ discovery() {
     refused '' attach "${as_host2[@]}"
     eventually 5 logged "$host2"
 
-    nvme connect-all -t rdma -a 192.0.2.2 -s 4421
+    nvme connect-all -t rdma -a 192.0.2.2 -s 4421 --keep-alive-tmo 30
     await_disk 1
     put "$disk" 0 a
     block_is "$disk" 0 a

@@ -120,9 +120,9 @@ log_pages() {
     refused 'LBA Out of Range' io read "$disk" 5000
     matches "$(nvme error-log "$device" -e 1)" 'error_count[[:space:]]+: [1-9]' 'LBA Out of Range' 'nsid[[:space:]]+: 0x1'
     matches "$(nvme fw-log "$device")" 'afi +: 0x1' "frs1 +: .*\($(<"/sys/class/nvme/$controller/firmware_rev" tr -d ' ')"
-    matches "$(nvme effects-log "$device")" 'Identify' 'Write Zeroes'
+    matches "$(nvme effects-log "$device" --csi 0)" 'Identify' 'Write Zeroes'
     matches "$(nvme supported-log-pages "$device")" 'LID 0x2'
-    matches "$(nvme ana-log "$device")" 'state[[:space:]]+: optimized'
+    matches "$(nvme ana-log "$device")" 'state[[:space:]]+:[[:space:]]+optimized'
 
     # The host learns of this by an asynchronous event and the log of changed namespaces.
     configure "$(ns 1 ram 4MiB), $(ns 2 ram 4MiB)" '"allow_any_host": true, "serial": "LAB0001", "model": "Lab disk"'
@@ -165,6 +165,7 @@ low_memlock_is_explained() {
     configure "$(ns 1 ram 4MiB)"
     start_daemon prlimit --memlock=65536 setpriv --bounding-set=-ipc_lock
     eventually 5 logged 'may lock only 64 KiB.*LimitMEMLOCK'
+    expect_kernel rxe_reg_user_mr
     refused 'rejected' ctl probe "$address"
     eventually 5 logged 'rejected a connection.*may lock only 64 KiB.*LimitMEMLOCK'
 }
@@ -200,9 +201,15 @@ idle_costs_little() {
     connect --keep-alive-tmo 5
     # A busy machine stretches what the guest measures, and never shrinks it: one quiet spell decides.
     eventually 30 idles_below_one_percent
-    measure_daemon
+    # Buffers that connecting took go back within ten seconds.
+    eventually 20 is_resident_within $((32 * 1024))
     note "idle with a host: 0.$((share / 10))$((share % 10))% of an emulated core, $resident_kib KiB resident"
-    holds "$resident_kib <= 32 * 1024" "resident KiB with one poller"
+}
+
+is_resident_within() {
+    measure_daemon
+    echo "$resident_kib KiB are resident"
+    ((resident_kib <= $1))
 }
 
 # Sets $share, in hundredths of a percent, over a spell that has a Keep Alive and each of the daemon's timers in it.

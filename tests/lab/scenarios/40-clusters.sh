@@ -88,7 +88,7 @@ referrals_are_followed() {
     matches "$(ctl status)" 'Referral to 192.0.2.2:4430'
     matches "$(ctl probe "$address")" "$nqn"
     defer disconnect_all
-    nvme connect-all -t rdma -a "$address" -s 4420
+    nvme connect-all -t rdma -a "$address" -s 4420 --keep-alive-tmo 30
     await_disk 1
 }
 
@@ -155,7 +155,8 @@ reservations_survive_a_kill() {
     refused 'Reservation Conflict' as "$first" read
     as "$second" write
     eventually 10 has_event 0x800006
-    matches "$(nvme resv-notif-log "$first")" 'Registration Preempted'
+    # Type 1 is Registration Preempted; nvme-cli 2.3 has the names wrong.
+    matches "$(nvme resv-notif-log "$first")" 'Log Page Type[[:space:]]+: 1 ' 'Log Page Count[[:space:]]+: 1'
     as "$second" resv-release --crkey 0xb2 --rtype 2
     as "$first" write
     as "$second" resv-release --crkey 0xb2 --rrela 1 # clear
@@ -212,25 +213,38 @@ masking() {
     as "$second" write
 }
 
-# The limit is an upper bound whatever the machine's load; how near it gets is only reported.
-scenario qos 60/120 qos_limits
+scenario qos 90/300 qos_limits
 qos_limits() {
-    local limited narrow began commands=$((100 * $(pick 2 30))) iops
+    local limited narrow
     configure "$(ns 1 null 8MiB), $(ns 2 null 64MiB '"qos": {"iops": 100}'),
                $(ns 3 null 256MiB '"qos": {"bandwidth": "1600KiB"}')" '' "$two_pollers"
     start_daemon
     connect
     await_disk 2 limited
     await_disk 3 narrow
-    fio --direct=1 --ioengine=libaio --thread --clocksource=clock_gettime --rw=read --iodepth=8 --minimal \
-        --numjobs=2 --cpus_allowed=0,1 --cpus_allowed_policy=split --group_reporting \
-        --name=iops --filename="$limited" --bs=4k --size=$((commands * 2))k \
-        --name=bandwidth --new_group --filename="$narrow" --bs=16k --size=$((commands * 8))k >fio.log
-    mapfile -t iops < <(cut -d ';' -f 8 fio.log)
-    note "limits that allow 100 IOPS gave ${iops[0]} and ${iops[1]}"
-    holds "iops[0] <= 105 && iops[1] <= 105" "IOPS under the limits (${iops[*]})"
     matches "$(ctl status)" 'at most 100 IOPS' 'at most 1.* MiB/s'
+    fio --direct=1 --ioengine=libaio --thread --clocksource=clock_gettime --rw=write --iodepth=2 --minimal \
+        --numjobs=2 --cpus_allowed=0,1 --cpus_allowed_policy=split --time_based --runtime=1d \
+        --name=iops --filename="$limited" --bs=4k --name=bandwidth --filename="$narrow" --bs=16k >fio.log &
+    load=$!
+    makes_progress "$narrow"
+    eventually 40 both_get_100_iops "$limited" "$narrow"
+    stop_load
     waiting_command_is_aborted "$narrow"
+}
+
+# Within 5%. Too many is a failure at once; too few may be a busy machine's doing, and is measured again.
+both_get_100_iops() {
+    local began first second
+    now began
+    first=$(completed_writes "$1") second=$(completed_writes "$2")
+    nap "$(pick 2 30)"
+    first=$(($(completed_writes "$1") - first)) second=$(($(completed_writes "$2") - second))
+    elapsed "$began" began
+    first=$((first * 1000 / began)) second=$((second * 1000 / began))
+    note "limits that allow 100 IOPS gave $first and $second"
+    holds "first <= 105 && second <= 105" "IOPS under the limits"
+    ((first >= 95 && second >= 95))
 }
 
 # The first read uses up four minutes of the namespace's bandwidth, so the second has to wait.

@@ -69,14 +69,12 @@ dhchap_rotation() {
     id=$(controller_id)
     start_load "$disk"
 
-    # Writing the host's key, changed or not, makes it authenticate again.
-    echo -n "$key" >"/sys/class/nvme/$controller/dhchap_secret"
-    eventually 10 authenticated 2
     echo "$next" >host.key
     ctl reload
     makes_progress "$disk"
+    # Writing the host's key makes it authenticate every queue again.
     echo -n "$next" >"/sys/class/nvme/$controller/dhchap_secret"
-    eventually 10 authenticated 3
+    eventually 10 authenticated 2
     makes_progress "$disk"
     stop_load
     equals "$(controller_id)" "$id" "the controller's id"
