@@ -74,8 +74,10 @@ private:
         }
         const std::string request = input_.substr(0, length);
         input_.erase(0, length);
-        handler_(request,
-                 [self = shared_from_this()](std::string reply) { self->write(std::move(reply), true); });
+        // Asio does not report the end of the input twice: a further read would wait for ever.
+        handler_(request, [self = shared_from_this(), go_on = !error](std::string reply) {
+            self->write(std::move(reply), go_on);
+        });
     }
 
     void refuse(control::Refusal::Kind kind, const std::string& message) {
