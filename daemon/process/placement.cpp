@@ -26,6 +26,15 @@ int node_of_device(const std::filesystem::path& device) {
     return std::ifstream(device / "device" / "numa_node") >> node ? node : -1;
 }
 
+/// A VLAN, a bond or a bridge has no device of its own, but links to the interfaces beneath it.
+int node_of_interface(const std::filesystem::path& interface) {
+    int node = node_of_device(interface);
+    for (const auto& entry : entries_of(interface)) {
+        if (node < 0 && entry.filename().native().starts_with("lower_")) node = node_of_interface(entry);
+    }
+    return node;
+}
+
 std::string interface_with(const std::string& address) {
     ifaddrs* first = nullptr;
     if (getifaddrs(&first) != 0) return {};
@@ -54,7 +63,7 @@ int Topology::node_of_cpu(unsigned cpu) const {
 
 int Topology::node_of_nic(const std::vector<config::Listener>& listeners) const {
     const std::string interface = listeners.empty() ? "" : interface_with(listeners.front().endpoint.address);
-    int node = interface.empty() ? -1 : node_of_device(sysfs_ / "class/net" / interface);
+    int node = interface.empty() ? -1 : node_of_interface(sysfs_ / "class/net" / interface);
     for (const auto& device : entries_of(sysfs_ / "class/infiniband")) {
         if (node < 0) node = node_of_device(device);
     }
