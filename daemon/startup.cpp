@@ -10,9 +10,12 @@ namespace {
 /// A predecessor that was killed takes a moment to let go.
 constexpr std::chrono::seconds lock_patience(5);
 
-control::Locations locations_of(const Options& options) {
+/// Where systemd puts them while the service runs.
+constexpr const char* service_credentials = "/run/credentials/nvmeofd.service";
+
+control::Locations locations_of(const Options& options, const char* default_credentials = "") {
     const char* credentials = std::getenv("CREDENTIALS_DIRECTORY");
-    return {std::filesystem::absolute(options.config_file), credentials ? credentials : ""};
+    return {std::filesystem::absolute(options.config_file), credentials ? credentials : default_credentials};
 }
 
 /// Anybody may try the daemon out, or check a file, without access to the system's state.
@@ -72,7 +75,8 @@ Startup prepare(const Options& options) {
 
 bool check(const Options& options) {
     try {
-        const control::Configuration configuration = control::read_configuration(locations_of(options));
+        const control::Configuration configuration =
+            control::read_configuration(locations_of(options, service_credentials));
         for (const std::string& warning : configuration.warnings) print_line("warning", warning);
         check_state(options, configuration.config);
     } catch (const Error& error) {
