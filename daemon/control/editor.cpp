@@ -85,14 +85,8 @@ void Editor::export_new(const ExportRequest& request, config::Namespace wanted, 
     if (!services.keeper.problem().empty()) throw Error(services.keeper.problem());
     state::pin_identity(wanted, state::random_identity(services.random));
 
-    // Created only once the export has been found valid, and before a drop-in promises it.
-    std::function<void()> create;
-    if (absent) {
-        create = [&backends = services.backends, id, wanted] {
-            backends.open(id, wanted, {.create_size = wanted.size.value_or(0)});
-        };
-    }
-    amend(draft_export(request, nqn, wanted), id, false, create, done);
+    const auto new_file = absent ? std::optional(NewFile{id, wanted}) : std::nullopt;
+    amend(draft_export(request, nqn, wanted), id, false, new_file, done);
 }
 
 void Editor::export_again(const ExportRequest& request, const disks::Volume& volume, const Done& done) {
@@ -159,9 +153,9 @@ void Editor::set_access(const AccessRequest& request, const Done& done) {
 }
 
 void Editor::amend(const Draft& draft, const state::NamespaceId& id, bool force,
-                   const std::function<void()>& prepare, const Done& done) {
+                   const std::optional<NewFile>& new_file, const Done& done) {
     reloader_.amend(
-        draft, force, prepare, [id, file = draft.file_of(id.subsystem), done](const ReloadResult& result) {
+        draft, force, new_file, [id, file = draft.file_of(id.subsystem), done](const ReloadResult& result) {
             done({.changed = result.applied, .file = file, .id = id, .warnings = result.warnings});
         });
 }

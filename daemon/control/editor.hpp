@@ -48,7 +48,7 @@ private:
     Draft draft_export(const ExportRequest& request, const std::string& nqn,
                        const config::Namespace& wanted) const;
     void amend(const Draft& draft, const state::NamespaceId& id, bool force,
-               const std::function<void()>& prepare, const Done& done);
+               const std::optional<NewFile>& new_file, const Done& done);
 
     Exports& exports_;
     Errands& errands_;

@@ -30,6 +30,7 @@ public:
             try {
                 step(std::forward<decltype(arguments)>(arguments)...);
             } catch (const std::exception& error) {
+                if (number != number_) throw;  // it has finished, and the next is not to blame
                 fail(Refusal::from(error));
             }
         };

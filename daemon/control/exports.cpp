@@ -52,17 +52,14 @@ void Exports::apply(const Commit& commit, std::function<void()> done) {
     const auto finish = [this, done = std::move(done)] {
         services_.keeper.save([this, done](const std::string&) { settle(done); });
     };
-    if (!first) {
-        publish();
-        return listen(finish);
-    }
-
-    // A host that reconnects deletes every namespace that it does not find.
-    holding_back_ = true;
-    disks_.when_settled(first_listen_patience, [this, finish] {
+    // A host that reconnects deletes every namespace that it does not find, so new listeners wait for the
+    // disks. What a reload takes away goes at once.
+    holding_back_ = first;
+    publish();
+    disks_.when_settled(first_listen_patience, [this, first, finish] {
         holding_back_ = false;
         if (frozen_) return;
-        publish();
+        if (stale_ || first) publish();
         listen(finish);
     });
 }

@@ -12,6 +12,14 @@ bool set_membership(std::set<T>& set, const T& value, bool member) {
     return member ? set.insert(value).second : set.erase(value) != 0;
 }
 
+/// Hosts go on with their filesystems, which a copy that was cut short would ruin.
+void check_can_replace(const state::KnownDisk& known, const state::KnownDisk& disk, bool force) {
+    if (disk.size >= known.size || force) return;
+    throw Error(fmt::format(
+        "{} holds {} bytes, and the disk that it would replace held {}; finish the copy, or use --force",
+        printable(disk.location), disk.size, known.size));
+}
+
 }  // namespace
 
 struct Maintenance::Found {
@@ -46,7 +54,7 @@ void Maintenance::adopt(const AdoptRequest& request, const VolumeDone& done) {
                            place = volume.idle() ? "" : volume.place(),
                            held = Found{volume.fingerprint(), volume.geometry()}] {
             if (!place.empty() && disks::place_of(location) == place) return held;
-            const storage::OpenedDisk disk = backends.open(id, wanted, {.read_only = true});
+            const storage::OpenedDisk disk = backends.peek(id, wanted);
             return Found{disk.fingerprint, disk.geometry};
         };
         errands_.ask_disk(location, look, [this, request, id = volume.id(), done](const Found& found) {
@@ -57,7 +65,7 @@ void Maintenance::adopt(const AdoptRequest& request, const VolumeDone& done) {
 
 void Maintenance::adopt_found(const AdoptRequest& request, const state::NamespaceId& id, const Found& found,
                               const VolumeDone& done) {
-    const disks::Volume& volume = *exports_.disks().find(id);
+    const disks::Volume& volume = volume_of(id);
     const state::KnownDisk* known = exports_.state().find(id);
     if (!request.keep_identity) return adopt_as_new(request, volume, found, done);
 
@@ -67,10 +75,16 @@ void Maintenance::adopt_found(const AdoptRequest& request, const state::Namespac
     if (!state::expected_identity(volume.wanted(), known)) {
         throw Error(id.text() + " has no identity yet that it could keep; adopt the disk with a new one");
     }
-    store_adopted(id,
-                  state::describe_disk(volume.wanted(), known, found.fingerprint, found.geometry,
-                                       exports_.services().random),
-                  done);
+    const state::KnownDisk disk = state::describe_disk(volume.wanted(), known, found.fingerprint,
+                                                       found.geometry, exports_.services().random);
+    if (volume.wanted().type == config::NamespaceType::block &&
+        found.geometry.smallest_block > disk.block_size) {
+        throw Error(fmt::format(
+            "{} needs blocks of {} bytes, and hosts know this namespace with blocks of {}; use another disk",
+            printable(disk.location), found.geometry.smallest_block, disk.block_size));
+    }
+    if (known) check_can_replace(*known, disk, request.force);
+    store_adopted(id, disk, done);
 }
 
 void Maintenance::adopt_as_new(const AdoptRequest& request, const disks::Volume& volume, const Found& found,
@@ -91,7 +105,7 @@ void Maintenance::adopt_as_new(const AdoptRequest& request, const disks::Volume&
 
     Draft draft(exports_.configuration(), reloader_.locations());
     if (pinned) draft.put_namespace(id.subsystem, wanted);
-    reloader_.amend(draft, true, {},
+    reloader_.amend(draft, true, std::nullopt,
                     [this, id, disk, done](const ReloadResult&) { store_adopted(id, disk, done); });
 }
 
@@ -113,14 +127,16 @@ void Maintenance::store_adopted(const state::NamespaceId& id, const state::Known
 }
 
 void Maintenance::restart(const state::NamespaceId& id, bool changed, const VolumeDone& done) {
-    // Only an errand changes which volumes there are, unless the daemon is stopping.
-    const auto volume = [this, id]() -> disks::Volume& {
-        disks::Volume* found = exports_.disks().find(id);
-        if (!found) throw Error("the daemon is stopping");
-        return *found;
-    };
-    volume().restart();
-    exports_.settle(errands_.resume([volume, changed, done] { done(changed, volume()); }));
+    // A failed flush shows for as long as the namespace is disabled.
+    exports_.state().disabled.contains(id) ? volume_of(id).restart() : volume_of(id).reopen();
+    exports_.settle(errands_.resume([this, id, changed, done] { done(changed, volume_of(id)); }));
+}
+
+/// Only an errand changes which volumes there are, unless the daemon is stopping.
+disks::Volume& Maintenance::volume_of(const state::NamespaceId& id) const {
+    disks::Volume* volume = exports_.disks().find(id);
+    if (!volume) throw Error("the daemon is stopping");
+    return *volume;
 }
 
 void Maintenance::set_drained(const std::string& listener, bool drained, bool force, const PortDone& done) {

@@ -34,6 +34,7 @@ private:
                       const VolumeDone& done);
     void store_adopted(const state::NamespaceId& id, const state::KnownDisk& disk, const VolumeDone& done);
     void restart(const state::NamespaceId& id, bool changed, const VolumeDone& done);
+    disks::Volume& volume_of(const state::NamespaceId& id) const;
 
     /// Saves the state, or runs `undo` on it and fails the errand.
     void save(std::function<void(state::State&)> undo, std::function<void()> saved);

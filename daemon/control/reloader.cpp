@@ -60,30 +60,41 @@ void Reloader::note_refusal(const Refusal& refusal) {
     for (const std::string& detail : refusal.details()) log::error("{}", detail);
 }
 
-void Reloader::amend(const Draft& draft, bool force, const std::function<void()>& prepare, const Done& done) {
+void Reloader::amend(const Draft& draft, bool force, const std::optional<NewFile>& new_file,
+                     const Done& done) {
     const std::vector<FileEdit> edits = draft.edits();
     if (edits.empty()) return done({});
 
-    const auto store = [edits, prepare, file = locations_.file] {
-        if (prepare) prepare();
-        write_edits(edits);
-        return config::load(file).errors;
-    };
-    const auto planned = [this, force, store, done](const Plan& plan) {
+    const auto planned = [this, force, edits, new_file, done](const Plan& plan) {
         if (!force) plan.refuse_if_in_use();
-        errands_.background(store, [this, plan, done](const std::vector<config::Problem>& pending_mistakes) {
-            std::vector<std::string> warnings =
-                warnings_since(*exports_.configuration(), *plan.commit.configuration);
-            for (const config::Problem& mistake : pending_mistakes) {
-                warnings.push_back("the next reload or start will refuse the configuration: " +
-                                   mistake.text());
-            }
-            commit(plan, warnings, done);
-        });
+        if (!new_file) return store(edits, plan, done);
+        create(*new_file, [this, edits, plan, done] { store(edits, plan, done); });
     };
     const auto validate = [base = exports_.configuration(), sources = draft.sources(),
                            locations = locations_] { return amend_configuration(*base, sources, locations); };
     errands_.background(validate, [this, planned](Configuration next) { plan(std::move(next), planned); });
+}
+
+void Reloader::create(const NewFile& file, std::function<void()> created) {
+    const auto work = [&backends = exports_.services().backends, file] {
+        return backends.open(file.id, file.wanted, {.create_size = file.wanted.size.value_or(0)}).created;
+    };
+    errands_.ask_disk(file.wanted.path, work, [created = std::move(created)](bool) { created(); });
+}
+
+void Reloader::store(const std::vector<FileEdit>& edits, const Plan& plan, const Done& done) {
+    const auto work = [edits, file = locations_.file] {
+        write_edits(edits);
+        return config::load(file).errors;
+    };
+    errands_.background(work, [this, plan, done](const std::vector<config::Problem>& pending_mistakes) {
+        std::vector<std::string> warnings =
+            warnings_since(*exports_.configuration(), *plan.commit.configuration);
+        for (const config::Problem& mistake : pending_mistakes) {
+            warnings.push_back("the next reload or start will refuse the configuration: " + mistake.text());
+        }
+        commit(plan, warnings, done);
+    });
 }
 
 void Reloader::plan(Configuration next, std::function<void(const Plan&)> planned) {

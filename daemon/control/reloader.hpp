@@ -18,6 +18,12 @@ struct ReloadResult {
     std::vector<std::string> warnings;
 };
 
+/// A file that has to exist before a drop-in may name it.
+struct NewFile {
+    state::NamespaceId id;
+    config::Namespace wanted;
+};
+
 struct LastReload {
     Time at;
     std::optional<std::string> refusal;
@@ -40,15 +46,17 @@ public:
     /// For a reload that failed.
     void note_refusal(const Refusal& refusal);
 
-    /// Puts the draft on disk and in force, and nothing else that has changed on disk. `prepare` runs on
-    /// a worker once nothing stands in the way, and may still throw.
-    void amend(const Draft& draft, bool force, const std::function<void()>& prepare, const Done& done);
+    /// Puts the draft on disk and in force, and nothing else that has changed on disk. `new_file` is
+    /// created once nothing else stands in the way.
+    void amend(const Draft& draft, bool force, const std::optional<NewFile>& new_file, const Done& done);
 
     const Locations& locations() const { return locations_; }
     const LastReload& last() const { return last_; }
 
 private:
     void plan(Configuration next, std::function<void(const Plan&)> planned);
+    void create(const NewFile& file, std::function<void()> created);
+    void store(const std::vector<FileEdit>& edits, const Plan& plan, const Done& done);
     void commit(const Plan& plan, const std::vector<std::string>& warnings, const Done& done);
 
     Exports& exports_;

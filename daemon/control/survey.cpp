@@ -25,7 +25,7 @@ Sighting look_at(disks::Backends& backends, const state::NamespaceId& id, const 
                  bool identify) {
     Sighting sighting{disks::place_of(state::location_of(wanted))};
     try {
-        if (identify) sighting.fingerprint = backends.open(id, wanted, {.read_only = true}).fingerprint;
+        if (identify) sighting.fingerprint = backends.peek(id, wanted).fingerprint;
     } catch (const Error&) {
         // Then it is not known to be the same disk, and its volume will say why.
         sighting.fingerprint.reset();

@@ -141,6 +141,10 @@ int disable(const Context& context) {
     }
     result["changed"] = changed;
     print_namespace_state(context, result);
+    if (result.value("flush_failed", false)) {
+        context.warn("nvmeofctl: a flush has failed, so the disk may lack writes that were acknowledged");
+        return exit_failed;
+    }
     if (result.at("closed") == true) return exit_ok;
     context.warn("nvmeofctl: the disk is still open; repeat the command to go on waiting");
     return exit_failed;

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <thread>
+
 #include "core/error.hpp"
 #include "daemon/state/durable_file.hpp"
 #include "daemon/state/identity.hpp"
@@ -28,6 +30,17 @@ storage::OpenedDisk Backends::open(const state::NamespaceId& id, const config::N
     case config::NamespaceType::null: return storage::open_null(wanted.size.value_or(0));
     }
     throw Error("this build cannot open that type of disk");
+}
+
+storage::OpenedDisk Backends::peek(const state::NamespaceId& id, const config::Namespace& wanted) {
+    for (int tries_left = 3;; --tries_left) {
+        try {
+            return open(id, wanted, {.read_only = true});
+        } catch (const Error& error) {
+            if (error.code() != EBUSY || !tries_left) throw;
+        }
+        std::this_thread::sleep_for(std::chrono::milliseconds(40));
+    }
 }
 
 storage::OpenedDisk Backends::open_memory(const state::NamespaceId& id, uint64_t size) {

@@ -29,6 +29,10 @@ public:
     storage::OpenedDisk open(const state::NamespaceId& id, const config::Namespace& wanted,
                              const storage::OpenOptions& options);
 
+    /// Opens a disk only to look at it. A volume that refuses the disk takes hold of it now and then, for
+    /// a moment, so this tries a few times.
+    storage::OpenedDisk peek(const state::NamespaceId& id, const config::Namespace& wanted);
+
     /// Lets go of the contents of every RAM disk that is not in `config`.
     void keep_only(const config::Config& config);
 

@@ -14,6 +14,12 @@ constexpr Duration shortest_tick = std::chrono::milliseconds(20);
 constexpr Duration shortest_check_interval = std::chrono::seconds(1);
 constexpr Duration check_interval_per_disk = std::chrono::milliseconds(20);
 
+/// A disk without a location belongs to its namespace.
+std::string disk_key(const Volume& volume) {
+    const std::string location = state::location_of(volume.wanted());
+    return location.empty() ? volume.id().text() : location;
+}
+
 }  // namespace
 
 Supervisor::Supervisor(const Services& services, std::function<void()> changed)
@@ -66,8 +72,8 @@ void Supervisor::retire_all() {
 }
 
 void Supervisor::depart(std::unique_ptr<Volume> volume) {
-    departing_.push_back(std::move(volume));
-    departing_.back()->retire();
+    std::string key = disk_key(*volume);
+    departing_.emplace(std::move(key), std::move(volume))->second->retire();
     wake_at({});
 }
 
@@ -83,7 +89,7 @@ Volume* Supervisor::find(const state::NamespaceId& id) const {
 
 std::vector<const Volume*> Supervisor::closing() const {
     std::vector<const Volume*> closing;
-    for (const auto& volume : departing_) {
+    for (const auto& [key, volume] : departing_) {
         if (!volume->idle()) closing.push_back(volume.get());
     }
     return closing;
@@ -105,11 +111,9 @@ const Volume* Supervisor::owner_of(const std::string& fingerprint) const {
 }
 
 bool Supervisor::is_still_closing(const Volume& volume) const {
-    const std::string location = state::location_of(volume.wanted());
-    return std::any_of(departing_.begin(), departing_.end(), [&](const auto& old) {
-        return !old->idle() && state::location_of(old->wanted()) == location &&
-               (!location.empty() || old->id() == volume.id());
-    });
+    if (departing_.empty()) return false;
+    const auto [first, last] = departing_.equal_range(disk_key(volume));
+    return std::any_of(first, last, [](const auto& old) { return !old.second->idle(); });
 }
 
 Duration Supervisor::check_interval() const {
@@ -144,7 +148,7 @@ void Supervisor::wake_at(Time time) {
 void Supervisor::tick() {
     last_tick_ = services_.loop.now();
     next_tick_ = Time::max();
-    departing_.remove_if([](const auto& volume) { return volume->idle(); });
+    std::erase_if(departing_, [](const auto& old) { return old.second->idle(); });
 
     Time next = Time::max();
     for (const auto& [id, volume] : volumes_) {

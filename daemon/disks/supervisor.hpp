@@ -60,7 +60,7 @@ private:
     const Services services_;
     const std::function<void()> changed_;
     Volumes volumes_;
-    std::list<std::unique_ptr<Volume>> departing_;
+    std::multimap<std::string, std::unique_ptr<Volume>> departing_;  ///< by the disk that each has to close
     std::set<const Volume*> unsettled_;
     std::list<Waiter> waiters_;
 

@@ -53,14 +53,21 @@ Volume::Volume(const Services& services, Neighbours& neighbours, state::Namespac
 
 void Volume::restart() {
     let_go();
-    flush_failed_ = false;
-    forgiven_ = held_;
     list_from_state();
     const bool disabled = services_.keeper.current().disabled.contains(id_);
     condition_ = disabled ? Condition::disabled : Condition::waiting;
     problem_ = disabled ? "disabled; `nvmeofctl enable` serves it again"
                         : fmt::format("waiting for {} to {}", disk_name(), held_ ? "close" : "open");
     begin_request();
+}
+
+void Volume::reopen() {
+    if (flush_failed()) {
+        forgiven_ = held_;
+        if (state::KnownDisk* stored = known()) stored->flush_failed = false;
+        services_.keeper.save();
+    }
+    restart();
 }
 
 void Volume::reconfigure(config::Namespace wanted) {
@@ -81,7 +88,8 @@ void Volume::reconfigure(config::Namespace wanted) {
     } else {
         listed_->location = state::location_of(wanted_);
         if (state::KnownDisk* stored = known()) stored->location = listed_->location;
-        if (must_grow_) begin_request();
+        if (must_grow_) return begin_request();
+        if (state::keeps_data(wanted_.type)) check();
     }
 }
 
@@ -163,7 +171,7 @@ void Volume::open() {
         .read_only = wanted_.read_only,
         .block_size = wanted_.block_size.value_or(expects_stored ? stored->block_size
                                                                  : std::exchange(block_size_hint_, 0)),
-        .create_size = state::may_create(wanted_, stored) ? wanted_.size.value_or(0) : 0};
+        .create_size = may_create() ? wanted_.size.value_or(0) : 0};
 
     const auto attempt = [&backends = services_.backends, id = id_, wanted = wanted_, options] {
         auto disk = Result<storage::OpenedDisk>::of([&] { return backends.open(id, wanted, options); });
@@ -226,8 +234,10 @@ void Volume::recognise(uint32_t opened_block_size) {
                        problem + "; put the right disk back, correct the path, or run `nvmeofctl adopt`");
     }
 
+    const state::KnownDisk* seen = services_.keeper.current().find_disk(id_, fingerprint_.key);
+    if (!state::is_same_disk(wanted_, seen, fingerprint_)) seen = nullptr;
     const state::KnownDisk found =
-        state::describe_disk(wanted_, same ? stored : nullptr, fingerprint_, geometry_, services_.random);
+        state::describe_disk(wanted_, seen, fingerprint_, geometry_, services_.random);
     if (!opened_block_size && found.block_size < geometry_.smallest_block) {
         // The known disk has turned up on a new path, and has to be opened for its own block size.
         block_size_hint_ = found.block_size;
@@ -264,6 +274,8 @@ void Volume::remember(state::KnownDisk found, Prepared prepared) {
     record_ = std::move(prepared.record).value_or(target::NamespaceRecord{});
 
     Keeper& keeper = services_.keeper;
+    const state::KnownDisk* seen = keeper.current().find_disk(id_, found.fingerprint);
+    found.flush_failed = seen && seen->flush_failed;
     const state::KnownDisk* stored = known();
     if (!stored || stored->identity != found.identity) {
         log::info("{}: {} gets the identity {}", id_.text(), disk_name(),
@@ -272,7 +284,7 @@ void Volume::remember(state::KnownDisk found, Prepared prepared) {
         log::warning("{}: {} has shrunk from {}", id_.text(), disk_name(), format_bytes(stored->size));
     }
     const bool changed = !stored || *stored != found;
-    keeper.current().disks[id_] = found;
+    keeper.current().put(id_, found);
     if (is_same_namespace(keeper.durable().find(id_), found)) {
         if (changed) keeper.save();
         return serve(found);
@@ -292,14 +304,14 @@ void Volume::remember(state::KnownDisk found, Prepared prepared) {
 }
 
 void Volume::serve(const state::KnownDisk& found) {
-    if (listed_ && listed_->identity != found.identity) flush_failed_ = false;
-    if (flush_failed_) disk_->mark_flush_failed();
     listed_ = found;
+    note_flush_failure();
     was_served_ = true;
     condition_ = Condition::online;
     problem_.clear();
     log::info("{}: serving {}, {} in blocks of {}", id_.text(), disk_name(), format_bytes(found.size),
               found.block_size);
+    if (flush_failed()) log::error("{}: {}", id_.text(), flush_failure_advice);
     unsettled_since_.reset();
     retry_pause_ = {};
     due_ = next_check();
@@ -350,9 +362,22 @@ void Volume::resize(const storage::Geometry& geometry) {
     neighbours_.republish();
 }
 
+bool Volume::flush_failed() const {
+    const state::KnownDisk* stored = known();
+    return (listed_ && stored && stored->flush_failed) || (disk_ && disk_->flush_failed());
+}
+
+/// From the disk to the state, and back: a failure outlasts any reopening that nobody asked for.
 void Volume::note_flush_failure() {
-    if (flush_failed_ || !disk_ || !disk_->flush_failed()) return;
-    flush_failed_ = true;
+    if (!flush_failed()) return;
+    disk_->mark_flush_failed();
+    store_flush_failure();
+}
+
+void Volume::store_flush_failure() {
+    state::KnownDisk* stored = services_.keeper.current().find_disk(id_, fingerprint_.key);
+    if (!stored || std::exchange(stored->flush_failed, true)) return;
+    services_.keeper.save();
     log::error("{}: {}", id_.text(), flush_failure_advice);
 }
 
@@ -375,6 +400,7 @@ void Volume::hold(std::unique_ptr<storage::Disk> disk) {
 void Volume::let_go() {
     ++epoch_;
     if (condition_ == Condition::online) neighbours_.republish();
+    if (disk_ && disk_->flush_failed() && !forgiven_) store_flush_failure();
     store_.reset();
     disk_.reset();
 }
@@ -386,7 +412,7 @@ void Volume::closed(Result<bool> flushed) {
     } catch (const std::exception& error) {
         log::error("{}: writes that no host had flushed may be lost: {}", id_.text(), error.what());
     }
-    if (!std::exchange(forgiven_, false)) flush_failed_ |= lost_writes;
+    if (!std::exchange(forgiven_, false) && lost_writes) store_flush_failure();
     held_ = false;
     was_served_ = false;
     advance();
@@ -398,8 +424,10 @@ void Volume::give_up(const std::exception& error) {
     if (code != ENOENT && code != EBUSY) return give_up(Condition::failed, error.what());
 
     std::string problem = fmt::format("waiting for {}: {}", disk_name(), error.what());
-    if (code == ENOENT && wanted_.size && !state::may_create(wanted_, known())) {
-        problem += " (it was served before, so it is not created again)";
+    if (code == ENOENT && wanted_.size && !may_create()) {
+        problem +=
+            " (it was served before, so it is not created again; if it is gone for good, make a new one and "
+            "run `nvmeofctl adopt`)";
     }
     give_up(Condition::waiting, problem);
 }
@@ -445,7 +473,11 @@ std::string Volume::disk_name() const {
     return location.empty() ? fmt::format("a {} disk", config::keyword(wanted_.type)) : printable(location);
 }
 
-state::KnownDisk* Volume::known() {
+bool Volume::may_create() const {
+    return state::may_create(wanted_, services_.keeper.current(), id_);
+}
+
+state::KnownDisk* Volume::known() const {
     const auto found = services_.keeper.current().disks.find(id_);
     return found == services_.keeper.current().disks.end() ? nullptr : &found->second;
 }

@@ -57,9 +57,11 @@ public:
     /// Measures the disk now, rather than at its next turn.
     void check();
 
-    /// At first, and at an administrator's word: closes the disk, forgives a failed flush, and goes by the
-    /// state again.
+    /// At first, and at an administrator's word: closes the disk, and goes by the state again.
     void restart();
+
+    /// Also forgives a flush that has failed by now. One that fails as the disk closes still counts.
+    void reopen();
 
     /// Closes the disk for good. The volume may be destroyed once it is idle().
     void retire();
@@ -81,7 +83,7 @@ public:
     const storage::Geometry& geometry() const { return geometry_; }
     const std::string& access() const { return access_; }
 
-    bool flush_failed() const { return flush_failed_ || (disk_ && disk_->flush_failed()); }
+    bool flush_failed() const;
     bool is_open() const { return disk_ != nullptr; }
     bool idle() const { return !busy_ && !held_; }
 
@@ -111,13 +113,15 @@ private:
     void give_up(Condition condition, const std::string& problem);
     void give_up(const std::exception& error);
     void note_flush_failure();
+    void store_flush_failure();
 
     void begin_request();
     void list_from_state();
     Time next_check() const;
     Duration longer_retry_pause(Duration longest);
     std::string disk_name() const;
-    state::KnownDisk* known();
+    bool may_create() const;
+    state::KnownDisk* known() const;
 
     const Services services_;
     Neighbours& neighbours_;
@@ -143,10 +147,9 @@ private:
     bool held_ = false;  ///< from opening until the disk has been closed, which can be long after let_go()
     bool retired_ = false;
     bool must_grow_ = false;
-    bool was_served_ = false;    ///< the held disk, so that it needs a sync
-    bool flush_failed_ = false;  ///< outlasts a reopening that no administrator asked for
-    bool forgiven_ = false;      ///< the held disk's failures
-    uint64_t epoch_ = 0;         ///< a job from an earlier one is about a disk that we have let go
+    bool was_served_ = false;  ///< the held disk, so that it needs a sync
+    bool forgiven_ = false;    ///< the held disk's failures
+    uint64_t epoch_ = 0;       ///< a job from an earlier one is about a disk that we have let go
     Time due_{};
     Duration retry_pause_{};
     std::optional<Time> unsettled_since_;

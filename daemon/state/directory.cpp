@@ -66,6 +66,8 @@ State Directory::load() const {
 
 void Directory::save(const State& state) const {
     write_durably(path_ / state_file_name, encode(state));
+    // It marks the directory as used, so that the loss of the file is not taken for a first start.
+    make_directory_durably(path_ / records_folder);
 }
 
 std::optional<target::NamespaceRecord> Directory::load_record(const target::Identity& identity) const {

@@ -117,6 +117,7 @@ Json disk_json(const NamespaceId& id, const KnownDisk& disk) {
     entry["block_size"] = disk.block_size;
     entry["size"] = disk.size;
     entry["has_record"] = disk.has_record;
+    entry["flush_failed"] = disk.flush_failed;
     entry["retired"] = disk.retired;
     return entry;
 }
@@ -133,6 +134,7 @@ KnownDisk read_disk(const Json& entry) {
     entry.at("block_size").get_to(disk.block_size);
     entry.at("size").get_to(disk.size);
     entry.at("has_record").get_to(disk.has_record);
+    entry.at("flush_failed").get_to(disk.flush_failed);
     entry.at("retired").get_to(disk.retired);
 
     const bool sound_blocks = disk.block_size == 512 || disk.block_size == 4096;
@@ -165,9 +167,13 @@ target::Registrant read_registrant(const Json& entry) {
 std::string encode(const State& state) {
     Json content{{"serials", state.serials},
                  {"namespaces", Json::array()},
+                 {"former", Json::array()},
                  {"disabled", Json::array()},
                  {"drained", state.drained}};
     for (const auto& [id, disk] : state.disks) content["namespaces"].push_back(disk_json(id, disk));
+    for (const auto& [id, disks] : state.former) {
+        for (const KnownDisk& disk : disks) content["former"].push_back(disk_json(id, disk));
+    }
     for (const NamespaceId& id : state.disabled) content["disabled"].push_back(id_json(id));
     return seal(state_format, std::move(content));
 }
@@ -177,6 +183,8 @@ State decode_state(std::string_view text) {
         State state;
         content.at("serials").get_to(state.serials);
         for (const Json& entry : content.at("namespaces")) state.disks[read_id(entry)] = read_disk(entry);
+        for (const Json& entry : content.at("former"))
+            state.former[read_id(entry)].push_back(read_disk(entry));
         for (const Json& entry : content.at("disabled")) state.disabled.insert(read_id(entry));
         content.at("drained").get_to(state.drained);
         return state;

@@ -90,7 +90,11 @@ bool accepts_another_disk(const config::Namespace& wanted, const KnownDisk* know
     return given ? shared_identifiers(*given, known->identity) == 0 : is_redirected(wanted, *known);
 }
 
-bool may_create(const config::Namespace& wanted, const KnownDisk* known) {
+bool may_create(const config::Namespace& wanted, const State& state, const NamespaceId& id) {
+    const auto is_wanted_again = [&](const KnownDisk& disk) { return !is_redirected(wanted, disk); };
+    const auto former = state.former.find(id);
+    if (former != state.former.end() && std::ranges::any_of(former->second, is_wanted_again)) return false;
+    const KnownDisk* known = state.find(id);
     return !known || (is_redirected(wanted, *known) && accepts_another_disk(wanted, known));
 }
 

@@ -38,7 +38,7 @@ bool is_redirected(const config::Namespace& wanted, const KnownDisk& known);
 bool accepts_another_disk(const config::Namespace& wanted, const KnownDisk* known);
 
 /// Whether an absent file may be created. One that was served before may only be late.
-bool may_create(const config::Namespace& wanted, const KnownDisk* known);
+bool may_create(const config::Namespace& wanted, const State& state, const NamespaceId& id);
 
 bool is_same_disk(const config::Namespace& wanted, const KnownDisk* known, const storage::Fingerprint& found);
 

@@ -27,11 +27,28 @@ void retire(State& state, const std::set<NamespaceId>& removed) {
     for (size_t i = 0; i + retired_disks_kept < retired.size(); ++i) state.disks.erase(retired[i].second);
 }
 
+/// Takes a disk out of the state, whether it is the namespace's present one or a former one.
+std::optional<KnownDisk> take_disk(State& state, const NamespaceId& id, const std::string& fingerprint) {
+    const KnownDisk* found = state.find_disk(id, fingerprint);
+    if (!found) return std::nullopt;
+    const KnownDisk disk = *found;
+    if (found == state.find(id)) {
+        state.disks.erase(id);
+    } else {
+        std::erase(state.former[id], disk);
+    }
+    return disk;
+}
+
 void follow_identities(State& state, const config::Config& config) {
-    std::map<std::string, NamespaceId> bearers;
-    for (const auto& [id, disk] : state.disks) {
+    std::map<std::string, std::pair<NamespaceId, std::string>> bearers;  // with their fingerprints
+    const auto note = [&](const NamespaceId& id, const KnownDisk& disk) {
         for (std::string& identifier : identifiers_of(disk.identity))
-            bearers.emplace(std::move(identifier), id);
+            bearers.try_emplace(std::move(identifier), id, disk.fingerprint);
+    };
+    for (const auto& [id, disk] : state.disks) note(id, disk);
+    for (const auto& [id, disks] : state.former) {
+        for (const KnownDisk& disk : disks) note(id, disk);
     }
     // All are taken out before any is put back, as two may change places.
     std::map<NamespaceId, KnownDisk> moved;
@@ -40,12 +57,13 @@ void follow_identities(State& state, const config::Config& config) {
              identifiers_of(configured_identity(wanted).value_or(target::Identity{}))) {
             const auto bearer = bearers.find(identifier);
             if (bearer == bearers.end()) continue;
-            if (bearer->second == id) return;
-            if (auto entry = state.disks.extract(bearer->second)) moved[id] = std::move(entry.mapped());
+            const auto& [bearer_id, fingerprint] = bearer->second;
+            std::optional<KnownDisk> disk = take_disk(state, bearer_id, fingerprint);
+            if (disk) moved[id] = std::move(*disk);
             return;
         }
     });
-    for (auto& [id, disk] : moved) state.disks[id] = std::move(disk);
+    for (auto& [id, disk] : moved) state.put(id, std::move(disk));
 }
 
 void drop_unused(State& state, const config::Config& config, const std::set<NamespaceId>& removed) {
@@ -57,9 +75,14 @@ void drop_unused(State& state, const config::Config& config, const std::set<Name
     }
     std::erase_if(state.serials, [&](const auto& entry) { return !subsystems.contains(entry.first); });
 
-    std::set<NamespaceId> gone = removed;
-    for_each_namespace(config, [&](const NamespaceId& id, const config::Namespace&) { gone.erase(id); });
-    for (const NamespaceId& id : gone) state.disabled.erase(id);
+    std::set<NamespaceId> configured;
+    for_each_namespace(config,
+                       [&](const NamespaceId& id, const config::Namespace&) { configured.insert(id); });
+    std::erase_if(state.disabled,
+                  [&](const NamespaceId& id) { return removed.contains(id) && !configured.contains(id); });
+    std::erase_if(state.former, [&](const auto& entry) {
+        return entry.second.empty() || (!state.find(entry.first) && !configured.contains(entry.first));
+    });
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "core/text.hpp"
 
 namespace nvmeofd::state {
@@ -13,6 +15,28 @@ std::string NamespaceId::text() const {
 const KnownDisk* State::find(const NamespaceId& id) const {
     const auto found = disks.find(id);
     return found == disks.end() ? nullptr : &found->second;
+}
+
+KnownDisk* State::find_disk(const NamespaceId& id, const std::string& fingerprint) {
+    const auto present = disks.find(id);
+    if (present != disks.end() && present->second.fingerprint == fingerprint) return &present->second;
+    const auto earlier = former.find(id);
+    if (earlier == former.end()) return nullptr;
+    const auto found = std::ranges::find(earlier->second, fingerprint, &KnownDisk::fingerprint);
+    return found == earlier->second.end() ? nullptr : &*found;
+}
+
+void State::put(const NamespaceId& id, KnownDisk disk) {
+    std::vector<KnownDisk>& earlier = former[id];
+    if (const KnownDisk* replaced = find(id); replaced && !replaced->location.empty()) {
+        std::erase_if(earlier,
+                      [&](const KnownDisk& old) { return old.fingerprint == replaced->fingerprint; });
+        earlier.push_back(*replaced);
+    }
+    std::erase_if(earlier, [&](const KnownDisk& old) { return old.fingerprint == disk.fingerprint; });
+    if (earlier.size() > former_disks_kept) earlier.erase(earlier.begin());
+    if (earlier.empty()) former.erase(id);
+    disks[id] = std::move(disk);
 }
 
 }  // namespace nvmeofd::state

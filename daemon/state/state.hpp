@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "nvmf/target/settings.hpp"
 
@@ -32,19 +33,36 @@ struct KnownDisk {
     /// A record has been written, so its absence is damage.
     bool has_record = false;
 
+    /// Writes may have been lost, and no administrator has reopened the namespace since.
+    bool flush_failed = false;
+
     /// Not 0 once a reload has removed the namespace; later removals have higher numbers.
     uint64_t retired = 0;
 
     bool operator==(const KnownDisk&) const = default;
 };
 
+inline constexpr size_t former_disks_kept = 4;
+
 struct State {
     std::map<std::string, std::string> serials;  ///< by subsystem
     std::map<NamespaceId, KnownDisk> disks;
+
+    /// The disks that a namespace was pointed away from, the latest last. If that was a mistake, going
+    /// back costs neither the identity nor the reservations.
+    std::map<NamespaceId, std::vector<KnownDisk>> former;
+
     std::set<NamespaceId> disabled;
     std::set<std::string> drained;  ///< listeners, as ADDRESS:PORT
 
     const KnownDisk* find(const NamespaceId& id) const;
+
+    /// Among the namespace's present and former disks.
+    KnownDisk* find_disk(const NamespaceId& id, const std::string& fingerprint);
+
+    /// Makes `disk` the namespace's. The one before it becomes a former one, if it may come back.
+    void put(const NamespaceId& id, KnownDisk disk);
+
     bool operator==(const State&) const = default;
 };
 
