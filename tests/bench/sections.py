@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from lifecycle import restarts
 from measure import KIB, MIB, Bench, BenchError, Figures, Target, Workload, processors
 from table import Row
 
@@ -139,6 +140,17 @@ def idle(bench: Bench) -> Iterator[Row]:
     yield Row("idle, a host connected", "MiB resident", figures["resident"] / MIB, at_most=32)
 
 
+def startup(bench: Bench) -> Iterator[Row]:
+    few, tenth, many = (
+        {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+        for runs in (restarts(bench, 1, 100), restarts(bench, 100, 410), restarts(bench, 1000, 4096)))
+    yield Row("restart with 100 files, until listening", "ms", few["listening"], at_most=200)
+    for what, name, unit, scale_by in (("restart", "ready", "ms", 1), ("reload", "reload", "ms", 1),
+                                       ("memory", "resident", "MiB resident", MIB)):
+        yield Row(f"{what} with 1,000 subsystems and 4,096 files", unit, many[name] / scale_by,
+                  "a tenth of them", tenth[name] / scale_by, most_ratio=10)
+
+
 def nic(bench: Bench, address: str, perf_arguments: list[str]) -> Iterator[Row]:
     """It writes only if the arguments for nvmeofctl perf allow that."""
     for workload in DISK_WORKLOADS:
@@ -160,5 +172,5 @@ def nic(bench: Bench, address: str, perf_arguments: list[str]) -> Iterator[Row]:
 
 ON_THE_NULL_NIC = {
     section.__name__: section
-    for section in (budgets, ceiling, native, scale, file, tmpfs, ram, pollers, idle)
+    for section in (budgets, ceiling, native, scale, file, tmpfs, ram, pollers, idle, startup)
 }
