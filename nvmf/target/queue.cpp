@@ -61,6 +61,7 @@ void Queue::authenticated() {
     if (state_ != State::unconnected && state_ != State::authenticating) return;
     state_ = State::ready;
     deadline_.cancel();
+    link_.admitted();
 
     // Some hosts start their keep-alives only when every I/O queue is up.
     controller_->admin.post([](Queue* queue) {

@@ -22,6 +22,9 @@ public:
 
     /// Its Connect command has succeeded.
     virtual void connected(const Controller& controller, const std::string& subsystem) = 0;
+
+    /// Its host has also authenticated, if it has to.
+    virtual void admitted() = 0;
 };
 
 /// What the transport knows of a queue before its first command.

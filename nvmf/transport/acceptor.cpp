@@ -187,8 +187,12 @@ void Acceptor::identified(ConnectionNumber connection, const Identification& who
     peer.info.host = who.host;
     peer.info.subsystem = who.subsystem;
     peer.info.controller_id = who.controller_id;
-    if (who.subsystem != spec::discovery_nqn) stop_counting_as_stranger(peer);
-    history_.identified(poller_.now(), peer.info);
+}
+
+void Acceptor::admitted(ConnectionNumber connection) {
+    Peer& peer = *peers_.at(connection);
+    if (peer.info.subsystem != spec::discovery_nqn) stop_counting_as_stranger(peer);
+    history_.admitted(poller_.now(), peer.info);
 }
 
 void Acceptor::stop_counting_as_stranger(Peer& peer) {

@@ -30,6 +30,7 @@ private:
 
     void adopted(ConnectionNumber connection) override;
     void identified(ConnectionNumber connection, const Identification& who) override;
+    void admitted(ConnectionNumber connection) override;
     void closing(ConnectionNumber connection, const target::Ending& ending) override;
     void drained(ConnectionNumber connection) override;
     void forgotten(ConnectionNumber connection, bool ring_worn_out) override;

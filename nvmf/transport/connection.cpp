@@ -168,6 +168,10 @@ void Connection::connected(const target::Controller& controller, const std::stri
             ReactorOwner& owner) { owner.identified(id, who); });
 }
 
+void Connection::admitted() {
+    reactor_.tell_owner([id = setup_.origin.id](ReactorOwner& owner) { owner.admitted(id); });
+}
+
 void Connection::quiesce() {
     if (state_ == State::serving) state_ = State::quiescing;
 }

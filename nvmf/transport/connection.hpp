@@ -86,6 +86,7 @@ private:
 
     void closed(const target::Ending& ending) override;
     void connected(const target::Controller& controller, const std::string& subsystem) override;
+    void admitted() override;
 
     void needs_flush();
     void queue_response(Command& command);

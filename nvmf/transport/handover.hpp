@@ -69,6 +69,7 @@ public:
 
     virtual void adopted(ConnectionNumber connection) = 0;
     virtual void identified(ConnectionNumber connection, const Identification& who) = 0;
+    virtual void admitted(ConnectionNumber connection) = 0;
     virtual void closing(ConnectionNumber connection, const target::Ending& ending) = 0;
     virtual void drained(ConnectionNumber connection) = 0;
     virtual void forgotten(ConnectionNumber connection, bool ring_worn_out) = 0;

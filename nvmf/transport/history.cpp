@@ -30,7 +30,7 @@ void History::rejected(Time now, const std::string& peer, std::string_view why) 
     if (troubles_.allows(now)) log::warning("rejected a connection from {}: {}", peer, why);
 }
 
-void History::identified(Time now, const ConnectionInfo& connection) {
+void History::admitted(Time now, const ConnectionInfo& connection) {
     if (stands_for_host(connection) && everyday_.allows(now)) log::info("{}: connected", who(connection));
 }
 

@@ -12,7 +12,7 @@ class History {
 public:
     void accepted() { ++accepted_; }
     void rejected(Time now, const std::string& peer, std::string_view why);
-    void identified(Time now, const ConnectionInfo& connection);
+    void admitted(Time now, const ConnectionInfo& connection);
     void ended(Time now, const ConnectionInfo& connection, const target::Ending& ending);
 
     void fill(Report& report) const;
