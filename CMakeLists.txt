@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(nvmeofd VERSION 0.1.0 DESCRIPTION "NVMe over Fabrics RDMA target" LANGUAGES CXX)
 
 option(NVMEOFD_TESTS "Build the tests and benchmarks (needs GoogleTest)" OFF)
+option(NVMEOFD_FUZZ "With the tests, build the fuzzers (needs clang)" OFF)
 option(NVMEOFD_WERROR "Treat compiler warnings as errors" OFF)
 set(NVMEOFD_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 

@@ -6,3 +6,7 @@ nvmeofd_layer(target
         routine.cpp shard.cpp statistics.cpp subsystem.cpp target.cpp throttle.cpp write_gate.cpp
     USES core storage spec auth
     FORBIDS "<(infiniband|rdma|liburing|boost/asio|nlohmann)")
+if(NVMEOFD_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 15)
+    # With this check, clang 14 cannot assemble a coroutine.
+    target_compile_options(nvmeofd_target PRIVATE -fno-sanitize=function)
+endif()

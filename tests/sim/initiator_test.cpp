@@ -2,134 +2,16 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include <list>
-
 #include "nvmf/host/discovery.hpp"
 #include "nvmf/spec/status.hpp"
 #include "tests/sim/fabric/fabric.hpp"
+#include "tests/sim/harness/scripted_target.hpp"
 #include "tests/support/doubles.hpp"
 
 namespace nvmeofd::host {
 namespace {
 
 using namespace std::chrono_literals;
-
-/// Answers well unless `script` takes a command. Sharing the host's memory, it copies data directly.
-class ScriptedTarget {
-public:
-    struct Peer {
-        void send(const spec::Completion& completion, uint32_t bytes = sizeof(spec::Completion)) {
-            ibv_sge data{reinterpret_cast<uintptr_t>(&completion), bytes, 0};
-            ibv_send_wr request{.sg_list = &data,
-                                .num_sge = 1,
-                                .opcode = IBV_WR_SEND,
-                                .send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED};
-            queue_pair->queue(request);
-            EXPECT_TRUE(queue_pair->flush().ok());
-        }
-        void post_receive(uint64_t index) {
-            ibv_sge room{reinterpret_cast<uintptr_t>(&capsules[index]), sizeof(spec::Command),
-                         region.local_key()};
-            ibv_recv_wr request{.wr_id = index, .sg_list = &room, .num_sge = 1};
-            EXPECT_TRUE(queue_pair->post_receives(request).ok());
-        }
-
-        rdma::ConnectionId id;
-        std::array<spec::Command, 32> capsules;
-        rdma::MemoryRegion region;
-        std::unique_ptr<rdma::CompletionQueue> completions;
-        std::unique_ptr<rdma::QueuePair> queue_pair;
-    };
-
-    ScriptedTarget() { listener_.listen(rdma::Address::parse("0.0.0.0:4420")); }
-
-    bool turn() {
-        bool worked = false;
-        while (std::optional<rdma::ConnectionEvent> event = channel.next()) {
-            if (event->request) accept(std::move(event->request));
-            if (event->ends_connection())
-                peers.remove_if([&](Peer& peer) { return &peer == event->context; });
-            worked = true;
-        }
-        for (Peer& peer : peers) {
-            for (ibv_wc done; peer.completions->poll({&done, 1}) > 0; worked = true) {
-                if (done.status != IBV_WC_SUCCESS || done.opcode != IBV_WC_RECV) continue;
-                const spec::Command command = commands.emplace_back(peer.capsules[done.wr_id]);
-                peer.post_receive(done.wr_id);
-                if (!script || !script(peer, command)) answer(peer, command);
-            }
-        }
-        return worked;
-    }
-
-    void list(const std::string& at, uint8_t subtype, const std::string& nqn, const std::string& address) {
-        nvmf_disc_log_entry& entry = logs[at].emplace_back();
-        entry.trtype = NVMF_TRTYPE_RDMA;
-        entry.subtype = subtype;
-        spec::set_text(entry.subnqn, nqn);
-        spec::set_text(entry.traddr, address, ' ');
-        spec::set_text(entry.trsvcid, "4420", ' ');
-        ++generation;
-    }
-
-    rdma::EventChannel channel;
-    std::list<Peer> peers;
-    std::function<bool(Peer&, const spec::Command&)> script;
-    std::optional<spec::CmReject> rejection;
-    std::map<std::string, std::vector<nvmf_disc_log_entry>> logs;
-    uint64_t generation = 0;
-    std::vector<spec::Command> commands;
-
-private:
-    void accept(rdma::ConnectionId id) {
-        if (rejection) return id.reject(std::as_bytes(std::span(&*rejection, 1)));
-        Peer& peer = peers.emplace_back();
-        peer.id = std::move(id);
-        peer.id.set_context(&peer);
-        const auto device = std::make_shared<rdma::Device>(peer.id, rdma::Provider::verbs);
-        peer.region = {device, std::as_writable_bytes(std::span(peer.capsules)), rdma::Access::local};
-        peer.completions = std::make_unique<rdma::CompletionQueue>(device, 128);
-        peer.queue_pair =
-            rdma::QueuePair::create(device, peer.id,
-                                    {.completions = peer.completions.get(),
-                                     .capacities = {.sends = 64, .receives = 32, .inline_bytes = 32}});
-        for (uint64_t index = 0; index < peer.capsules.size(); ++index) peer.post_receive(index);
-        const spec::CmAccept reply{.controller_receive_entries = 32};
-        peer.queue_pair->accept(std::as_bytes(std::span(&reply, 1)), {.initiator = 1});
-    }
-
-    void answer(Peer& peer, const spec::Command& command) {
-        auto* const data = reinterpret_cast<std::byte*>(command.sgl.address);
-        uint64_t result = 1;  // controller 1; ready; two submission queues and one completion queue
-        if (command.opcode == nvme_admin_async_event) return;
-        if (command.is_fabrics() && command.fabrics_type() == nvme_fabrics_type_property_get) {
-            result = command.cdw11 == NVME_REG_CAP ? 15 : spec::csts_ready | spec::csts_shutdown_complete;
-        } else if (command.opcode == nvme_admin_identify) {
-            nvme_id_ctrl page{};
-            page.cntlid = 1;
-            page.mdts = 1;
-            page.sgls = 5;
-            std::memcpy(data, &page, sizeof page);
-        } else if (command.opcode == nvme_admin_get_log_page && command.nsid == 0) {
-            const std::vector<nvmf_disc_log_entry>& log = logs[peer.id.local_address().ip()];
-            const std::array<uint64_t, 2> header{generation, log.size()};
-            if (command.cdw12 == 0) std::memcpy(data, &header, sizeof header);
-            if (command.cdw12 != 0)
-                std::memcpy(data, &log.at(command.cdw12 / 1024 - 1), command.sgl.keyed_length());
-        }
-        peer.send({.result = result, .command_id = command.id});
-    }
-
-    rdma::ConnectionId listener_{channel};
-};
-
-struct TwoNics : sim::Fabric {
-    TwoNics() {
-        add_device("target", sim::Profile::mlx5(), {"192.0.2.1", "192.0.2.2"});
-        add_device("host", sim::Profile::mlx5(), {"192.0.2.100"});
-    }
-    ~TwoNics() { EXPECT_EQ(census(), sim::Census{}); }
-};
 
 class Initiator : public testing::Test {
 protected:
@@ -169,11 +51,11 @@ protected:
         EXPECT_NE(failure.reason.find(text), std::string::npos) << failure.reason;
     }
 
-    TwoNics fabric;
+    sim::TwoNics fabric;
     test::ManualClock clock;
     test::SeededRandom random{1};
     Poller poller{clock};
-    ScriptedTarget target;
+    sim::ScriptedTarget target;
     Host host{poller, random};
     ControllerOptions options{.route = {rdma::Address::parse("192.0.2.1:4420")},
                               .subsystem_nqn = "nqn.2026-12.io.example:disks",
