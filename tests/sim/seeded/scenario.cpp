@@ -9,8 +9,8 @@ namespace {
 
 constexpr unsigned actions_in_a_run = 120;
 
-/// Generous, as it costs nothing: the clock jumps.
-constexpr Duration patience = std::chrono::seconds(100);
+/// Longer than the target keeps a silent discovery host. It costs nothing, as the clock jumps.
+constexpr Duration patience = std::chrono::seconds(200);
 
 Profile choose_profile(Dice& dice, const std::string& provider) {
     Profile profile = dice.any_of({Profile::mlx5(), Profile::rxe(), Profile::iwarp()});
@@ -21,6 +21,10 @@ Profile choose_profile(Dice& dice, const std::string& provider) {
     if (dice.one_in(6)) profile.max_inline = 0;
     if (dice.one_in(4)) profile.read_depth = 1;
     return profile;
+}
+
+void retry(Path& path) {
+    if (path.controller->failure()) path.controller->connect();
 }
 
 }  // namespace
@@ -43,6 +47,7 @@ Scenario::Scenario(uint64_t seed, bool threaded)
     add_volume(192 * KiB, 512);
     register_all_hosts();
     if (dice_.one_in(4)) ports_[1].endpoint = {"0.0.0.0", spec::default_port + 1};
+    if (dice_.one_in(2)) world_.settings.referrals = {{target_address(2), ports_[1].endpoint.port}};
     for (unsigned host = 0; host < host_count_; ++host) add_host(host);
     apply_settings();
     world_.settle();
@@ -129,12 +134,15 @@ void Scenario::open(Path& path) {
     options.io_queues = dice_.between(1, 3);
     options.depth = dice_.any_of({2, 7, 32, 127});
     options.timeout = 10 * patience;
-    options.reconnects = UINT32_MAX;
+    options.reconnects = 8;  // or an eager host would spend most of the run knocking
     options.reconnect_delay = std::chrono::milliseconds(dice_.any_of({5, 300}));
 
     host::ControllerEvents events;
     events.ready = [this] { journal_.count("associations"); };
-    events.failed = [this, &path](const host::Failure& failure, bool) { judge_failure(path, failure); };
+    events.failed = [this, &path](const host::Failure& failure, bool reconnecting) {
+        judge_failure(path, failure);
+        if (!reconnecting) later([&path] { return retry(path), true; });
+    };
     events.notice = [this](uint32_t) { journal_.count("asynchronous events"); };
     if (path.controller) {
         // Destroying a controller drops its callbacks, so let it call those of its commands first.
@@ -258,6 +266,8 @@ void Scenario::wind_down() {
         if (!path.controller->ready()) open(path);
     }
     expect("every host is connected", [this] {
+        std::ranges::for_each(paths_, retry);
+        world_.settle();
         return std::ranges::all_of(paths_, [](const Path& path) { return path.controller->ready(); });
     });
     if (!journal_.problems.empty()) return;

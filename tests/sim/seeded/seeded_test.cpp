@@ -87,11 +87,12 @@ TEST_P(Seeded, KeepsEveryPromise) {
     if (count < enough_to_see_all) return;
     // A run in which nothing gets through, or nothing goes wrong, would pass every check.
     EXPECT_GT(tally["commands succeeded"], tally["commands failed"] + tally["commands lost"]);
-    for (const char* what : {"aborted", "asynchronous events", "commands lost", "compares that differed",
-                             "discovery logs", "failed by the disk", "fused writes", "hosts fenced",
-                             "reauthentications", "refused: a flush has failed", "refused: fenced",
-                             "refused: masked", "refused: no disk", "refused: path inaccessible",
-                             "refused: write-protected", "writes that landed after being given up"}) {
+    for (const char* what :
+         {"aborted", "asynchronous events", "commands lost", "compares that differed", "discovery logs",
+          "failed by the disk", "fused writes", "hosts fenced", "reauthentications", "referrals followed",
+          "refused: a flush has failed", "refused: fenced", "refused: masked", "refused: no disk",
+          "refused: path inaccessible", "refused: write-protected",
+          "writes that landed after being given up"}) {
         EXPECT_GT(tally[what], 0U) << what;
     }
 }

@@ -254,12 +254,14 @@ void Scenario::ask_admin() {
 void Scenario::discover() {
     if (std::exchange(discovering_, true)) return;
     host::ControllerOptions options = dice_.pick(paths_).controller->options();
+    options.route.source = {};  // a referral leads to the other network
     options.timeout = std::chrono::seconds(10);
     options.reconnects = 0;
     discovery_.emplace(world_.hosts(), std::move(options),
                        host::Discovery::Events{.done = [this](const std::vector<host::DiscoveryLog>& logs) {
                            discovering_ = false;
                            if (!logs.at(0).entries.empty()) journal_.count("discovery logs");
+                           if (logs.size() > 1 && !logs[1].failure) journal_.count("referrals followed");
                        }});
 }
 
