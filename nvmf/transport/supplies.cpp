@@ -154,6 +154,12 @@ Supplies::Ring* Supplies::shared_ring(Share& share) {
     if (share.rings.empty() || share.rings.back()->worn_out) {
         const size_t size = std::min<size_t>(
             {most_shared_receives(options_), limits.shared_receives, limits.completions / 4});
+        // A further ring comes out of the pool's share, and leaves the pool about half of the cap. Where
+        // there is no room, the connection brings receives of its own.
+        size_t wanted = allocated() + size * RingSetup::bytes_each;
+        if (wanted > cap()) return nullptr;
+        for (const auto& region : regions_) wanted -= region->size();
+        if (wanted > cap() / 2 + zeroes_bytes) return nullptr;
         share.rings.push_back(std::make_unique<Ring>(share.device, ++rings_made_, size, options_.numa_node));
     }
     return share.rings.back().get();

@@ -73,12 +73,16 @@ all_have_reconnected() {
 scenario huge-io 150/900 huge_io
 huge_io() {
     local loads=()
-    serve_many "$(pick 3 8)" 32MiB "$smallest_cap" --nr-io-queues 1
+    two_devices
+    local listeners="{\"address\": \"192.0.2.1\"}, {\"address\": \"$address\"}"
+    address=192.0.2.1 host_address='' serve_many "$(pick 3 8)" 32MiB "$smallest_cap" --nr-io-queues 1
     for disk in "${disks[@]}"; do
         start_load "$disk" --rw=write --size=32M --bsrange=32M-32M --iodepth=1 --verify_backlog=1
         loads+=("$load")
     done
     for disk in "${disks[@]}"; do eventually "$(pick 90 600)" is_in_second_pass "$disk"; done
+    # The buffers have left no room for a second device's shared receives.
+    nqn=$nqn-0 attach --queue-size 16
     stays_under_the_cap
     for load in "${loads[@]}"; do stop_load; done
     json_holds "$(statistics)" 'all(.usage[]; .buffer_waits > 0 and .read.errors + .write.errors == 0)'
