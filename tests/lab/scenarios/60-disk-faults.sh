@@ -128,7 +128,7 @@ hung_disk() {
         ((round % 5 != 1)) || dd if="$neighbour" of=/dev/null bs=8M count=1 iflag=direct status=none
     done
     says '"buffer_waits": *[1-9]' statistics || fail "the hung disk did not reach its share of the buffers"
-    stays_under_the_cap
+    stays_under_the_cap 1
     "${thaw[@]}"
     wait "$flood"
     makes_progress "$disk"
@@ -157,7 +157,7 @@ successor_waits_for_the_disk() {
     defer kill_quietly "$predecessor"
     kill -TERM "$predecessor"
     eventually 20 logged 'has not finished; the next daemon will wait'
-    holds_queue_pairs 0 || fail "it has stopped with $queue_pairs queue pairs"
+    lacks "$(rdma resource show qp)" ' pid '
     start_daemon
     makes_progress "$neighbour"
     host_waits_for waiting

@@ -37,13 +37,13 @@ take_baseline() {
 
 back_to_baseline() {
     holds_queue_pairs "${baseline[queue_pairs]}" && measure_closely &&
-        ((cm_ids <= baseline[cm_ids] && descriptors <= baseline[descriptors]))
+        ((cm_ids <= baseline[cm_ids] && descriptors <= baseline[descriptors])) &&
+        ((resident_kib <= baseline[resident_kib] + 8192))
 }
 
 nothing_leaked() {
     eventually 90 back_to_baseline
     holds "$heap_kib <= ${baseline[heap_kib]} + 1024" "the heap's KiB"
-    holds "$resident_kib <= ${baseline[resident_kib]} + 8192" "resident KiB"
     note "$queue_pairs queue pairs and $descriptors descriptors; heap KiB ${baseline[heap_kib]}, then $heap_kib;" \
         "resident KiB ${baseline[resident_kib]}, then $resident_kib"
 }
@@ -149,7 +149,7 @@ packet_loss() {
 
 scenario vanished-host 90 vanished_host
 vanished_host() {
-    serve_across_a_link --keep-alive-tmo 3 --reconnect-delay 600
+    serve_across_a_link --keep-alive-tmo 3
     drop_packets 1
     baseline[cm_ids]=$((baseline[cm_ids] - baseline[queue_pairs])) baseline[queue_pairs]=0
     # Well before the minute after which a queue without a controller would be closed anyway.
@@ -158,8 +158,7 @@ vanished_host() {
         '.controllers == [] and .connections == [] and any(.recently_ended[]; .reason == "keep_alive_expired")'
     lacks "$(statistics)" '"in_flight": *[1-9]'
     pass_packets
-    attach --duplicate-connect
-    makes_progress "$disk"
+    makes_progress "$disk" 60
     stop_load
 }
 

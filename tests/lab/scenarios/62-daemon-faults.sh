@@ -4,14 +4,14 @@ suite daemon-faults
 
 smallest_cap='"pollers": {"cpus": [1], "buffer_memory": "16MiB"}'
 
-# The program itself, its libraries and the admin queues take up to 32 MiB beside the cap.
+# stays_under_the_cap RDMA_DEVICES: the program, its libraries and the admin queues take up to 32 MiB more.
 stays_under_the_cap() {
     local buffer_kib pinned_kib
     [[ $(ctl status --json) =~ \"buffer_bytes\":\ *([0-9]+) ]] && buffer_kib=$((BASH_REMATCH[1] / 1024))
     holds "$buffer_kib <= 16 * 1024" "the buffers' KiB"
-    # The device and io_uring each count a buffer that they have pinned.
+    # Memory can stay pinned after it is unmapped. Each device counts a buffer, and so does io_uring.
     [[ $(<"/proc/$daemon/status") =~ VmPin:[[:space:]]*([0-9]+) ]] && pinned_kib=${BASH_REMATCH[1]}
-    holds "$pinned_kib <= (2 * 16 + 8) * 1024" "pinned KiB"
+    holds "$pinned_kib <= (($1 + 1) * 16 + 8) * 1024" "pinned KiB"
     measure_daemon
     holds "$resident_kib <= (16 + 32) * 1024" "resident KiB"
     note "KiB: $buffer_kib of buffers, $pinned_kib counted as pinned, $resident_kib resident"
@@ -83,7 +83,7 @@ huge_io() {
     for disk in "${disks[@]}"; do eventually "$(pick 90 600)" is_in_second_pass "$disk"; done
     # The buffers have left no room for a second device's shared receives.
     nqn=$nqn-0 attach --queue-size 16
-    stays_under_the_cap
+    stays_under_the_cap 2
     for load in "${loads[@]}"; do stop_load; done
     json_holds "$(statistics)" 'all(.usage[]; .buffer_waits > 0 and .read.errors + .write.errors == 0)'
 }
