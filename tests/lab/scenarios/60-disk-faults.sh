@@ -111,7 +111,7 @@ hung_disk() {
     neighbour=$disk neighbour_controller=$controller neighbour_id=$(controller_id)
     io_timeout 2
     connect --queue-size 32
-    expect_reconnects
+    expect_broken_reconnects
     start_load "$disk" --rate_iops=100
     stuck_load=$load
     start_load "$neighbour" --rate_iops=100
@@ -127,7 +127,7 @@ hung_disk() {
         # Large commands too, with pauses in which the pool would like to shrink.
         ((round % 5 != 1)) || dd if="$neighbour" of=/dev/null bs=8M count=1 iflag=direct status=none
     done
-    says '"buffer_waits": *[1-9]' statistics || fail "the hung disk did not reach its share of the buffers"
+    eventually 20 says '"buffer_waits": *[1-9]' statistics
     stays_under_the_cap 1
     "${thaw[@]}"
     wait "$flood"
@@ -211,16 +211,16 @@ stuck_write() {
     start_daemon
     defer kill -USR1 "$sticky"
     io_timeout 3
-    expect_reconnects
-    connect --reconnect-delay 60
+    expect_broken_reconnects
+    connect --reconnect-delay 60 --queue-size 16
     first=$controller first_id=$(controller_id)
-    start_load "$disk" --offset=2M --rate_iops=50
+    start_load "$disk" --offset=2M --rate_iops=100
 
     { put "$disk" 0 o && put "$disk" 0 n; } &
     writer=$!
     eventually 10 file_is sticky.log stuck
     [[ $1 == closed ]] || drop_packets 1
-    host_address='' attach -a 192.0.2.1
+    host_address='' attach -a 192.0.2.1 --queue-size 16
     eventually 30 not is_live "$first"
     # A target that lets writes overtake needs only milliseconds for both.
     nap 1
@@ -339,7 +339,7 @@ unplugged_disk() {
     expect_kernel 'no usable path - requeuing'
     echo 1 >/sys/block/sda/device/delete
     # Which of them depends on how far the daemon and the host have come in noticing it.
-    refused 'Internal Path Error|Asymmetric Access Inaccessible|would block|temporarily' io write "$disk" 1
+    refused 'Internal Path Error|Asymmetric Access Inaccessible|temporarily unavailable' io write "$disk" 1
     host_waits_for waiting
     put "$disk" 2 b &
     writer=$!

@@ -10,12 +10,19 @@ serve_a_load() {
     start_load "$disk" --rate_iops=200
 }
 
-# The same across two devices, for a host that soon notices when the target is gone.
+# A connection can also break while the host is making or scanning it. Its commands then end with the
+# host's own statuses, 370h and 371h, or with EINTR.
+expect_broken_reconnects() {
+    expect_reconnects
+    expect_kernel 'nvme[0-9]+: .*[^0-9](88[01]|0x37[01]|-4)([^0-9]|$)' 'Connect command failed: host path error'
+}
+
+# Serves a load across two devices, for a host that soon notices when the target is gone.
 serve_across_a_link() {
     two_devices
     io_timeout 2
-    expect_reconnects
-    serve_a_load --keep-alive-tmo 5 "$@"
+    expect_broken_reconnects
+    serve_a_load --keep-alive-tmo 3
     take_baseline
 }
 
@@ -30,6 +37,7 @@ measure_closely() {
 }
 
 take_baseline() {
+    eventually 30 holds_queue_pairs "$(<"/sys/class/nvme/$controller/queue_count")"
     measure_closely
     declare -gA baseline=([queue_pairs]=$queue_pairs [cm_ids]=$cm_ids [descriptors]=$descriptors
         [heap_kib]=$heap_kib [resident_kib]=$resident_kib)
@@ -50,11 +58,12 @@ nothing_leaked() {
 
 scenario churn 90/3600 churn
 churn() {
-    local rounds_wanted began
+    local rounds_wanted began id
     rounds_wanted=$(count 8 500)
     serve_a_load
     use_all_paths
-    expect_kernel 'no usable path - requeuing' 'callbacks suppressed'
+    id=$(controller_id)
+    expect_broken_reconnects
     take_baseline
     churn_side_by_side 4
     eventually 30 back_to_baseline
@@ -67,6 +76,7 @@ churn() {
     makes_progress "$disk"
     nothing_leaked
     stop_load
+    equals "$(controller_id)" "$id" "the id of the controller that stayed"
 }
 
 # churn_side_by_side ROUNDS: four at a time, so that their steps cross.
@@ -149,7 +159,7 @@ packet_loss() {
 
 scenario vanished-host 90 vanished_host
 vanished_host() {
-    serve_across_a_link --keep-alive-tmo 3
+    serve_across_a_link
     drop_packets 1
     baseline[cm_ids]=$((baseline[cm_ids] - baseline[queue_pairs])) baseline[queue_pairs]=0
     # Well before the minute after which a queue without a controller would be closed anyway.
@@ -242,7 +252,7 @@ IP
     defer eval 'ip link delete bond1; ip link delete leg0; ip link delete leg1'
     new_rxe rxe_bond bond1
     io_timeout 2
-    expect_reconnects
+    expect_broken_reconnects
     serve_a_load --keep-alive-tmo 5
     listener=$(listener_id) id=$(controller_id)
     echo leg1 >/sys/class/net/bond1/bonding/active_slave
