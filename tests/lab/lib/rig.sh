@@ -71,12 +71,15 @@ new_ext4() {
 two_devices() {
     local interface
     address=198.51.100.1 host_address=198.51.100.2
+    # The neighbours are given, as ARP on a veth pair answers before rdma_cm listens, which then waits 3 s.
     ip -batch - <<IP
-link add target0 mtu 9000 type veth peer name host0 mtu 9000
+link add target0 address 02:00:00:00:00:01 mtu 9000 type veth peer name host0 address 02:00:00:00:00:02 mtu 9000
 address add $address/24 dev target0
 address add $host_address/24 dev host0
 link set target0 up
 link set host0 up
+neighbour add $host_address lladdr 02:00:00:00:00:02 dev target0
+neighbour add $address lladdr 02:00:00:00:00:01 dev host0
 IP
     defer ip link delete target0
     for interface in all target0 host0; do
