@@ -20,12 +20,16 @@ const char* outcome(const Json& result) {
     return result.at("changed") == true ? "Done" : "Nothing changed";
 }
 
-void print_warnings(const Context& context, const Json& result) {
-    for (const Json& warning : result.at("warnings")) context.warn("warning: " + cell(warning));
+/// Leaves out advice to list hosts by hand: `export` has its own, and after `deny` it is meant.
+void print_edit_warnings(const Context& context, const Json& result) {
+    for (const Json& warning : result.at("warnings")) {
+        const std::string text = cell(warning);
+        if (text.find("it admits no host") == std::string::npos) context.warn("warning: " + text);
+    }
 }
 
 void print_plan(const Context& context, const Json& plan) {
-    print_warnings(context, plan);
+    for (const Json& warning : plan.at("warnings")) context.warn("warning: " + cell(warning));
     if (plan.at("changes").empty()) return context.say("Nothing to change.");
     context.say(fmt::format("{} {}:", context.call.dry_run ? "A reload would make" : "Reloaded, with",
                             count_of(plan.at("changes").size(), "change")));
@@ -53,11 +57,7 @@ std::vector<std::string> connect_commands(const Json& exported) {
 }
 
 void print_export(const Context& context, const Json& result) {
-    for (const Json& warning : result.at("warnings")) {
-        // That one is said below, with a remedy that needs no editor.
-        if (cell(warning).find("it admits no host") != std::string::npos) continue;
-        context.warn("warning: " + cell(warning));
-    }
+    print_edit_warnings(context, result);
     const std::string subsystem = cell(result.at("subsystem"));
     context.say(
         fmt::format("{} {}{} as namespace {} of {}",
@@ -122,7 +122,7 @@ int export_disk(const Context& context) {
 int edit_drop_in(const Context& context) {
     const Json result = context.ask();
     if (context.printed_as_json(result)) return exit_ok;
-    print_warnings(context, result);
+    print_edit_warnings(context, result);
     context.say(fmt::format("{}: {}", outcome(result), describe_edit(context.call)));
     return exit_ok;
 }
