@@ -4,38 +4,75 @@ suite service --systemd
 
 # The long form builds the package from a git URL, in a clone that is gone before the guest boots.
 prepare_service() {
-    local source=(--build-dir "$bin/..")
+    local folder=$out/packages source=(--build-dir "$bin/..")
     [[ -z $full ]] || source=(--from "file://$root")
-    rm -rf "$out/packages"
-    "$root/scripts/package" "${source[@]}" --output "$out/packages" >/dev/null
+    rm -rf "$folder"
+    "$root/scripts/package" "${source[@]}" --output "$folder" >/dev/null
     # The same files under a later version, to upgrade to.
-    dpkg-deb --raw-extract "$out"/packages/nvmeofd_*-1_*.deb "$out/packages/tree"
-    sed -i '/^Version:/s/-1$/-2/' "$out/packages/tree/DEBIAN/control"
-    dpkg-deb --root-owner-group -Znone --build "$out/packages/tree" "$out/packages/upgrade.deb" >/dev/null
-    rm -r "$out/packages/tree"
+    dpkg-deb --raw-extract "$folder"/nvmeofd_*-1_*.deb "$folder/tree"
+    sed -i '/^Version:/s/-1$/-2/' "$folder/tree/DEBIAN/control"
+    dpkg-deb --root-owner-group -Znone --build "$folder/tree" "$folder/upgrade.deb" >/dev/null
+    make_dpkg_database "$folder/dpkg" "$folder/upgrade.deb"
+    link_promtool "$folder/promtool"
+    "$folder/promtool" check rules "$folder/tree/usr/share/nvmeofd/alerts.yml" >/dev/null
+    rm -r "$folder/tree"
 }
+
+# make_dpkg_database FOLDER PACKAGE: one that knows only what the package depends on. Under emulation,
+# each run of dpkg would take many seconds to read this machine's own.
+make_dpkg_database() {
+    local names name
+    # shellcheck disable=SC2016 # dpkg-query's own variables
+    mapfile -t names < <(dpkg-query --show --showformat '${Package} ${Provides}\n' |
+        grep -wFf <(dpkg-deb --field "$2" Depends | tr , '\n' | awk '{ print $1 }') | cut -d ' ' -f 1)
+    mkdir -p "$1"/{info,updates}
+    dpkg-query --status "${names[@]}" | sed '/^Multi-Arch:/d' >"$1/status"
+    for name in "${names[@]}"; do : >"$1/info/$name.list"; done
+}
+
+# It is unpacked, as installing its package would start a Prometheus server on this machine.
+link_promtool() {
+    local cache=${XDG_CACHE_HOME:-$HOME/.cache}/nvmeofd/prometheus
+    if [[ ! -x $cache/promtool ]]; then
+        rm -rf "$cache" && mkdir -p "$cache"
+        download_prometheus "$cache" 2>/dev/null || { update_package_lists && download_prometheus "$cache"; }
+        dpkg-deb --extract "$cache"/*.deb "$cache/tree"
+        mv "$cache/tree/usr/bin/promtool" "$cache/"
+        rm -r "$cache/tree" "$cache"/*.deb
+    fi
+    ln -s "$cache/promtool" "$1"
+}
+
+download_prometheus() (
+    cd "$1" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" prometheus
+)
 
 setup_service() {
     rm -f /usr/sbin/policy-rc.d # containers have one that forbids starting services
+    rm -f /lib/systemd/system-generators/* # they take seconds at each daemon-reload
     rm -rf /etc/nvmeofd /var/lib/nvmeofd
+    cp -r "$LAB_OUT/packages/dpkg" /run/dpkg
     run_dpkg --install "$LAB_OUT"/packages/nvmeofd_*-1_*.deb >/run/install.log 2>&1 || ! cat /run/install.log
 }
 
-# Triggers would index this machine's man pages, which takes minutes here.
 run_dpkg() {
-    dpkg --no-triggers --force-unsafe-io --force-confnew "$@"
+    dpkg --admindir /run/dpkg --force-unsafe-io --force-confnew "$@"
 }
 
-# Stops the service and forgets its drop-ins and state.
+# Stops the service and forgets its drop-ins and state. Make disks first, so that they go after it.
 reset_service() {
     systemctl stop nvmeofd
     rm -rf /etc/nvmeofd/config.d /var/lib/nvmeofd
     echo '{}' >/etc/nvmeofd/config.json
+    [[ -z ${began_at:-} ]] || return 0
     began_at=@$EPOCHREALTIME
-    defer save_journal "$began_at"
+    defer end_service "$began_at"
 }
 
-save_journal() {
+# end_service SINCE
+end_service() {
+    disconnect_all
+    systemctl stop nvmeofd
     journalctl --unit nvmeofd --since "$1" --output short-monotonic >"$scratch/journal.log"
 }
 
@@ -108,7 +145,7 @@ fresh_install() {
     matches "$(systemd-analyze security --threshold 35 nvmeofd)" 'exposure level for nvmeofd.service: ([0-9.]+)'
     note "exposure ${BASH_REMATCH[1]}"
     ls /usr/share/man/man8/{nvmeofd,nvmeofctl}.8.gz /usr/share/man/man5/nvmeofd.json.5.gz \
-        /usr/share/nvmeofd/{*.schema.json,*.yml} /usr/share/doc/nvmeofd/operating.md
+        /usr/share/nvmeofd/{config.schema.json,alerts.yml,examples/minimal.json} /usr/share/doc/nvmeofd/operating.md
     equals "$(completions un)" 'unexport undrain'
     equals "$(completions reload --d)" --dry-run
 
@@ -135,7 +172,6 @@ sandbox_allows_the_examples() {
         "\"hosts\": [{\"nqn\": \"$host1\", \"dhchap_key\": {\"file\": \"/etc/nvmeofd/keys/host1\"},
                       \"dhchap_ctrl_key\": {\"credential\": \"controller.key\"}}]" '"pollers": {"cpus": [1]}'
     start_service
-    defer systemctl stop nvmeofd
     is_healthy # ready means serving
 
     attach --dhchap-secret "$key" --dhchap-ctrl-secret "$ctrl_key"
@@ -143,10 +179,11 @@ sandbox_allows_the_examples() {
         await_disk "$nsid"
         put "$disk" 1 "$nsid" dsync
         block_is "$disk" 1 "$nsid"
-        blkdiscard --force --quiet --length 4096 "$disk"
+        blkdiscard --force --length 4096 "$disk"
     done
     matches "$(ls -l "/proc/$(unit_property MainPID)/fd")" io_uring
     systemctl reload nvmeofd
+    nvmeofd --check # as an upgrade does: it has to find the credential from outside the unit
     equals "$(journal --priority warning)" '' 'what was logged as a warning'
     lacks "$(journal && nvmeofctl status --json && nvmeofctl config show)" DHHC
 }
@@ -164,18 +201,18 @@ while os.WIFSTOPPED(os.waitpid(thread, any_child)[1]):
 
 scenario watchdog 90 watchdog_replaces_a_wedged_poller
 watchdog_replaces_a_wedged_poller() {
-    local pid task poller
+    local fed task poller
     expect_reconnects
     override_unit WatchdogSec=4 LimitCORE=0
     configure "$(ns 1 ram 16MiB)"
     start_service
     connect
     put "$disk" 0 w
-    pid=$(unit_property MainPID)
-    nap 4.5
-    equals "$(unit_property MainPID)" "$pid" 'after a watchdog period of idling, the process'
+    fed=$(unit_property WatchdogTimestampMonotonic)
+    eventually 10 not says "^$fed\$" unit_property WatchdogTimestampMonotonic
+    equals "$(unit_property NRestarts)" 0 'while it idles, the number of restarts'
 
-    for task in "/proc/$pid/task"/*; do
+    for task in "/proc/$(unit_property MainPID)/task"/*; do
         [[ $(<"$task/comm") != *poller* ]] || poller=${task##*/}
     done
     hold_thread "$poller"
@@ -195,7 +232,7 @@ everything_comes_late() {
     put "$disk" 0 a
     exits 1 "$late.*/dev/late-disk.*a\.img" nvmeofctl health
     matches "$(nvmeofctl status)" "$late:4420 +waiting" 'waiting for "?/dev/late-disk'
-    matches "$(unit_property StatusText)" wait
+    matches "$(unit_property StatusText)" '1 of 3 namespaces online, 1 of 2 listeners' "$late"
 
     # The interface, its address, its RDMA device, a disk, and a mount that the sandbox must let in.
     ip link add late0 type dummy && defer ip link delete late0
@@ -204,7 +241,7 @@ everything_comes_late() {
     new_loop backing 16M && ln -s "$backing" /dev/late-disk && defer rm -f /dev/late-disk
     mount_at "$scratch/mount" tmpfs -t tmpfs
     mkdir "$scratch/mount/images" && truncate -s 16M "$scratch/mount/images/a.img"
-    defer systemctl stop nvmeofd
+    defer systemctl stop nvmeofd # before its disks go
     defer disconnect_all
     eventually 30 is_healthy
     address=$late discover >/dev/null

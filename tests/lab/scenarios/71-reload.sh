@@ -51,7 +51,7 @@ bad_reloads_change_nothing() {
     settings='"pollers": {"cpus": [0, 1]}'
     with_namespaces "$(ns 2 ram 32MiB)" && install_config
     matches "$(nvmeofctl reload)" 'pollers.*restart'
-    matches "$(nvmeofctl status)" 'Needs a restart: .*pollers'
+    matches "$(nvmeofctl status)" 'Pending: .*pollers.*restart'
     is_healthy
     end_steady_load
 }
@@ -62,7 +62,6 @@ things_come_and_go() {
     expect_reconnects
     expect_kernel 'Connect for subsystem .* is not allowed' 'failed to connect queue' 'Failed to connect'
     new_loop volume 16M
-    defer systemctl stop nvmeofd
     truncate -s 16M "$scratch/a.img"
     with_namespaces
     start_steady_load

@@ -6,11 +6,10 @@ scenario export 120 from_nothing_to_a_disk
 from_nothing_to_a_disk() {
     local line
     expect_reconnects
-    expect_kernel 'Connect for subsystem .* is not allowed' 'failed to connect queue'
+    expect_kernel 'Connect for subsystem .* is not allowed' 'failed to connect queue' 'will reconnect forever'
     new_loop backing 16M
     new_mapping exported "0 32768 linear $backing 0"
     start_service
-    defer systemctl stop nvmeofd
 
     # By the kernel's name, which is not the one to record.
     exits 0 'Exported /dev/mapper/exported .16 MiB. as namespace 1 of ([^[:space:]]+)' \
@@ -73,7 +72,9 @@ disks_are_moved() {
     # To a standby server, which has the printed configuration and none of the state.
     nvmeofctl config show --secrets >"$scratch/config.json"
     matches "$(<"$scratch/config.json")" "$uuid"
-    start_service
+    lacks "$(<"$scratch/config.json")" '"size"' # which would create a blank file where it is missing
+    reset_service && systemctl start nvmeofd
+    reload_service
     makes_progress "$disk"
     stop_load
 
@@ -106,7 +107,6 @@ fifty_exports_survive_a_kill() {
     before=$(jq -sc 'map([.subsystem, .nsid, .path, .uuid]) | unique | select(length == 50)' "$scratch"/[0-9]*.json)
     equals "$(nvmeofctl status --json | jq -c '[.subsystems[] | .nqn as $nqn | .namespaces[] |
         select(.state == "online") | [$nqn, .nsid, .path, .uuid]] | sort')" "$before" 'what is exported'
-    systemctl stop nvmeofd
 }
 
 scenario doctor 120 doctor_finds_real_faults
@@ -126,14 +126,14 @@ doctor_finds_real_faults() {
         "warning +path +$guest_disk" "error +disk +[^>]*LVM" "error +lvm +[^>]*guest-root"
 
     stop_nvmet && dmsetup remove --noudevsync guest-root
-    systemctl start nvmeofd && defer systemctl stop nvmeofd
+    systemctl start nvmeofd
     exits 0 'ok +daemon' nvmeofctl doctor
     matches "$output" "$shared_disk is online" "warning +lvm +[^>]*physical volume inside $guest_disk"
 }
 
 scenario metrics 90 metrics_are_clean
 metrics_are_clean() {
-    local scrape
+    local scrape name
     nqn='nqn.2026-12.io.example:"odd\name'
     configure_subsystems '{"nqn": "nqn.2026-12.io.example:\"odd\\name", "allow_any_host": true,
         "namespaces": [{"nsid": 1, "type": "ram", "size": "16MiB"}, {"nsid": 2, "type": "block", "path": "/dev/absent"}]}' \
@@ -143,7 +143,9 @@ metrics_are_clean() {
     put "$disk" 0 m
     matches "$(ss --listening --tcp --numeric)" '127.0.0.1:9420'
     scrape=$(curl --silent --show-error --fail --noproxy '*' http://127.0.0.1:9420/metrics)
-    promtool check metrics <<<"$scrape"
-    matches "$scrape" 'bytes_total\{[^}]*\\"odd\\\\name[^}]*write[^}]*\} 4096' "host=\"$host1\"" '_bucket\{' waiting
-    promtool check rules /usr/share/nvmeofd/*.yml
+    "$LAB_OUT/packages/promtool" check metrics <<<"$scrape"
+    matches "$scrape" 'bytes_total\{[^}]*\\"odd\\{4}name[^}]*write[^}]*\} 4096' "host=\"$host1\"" '_bucket\{' waiting
+    while read -r name; do
+        matches "$scrape" "TYPE $name "
+    done < <(grep -o 'nvmeofd_[a-z_]*' /usr/share/nvmeofd/alerts.yml)
 }

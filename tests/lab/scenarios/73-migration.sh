@@ -10,15 +10,15 @@ scenario migrate-from-nvmet 120 migrates_from_nvmet
 migrates_from_nvmet() {
     local before mounted
     expect_reconnects
-    reset_service
     new_loop backing 64M
     make_ext4 "$backing"
-    defer systemctl stop nvmeofd
+    reset_service
     start_nvmet "$backing"
     connect
     mounted=$disk before=$(identity_seen "$disk")
     mount_at "$scratch/mount" "$disk"
-    start_load "$disk" --filename="$scratch/mount/data" --fsync=32
+    # The file is named after the device, as that is whose writes start_load waits for.
+    start_load "$scratch/mount/${disk##*/}" --fsync=32
     makes_progress "$disk"
 
     nvmeofctl import >/etc/nvmeofd/config.json

@@ -41,6 +41,24 @@ restart_keeps_a_ram_disk() {
     block_is "$disk" 1000 0
 }
 
+scenario restart-with-a-slow-write 90 restart_lets_commands_finish
+restart_lets_commands_finish() {
+    local writer
+    expect_reconnects
+    new_loop backing 4M
+    new_mapping slow "0 8192 delay $backing 0 0 $backing 0 3000 $backing 0 0" # reads, writes, flushes
+    configure "$(ns 1 block /dev/mapper/slow)"
+    start_service
+    connect
+    # Linux never repeats a command from nvme-cli, so it succeeds only if the old daemon answers it.
+    io write "$disk" 0 &
+    writer=$!
+    eventually 10 says 'delay 0 1 ' dmsetup status slow
+    systemctl restart nvmeofd
+    wait "$writer"
+    cmp -n 4096 "$scratch/data" "$disk"
+}
+
 scenario upgrade-and-purge 180 upgrade_checks_first
 upgrade_checks_first() {
     local pid uuid state
