@@ -8,6 +8,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import chart
 import sections
 from measure import Bench, BenchError, processors
 from table import Row, render
@@ -24,6 +25,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--profiles", type=Path)
+    parser.add_argument("--chart", type=Path)
     split = arguments.index("--") if "--" in arguments else len(arguments)
     options = parser.parse_intermixed_args(arguments[:split])
     options.passed_on = arguments[split + 1:]
@@ -68,6 +70,8 @@ def main() -> int:
             failed = True
     if rows:
         print(f"{describe_machine()}\n\n{render(rows)}", flush=True)
+    if options.chart:
+        options.chart.write_text(chart.draw(rows))
     if "lab" in options.sections:
         lab = [str(ROOT / "tests/lab/bench.sh"), "--bin", str(build / "bin"), *options.passed_on]
         failed |= subprocess.run(lab).returncode != 0

@@ -31,10 +31,10 @@ fi
 # shellcheck source=tests/lab/lib/all.sh
 source "$root/tests/lab/lib/all.sh"
 
-# iops DEVICE DEPTH
+# iops DEVICE DEPTH: the host has the first processor, and the poller the second, as it would be set up.
 iops() {
     fio --name=bench --filename="$1" --direct=1 --ioengine=libaio --rw=randread --bs=4k --iodepth="$2" \
-        --time_based --runtime="$seconds" --ramp_time=200ms --thread --minimal | cut -d ';' -f 8
+        --time_based --runtime="$seconds" --ramp_time=200ms --cpus_allowed=0 --thread --minimal | cut -d ';' -f 8
 }
 
 median() {
@@ -44,7 +44,7 @@ median() {
 new_scratch bench
 stop_at_errors
 modprobe null_blk nr_devices=1 irqmode=0
-configure "$(ns 1 null 1GiB)"
+configure "$(ns 1 null 1GiB)" '' "$one_poller"
 start_daemon
 connect
 ours=$disk
