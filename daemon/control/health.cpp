@@ -10,6 +10,13 @@ namespace {
 /// Linux gives up on a command after this long.
 constexpr std::chrono::seconds hung_command_age(30);
 
+/// Growing it has failed, or somebody has truncated it.
+bool is_short(const disks::Volume& volume) {
+    const auto& listed = volume.listed();
+    return listed && volume.condition() == disks::Condition::online && !volume.geometry().read_only &&
+           volume.wanted().size >= listed->size + listed->block_size;
+}
+
 }  // namespace
 
 std::vector<std::string> export_problems(const Exports& exports) {
@@ -22,6 +29,10 @@ std::vector<std::string> export_problems(const Exports& exports) {
         if (volume->condition() == disks::Condition::disabled) continue;
         if (volume->condition() != disks::Condition::online)
             problems.push_back(id.text() + ": " + volume->problem());
+        if (is_short(*volume)) {
+            problems.push_back(fmt::format("{}: it holds {}, less than its configured size; the log says why",
+                                           id.text(), format_bytes(volume->listed()->size)));
+        }
         if (volume->flush_failed())
             problems.push_back(fmt::format("{}: {}", id.text(), disks::flush_failure_advice));
     }

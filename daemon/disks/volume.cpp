@@ -243,6 +243,10 @@ void Volume::recognise(uint32_t opened_block_size) {
         block_size_hint_ = found.block_size;
         return let_go();
     }
+    if (seen && geometry_.size < seen->size) {
+        log::warning("{}: {} has shrunk from {} to {}, and what lay beyond is lost", id_.text(), disk_name(),
+                     format_bytes(seen->size), format_bytes(geometry_.size));
+    }
     prepare(found);
 }
 
@@ -280,8 +284,11 @@ void Volume::remember(state::KnownDisk found, Prepared prepared) {
     if (!stored || stored->identity != found.identity) {
         log::info("{}: {} gets the identity {}", id_.text(), disk_name(),
                   state::identifiers_of(found.identity).at(0));
-    } else if (found.size < stored->size) {
-        log::warning("{}: {} has shrunk from {}", id_.text(), disk_name(), format_bytes(stored->size));
+    } else if (stored->fingerprint != found.fingerprint) {
+        log::warning(
+            "{}: {} has lost its contents but keeps its configured identity, so hosts cannot tell; unmount "
+            "it on each",
+            id_.text(), disk_name());
     }
     const bool changed = !stored || *stored != found;
     keeper.current().put(id_, found);

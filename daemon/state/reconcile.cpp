@@ -31,7 +31,7 @@ void retire(State& state, const std::set<NamespaceId>& removed) {
 std::optional<KnownDisk> take_disk(State& state, const NamespaceId& id, const std::string& fingerprint) {
     const KnownDisk* found = state.find_disk(id, fingerprint);
     if (!found) return std::nullopt;
-    const KnownDisk disk = *found;
+    KnownDisk disk = *found;
     if (found == state.find(id)) {
         state.disks.erase(id);
     } else {

@@ -172,6 +172,19 @@ TEST_F(Identity, ARamDiskKeepsItForAsLongAsItsContents) {
     EXPECT_EQ(descriptors.kept.size(), 1U);
 }
 
+TEST_F(Identity, ContentsThatAreLostUnderItAreLogged) {
+    configure({file_disk(1, "a"), {{"nsid", 2}, {"type", "ram"}, {"size", "1MiB"}, {"uuid", uuid1}}});
+    start();
+    start();
+    EXPECT_THAT(logged, Not(HasSubstr("lost")));
+
+    fs::resize_file(folder / "a", MiB / 2);
+    descriptors.kept.clear();
+    start();
+    EXPECT_THAT(logged, HasSubstr("has shrunk from 1 MiB to 512 KiB"));
+    EXPECT_THAT(logged, HasSubstr("a ram disk has lost its contents"));
+}
+
 TEST_F(Identity, AnAdoptedCopyKeepsItAndTheReservations) {
     configure({file_disk(1, "a")});
     start();

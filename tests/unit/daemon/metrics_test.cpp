@@ -53,7 +53,8 @@ TEST_F(Metrics, ANamespaceSumsItsHosts) {
     EXPECT_EQ(values.at(series("operations_total", 2, read)), 0);
     for (const auto& [bound, count] :
          {std::pair("4.096e-06", 1), {"1.6384e-05", 2}, {"68.719476736", 2}, {"+Inf", 3}}) {
-        EXPECT_EQ(values.at(series("latency_seconds_bucket", 1, read + ",le=\"" + bound + "\"")), count);
+        EXPECT_EQ(values.at(series("latency_seconds_bucket", 1, fmt::format(R"({},le="{}")", read, bound))),
+                  count);
     }
 }
 

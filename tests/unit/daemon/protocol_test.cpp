@@ -99,8 +99,9 @@ void list_members(const Json& value, const std::string& path, std::set<std::stri
     if (value.is_array() && !value.empty()) list_members(value[0], path, members);
     if (!value.is_object()) return;
     for (const auto& member : value.items()) {
-        members.insert(path + "/" + member.key());
-        list_members(member.value(), path + "/" + member.key(), members);
+        const std::string inner = fmt::format("{}/{}", path, member.key());
+        members.insert(inner);
+        list_members(member.value(), inner, members);
     }
 }
 
@@ -120,7 +121,7 @@ TEST_F(Protocol, TheManualShowsEveryMemberOfEveryResult) {
                                                              {"drain", {{"listener", "b"}}},
                                                              {"disconnect", {{"host", host1}}}};
     for (const auto& [command, arguments] : requests) {
-        const size_t first = manual.find("```json", manual.find("### `" + command + "`")) + 7;
+        const size_t first = manual.find("```json", manual.find(fmt::format("### `{}`", command))) + 7;
         std::set<std::string> documented;
         std::set<std::string> sent;
         list_members(Json::parse(manual.substr(first, manual.find("```", first) - first)), command,

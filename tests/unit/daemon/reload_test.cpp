@@ -115,6 +115,18 @@ TEST_F(Reload, GrowthShowsByItselfAndAtOnceOnAReload) {
     EXPECT_EQ(given(1)->geometry.size, 3 * MiB);
 }
 
+TEST_F(Reload, AFileThatCannotGrowGoesOnServingAndIsReported) {
+    expect_no_pause(1);
+    configure({file_disk(1, "a", {{"size", "2MiB"}}), memory_disk(2, "ram", "2MiB")});
+    std::optional<NoRoom> full(std::in_place);
+    const Json result = ask("reload");
+    full.reset();
+    EXPECT_THAT(result["warnings"].dump(), HasSubstr("less than its configured size"));
+    EXPECT_THAT(logged, HasSubstr("cannot grow"));
+    pass(1min);
+    EXPECT_EQ(ask("health")["healthy"], false);
+}
+
 TEST_F(Reload, ASettingThatNeedsARestartIsNamed) {
     Json config = Json::parse(contents_of(config_file));
     config["rdma"] = {{"provider", "verbs"}};

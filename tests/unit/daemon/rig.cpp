@@ -108,6 +108,7 @@ void Plane::apply(const target::Settings& wanted) {
 void Plane::listen(std::vector<transport::ListenerSettings> listeners, std::function<void(Listeners)> done) {
     if (on_listen) on_listen();
     Listeners states;
+    states.reserve(listeners.size());
     for (const auto& listener : listeners) states.push_back({.port = listener.port, .listening = true});
     done(states);
 }

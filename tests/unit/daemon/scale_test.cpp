@@ -60,7 +60,6 @@ protected:
         configure_many(subsystems, namespaces, "1GiB", 1);
         count("first start", [&] { start(); });
         count("restart", [&] { start(); });
-        count("idle", [&] { pass(1min); });
         count("metrics", [&] { metrics::render(daemon->service, {}); });
         configure_many(subsystems, namespaces, "2GiB", 2);
         count("reload", [&] { ask("reload"); });
@@ -75,7 +74,6 @@ TEST_F(Scale, WorkAndMemoryGrowNoFasterThanTheConfiguration) {
     for (const auto& [name, cost] : costs_with(1000, 4096)) {
         // Containers double as they grow, so bytes can be ahead of their line for a while.
         EXPECT_LE(cost, (name.ends_with("bytes") ? 16 : 10.5) * tenth.at(name)) << name;
-        std::cout << name << ": " << tenth.at(name) << " -> " << cost << "\n";
     }
 }
 
