@@ -17,6 +17,7 @@ struct NamespaceId {
 
     /// `namespace 1 of "NQN"`.
     std::string text() const;
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the generated comparison with 0 for one
     auto operator<=>(const NamespaceId&) const = default;
 };
 
