@@ -122,8 +122,9 @@ TEST_F(Pressure, NoQueueStarvesOrFails) {
 TEST_F(Pressure, CommandsGoOnWhenThePoolCannotGrow) {
     Client client(world);
     const Stream reads(world, client.controller().io(0), read_of(largest), 16, 16);
-    for (const unsigned attempt : {1, 2})
+    for (unsigned attempt = 1; attempt <= 8; ++attempt) {  // it tries again with less
         world.fabric().fail(Fault::register_memory, attempt, target_device(1));
+    }
     world.settle();
     EXPECT_EQ(reads.succeeded(), 16);
     EXPECT_EQ(logged("commands wait for buffers"), 1);

@@ -124,10 +124,11 @@ private:
         meter = nullptr;
     }
 
-    void in_batches(const std::function<void(host::Controller&)>& start) {
+    /// A step of the fabric looks at every busy queue pair, so only so many controllers work at once.
+    void in_batches(const std::function<void(host::Controller&)>& start, size_t batch = 20) {
         for (size_t index = 0; index < controllers_.size(); ++index) {
             start(controllers_[index]);
-            if (index % 100 == 99) settle();
+            if ((index + 1) % batch == 0) settle();
         }
         settle();
     }
@@ -146,7 +147,7 @@ private:
             options.subsystem_nqn = subsystem.nqn;
             controllers_.emplace_back(world_.hosts(), options);
         }
-        in_batches([](host::Controller& controller) { controller.connect(); });
+        in_batches([](host::Controller& controller) { controller.connect(); }, 100);
         const transport::Report report = world_.report();
         EXPECT_EQ(report.connections.size(), controllers_.size() * (1 + io_queues));
         for (const transport::BufferUsage& usage : report.buffers) pinned_bytes += usage.allocated;
