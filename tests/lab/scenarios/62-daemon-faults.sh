@@ -85,7 +85,7 @@ huge_io() {
     nqn=$nqn-0 attach --queue-size 16
     stays_under_the_cap 2
     for load in "${loads[@]}"; do stop_load; done
-    json_holds "$(statistics)" 'all(.usage[]; .buffer_waits > 0 and .read.errors + .write.errors == 0)'
+    json_holds "$(statistics)" 'all(.result.usage[]; .buffer_waits > 0 and .read.errors + .write.errors == 0)'
 }
 
 is_in_second_pass() {
