@@ -49,7 +49,8 @@ download_prometheus() (
 
 setup_service() {
     rm -f /usr/sbin/policy-rc.d # containers have one that forbids starting services
-    rm -f /lib/systemd/system-generators/* # they take seconds at each daemon-reload
+    # Each daemon-reload would spend seconds on this machine's other units.
+    rm -rf /lib/systemd/system-generators/* /{etc,lib}/systemd/system/*.target.wants
     rm -rf /etc/nvmeofd /var/lib/nvmeofd
     cp -r "$LAB_OUT/packages/dpkg" /run/dpkg
     run_dpkg --install "$LAB_OUT"/packages/nvmeofd_*-1_*.deb >/run/install.log 2>&1 || ! cat /run/install.log
@@ -165,12 +166,11 @@ sandbox_allows_the_examples() {
     defer rm -r /dev/vg0 /srv/a.img /home/b.img /etc/nvmeofd/keys
     install --owner 65534 --mode 600 /dev/null /home/b.img && truncate -s 16M /home/b.img
     key=$(new_key 0) ctrl_key=$(new_key 0 "$nqn")
-    echo "$key" >/etc/nvmeofd/keys/host1 && echo "$ctrl_key" >"$scratch/controller.key"
-    override_unit "LoadCredential=controller.key:$scratch/controller.key"
+    echo "$key" >/etc/nvmeofd/keys/host1
     configure "$(ns 1 block /dev/vg0/db), $(ns 2 file /srv/a.img '"size": "10GiB"'), $(ns 3 ram 16MiB),
                $(ns 4 file /home/b.img)" \
         "\"hosts\": [{\"nqn\": \"$host1\", \"dhchap_key\": {\"file\": \"/etc/nvmeofd/keys/host1\"},
-                      \"dhchap_ctrl_key\": {\"credential\": \"controller.key\"}}]" '"pollers": {"cpus": [1]}'
+                      \"dhchap_ctrl_key\": \"$ctrl_key\"}]" '"pollers": {"cpus": [1]}'
     start_service
     is_healthy # ready means serving
 
@@ -183,7 +183,6 @@ sandbox_allows_the_examples() {
     done
     matches "$(ls -l "/proc/$(unit_property MainPID)/fd")" io_uring
     systemctl reload nvmeofd
-    nvmeofd --check # as an upgrade does: it has to find the credential from outside the unit
     equals "$(journal --priority warning)" '' 'what was logged as a warning'
     lacks "$(journal && nvmeofctl status --json && nvmeofctl config show)" DHHC
 }
@@ -199,13 +198,17 @@ while os.WIFSTOPPED(os.waitpid(thread, any_child)[1]):
     pass' "$1"
 }
 
+# It also tries a credential, as each change to the unit takes seconds.
 scenario watchdog 90 watchdog_replaces_a_wedged_poller
 watchdog_replaces_a_wedged_poller() {
     local fed task poller
     expect_reconnects
-    override_unit WatchdogSec=4 LimitCORE=0
-    configure "$(ns 1 ram 16MiB)"
+    new_key 0 "$host2" >"$scratch/host2.key"
+    override_unit WatchdogSec=4 LimitCORE=0 "LoadCredential=host2.key:$scratch/host2.key"
+    configure "$(ns 1 ram 16MiB)" \
+        "\"hosts\": [{\"nqn\": \"$host1\"}, {\"nqn\": \"$host2\", \"dhchap_key\": {\"credential\": \"host2.key\"}}]"
     start_service
+    nvmeofd --check # as an upgrade does, from outside the unit
     connect
     put "$disk" 0 w
     fed=$(unit_property WatchdogTimestampMonotonic)

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# nvmeofctl against the installed service. The initiator suite has more of probe and perf, and the
+# nvmeofctl against the installed service. The initiator suite has probe and perf, and the
 # clusters suite more of drain.
 
 scenario export 120 from_nothing_to_a_disk
@@ -27,8 +27,8 @@ from_nothing_to_a_disk() {
     start_load "$disk" --rate_iops=200
 
     matches "$(nvmeofctl connections)" "$host1 +192.0.2.[12]:[0-9]+ .* 106 +0 +no"
-    matches "$(nvmeofctl top --interval 0.5)" "$nqn 1 " "$host1 "
-    json_holds "$(nvmeofctl top --interval 0.5 --json)" '.hosts[0] | .read.iops + .write.iops > 0'
+    matches "$(nvmeofctl top --interval 0.1)" "$nqn 1 " "$host1 "
+    eventually 20 says '"iops":[1-9]' nvmeofctl top --interval 0.2 --json
     matches "$(completions disable /dev/ma)" /dev/mapper/exported
     exits 4 "$host1" nvmeofctl drain 0.0.0.0
     exits 0 '^Nothing changed' nvmeofctl undrain 0.0.0.0
@@ -37,8 +37,6 @@ from_nothing_to_a_disk() {
     matches "$(nvmeofctl connections)" 'REASON.*administrator'
     exits 4 "$host1" nvmeofctl unexport /dev/mapper/exported
     stop_load
-    nvmeofctl probe "$address"
-    nvmeofctl perf "$address" --duration 0.2 --depth 2 --no-progress
 
     exits 0 '^Done' nvmeofctl deny "$nqn" "$host1"
     eventually 20 says 'No host is connected' nvmeofctl connections
