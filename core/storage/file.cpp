@@ -39,6 +39,13 @@ bool is_on_filesystem(int descriptor, long magic) {
     return fstatfs(descriptor, &filesystem) == 0 && filesystem.f_type == magic;
 }
 
+/// Hosts take it for what a power cut cannot tear, so the filesystem's block will not do. 0 if unknown.
+uint32_t physical_block_of(dev_t device) {
+    const uint64_t bytes =
+        sysfs::number(sysfs::whole_disk(sysfs::folder_of(device)) / "queue/physical_block_size");
+    return std::min<uint64_t>(bytes, page_bytes);
+}
+
 class FileDisk final : public KernelDisk {
 public:
     FileDisk(Kind kind, std::string path, FileDescriptor descriptor, uint32_t smallest_block)
@@ -62,7 +69,7 @@ public:
         const auto unit = static_cast<uint32_t>(held.st_blksize);
         return {.size = static_cast<uint64_t>(held.st_size) / smallest_block_ * smallest_block_,
                 .smallest_block = smallest_block_,
-                .physical_block = std::clamp<uint32_t>(unit, smallest_block_, page_bytes),
+                .physical_block = std::max(std::min(unit, physical_block_of(held.st_dev)), smallest_block_),
                 .optimal_io = unit > page_bytes ? unit : 0,
                 .discard_granularity = unit,
                 .read_only = read_only()};
