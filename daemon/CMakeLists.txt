@@ -1,15 +1,9 @@
-foreach(folder state disks control protocol metrics process sockets)
+foreach(folder state disks control protocol metrics process sockets tools doctor ctl)
     add_subdirectory(${folder})
 endforeach()
 
 add_executable(nvmeofd application.cpp main.cpp startup.cpp)
 target_link_libraries(nvmeofd PRIVATE nvmeofd_metrics nvmeofd_process nvmeofd_sockets CLI11::CLI11 PkgConfig::verbs)
-
-foreach(folder tools doctor ctl)
-    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-        add_subdirectory(${folder})
-    endif()
-endforeach()
 
 install(TARGETS nvmeofd RUNTIME DESTINATION ${CMAKE_INSTALL_SBINDIR} COMPONENT nvmeofd)
 install(FILES metrics/alerts.yml DESTINATION ${CMAKE_INSTALL_DATADIR}/nvmeofd COMPONENT nvmeofd)

@@ -29,7 +29,7 @@ struct Maintenance::Found {
 
 void Maintenance::set_disabled(const NamespaceName& name, bool disabled, const VolumeDone& done) {
     require_volume(exports_, errands_, name, [this, disabled, done](const disks::Volume& volume) {
-        const state::NamespaceId id = volume.id();
+        const state::NamespaceId& id = volume.id();
         if (set_membership(exports_.services().keeper.current().disabled, id, disabled)) {
             return save(
                 [id, disabled](state::State& state) { set_membership(state.disabled, id, !disabled); },
@@ -48,7 +48,7 @@ void Maintenance::adopt(const AdoptRequest& request, const VolumeDone& done) {
     require_volume(exports_, errands_, request.name, [this, request, done](const disks::Volume& volume) {
         if (!state::keeps_data(volume.wanted().type))
             throw Error(volume.id().text() + " has no disk that could be replaced");
-        const config::Namespace wanted = volume.wanted();
+        const config::Namespace& wanted = volume.wanted();
         const std::string location = state::location_of(wanted);
         const auto look = [&backends = exports_.services().backends, id = volume.id(), wanted, location,
                            place = volume.idle() ? "" : volume.place(),
@@ -89,7 +89,7 @@ void Maintenance::adopt_found(const AdoptRequest& request, const state::Namespac
 
 void Maintenance::adopt_as_new(const AdoptRequest& request, const disks::Volume& volume, const Found& found,
                                const VolumeDone& done) {
-    const state::NamespaceId id = volume.id();
+    const state::NamespaceId& id = volume.id();
     const std::set<std::string> hosts = hosts_using(exports_, volume);
     if (!hosts.empty() && !request.force) {
         throw Refusal(Refusal::Kind::in_use,

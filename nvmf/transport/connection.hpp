@@ -30,7 +30,8 @@ struct Command : target::Request {
         std::array<std::byte, target::limits::in_capsule_bytes> bytes;
     };
 
-    Connection* connection = nullptr;
+    // One cache line for these and the pieces, and one for the used part of each work request.
+    alignas(64) Connection* connection = nullptr;
     Receive* receive = nullptr;    ///< kept for its data
     std::unique_ptr<Page> copied;  ///< the data instead, when the ring could not spare the receive
     uint32_t send_slots = 0;

@@ -113,7 +113,7 @@ struct Cq : ibv_cq, Object {
 
 using SgeList = boost::container::small_vector<ibv_sge, 2>;
 
-struct Receive {
+struct Receive {  // NOLINT(bugprone-exception-escape): Boost's move is not marked noexcept
     uint64_t id = 0;
     SgeList sges;
 };
@@ -129,7 +129,7 @@ struct Srq : ibv_srq, Object {
     ReceiveQueue receives;
 };
 
-struct Send {
+struct Send {  // NOLINT(bugprone-exception-escape): the same
     uint64_t id = 0;
     ibv_wr_opcode opcode = IBV_WR_SEND;
     unsigned flags = 0;
