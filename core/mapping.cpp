@@ -28,10 +28,22 @@ void prefer_node(void* memory, size_t bytes, unsigned node) {
     mbind(memory, bytes, MPOL_PREFERRED, nodes.data(), nodes.size() * word_bits, 0);
 }
 
+/// A control group can let huge pages be mapped and then refuse them at the first touch, which
+/// would fail their registration. So they are touched here, where ordinary pages can still stand in.
+void* map_huge(size_t bytes, int numa_node) {
+    void* const memory = map_anonymous(bytes, MAP_HUGETLB | MAP_HUGE_2MB);
+    if (memory == MAP_FAILED) return memory;
+    if (numa_node >= 0) prefer_node(memory, bytes, numa_node);
+    // EINVAL: Linux before 5.14 cannot tell.
+    if (madvise(memory, bytes, MADV_POPULATE_WRITE) == 0 || errno == EINVAL) return memory;
+    munmap(memory, bytes);
+    return MAP_FAILED;
+}
+
 }  // namespace
 
 Mapping::Mapping(size_t bytes, int numa_node) {
-    void* memory = bytes % (2 * MiB) == 0 ? map_anonymous(bytes, MAP_HUGETLB | MAP_HUGE_2MB) : MAP_FAILED;
+    void* memory = bytes % (2 * MiB) == 0 ? map_huge(bytes, numa_node) : MAP_FAILED;
     if (memory == MAP_FAILED) memory = map_anonymous(bytes, 0);
     if (memory == MAP_FAILED) {
         const int code = errno;
