@@ -1,18 +1,18 @@
-add_custom_target(sim_tests)
 add_subdirectory(fabric)
-set(libraries nvmeofd_host nvmeofd_fabric)
-if(TARGET nvmeofd_transport)
-    add_subdirectory(harness)
-    add_subdirectory(seeded)
-    add_subdirectory(target)
-    add_dependencies(sim_tests sim_seeded_test sim_target_test)
-    set(libraries nvmeofd_harness)
+add_subdirectory(harness)
+add_subdirectory(seeded)
+
+if(NVMEOFD_SANITIZE)
+    add_compile_options(-O0) # the tests below take far longer to optimise than to run
 endif()
+add_subdirectory(target)
+add_custom_target(sim_tests)
+add_dependencies(sim_tests sim_seeded_test sim_target_test)
 
 # Every NAME_test.cpp here is the program sim_NAME_test.
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
 foreach(file IN LISTS tests)
     get_filename_component(name ${file} NAME_WE)
-    nvmeofd_test(sim_${name} SOURCES ${file} LIBRARIES ${libraries} LABEL sim)
+    nvmeofd_test(sim_${name} SOURCES ${file} LIBRARIES nvmeofd_harness LABEL sim)
     add_dependencies(sim_tests sim_${name})
 endforeach()
