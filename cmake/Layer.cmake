@@ -26,7 +26,10 @@ function(nvmeofd_layer name)
         COMMENT "Checking what ${folder} includes"
         VERBATIM)
 
-    add_library(${target} STATIC ${layer_SOURCES} ${stamp})
+    # As one of the library's sources, the stamp would make it wait until the layers below are built.
+    add_custom_target(${target}_includes DEPENDS ${stamp})
+    add_library(${target} STATIC ${layer_SOURCES})
+    add_dependencies(${target} ${target}_includes)
     set_target_properties(${target} PROPERTIES NVMEOFD_FOLDERS "${allowed}")
     target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
     if(NVMEOFD_FUZZ)
