@@ -268,7 +268,17 @@ void Scenario::discover() {
 /// The id may be another command's by the time the Abort arrives.
 void Scenario::abort_recent() {
     Path* path = ready_path();
-    if (!path || !path->recent) return;
+    if (path && dice_.one_in(2)) {
+        // Few commands wait by chance, so this makes one wait at the write gate.
+        Volume& volume = dice_.pick(volumes_);
+        const Operation write{.kind = Kind::write, .blocks = choose_blocks(volume)};
+        volume.disk.stall_next(storage::Operation::write);
+        later([&volume] { return volume.disk.stall(false), true; });
+        submit_operation(*path, volume, write);
+        submit_operation(*path, volume, write);
+        world_.step(dice_.below(400));
+    }
+    if (!path || !path->controller->ready() || !path->recent) return;
     std::vector<Tick> begun;
     for (Volume& volume : volumes_)
         begun.push_back(volume.obstacles.aborting.at(path->host).begin_change(journal_));
