@@ -71,7 +71,8 @@ bool BufferPool::all_returned() const {
 
 size_t BufferPool::next_region_bytes() const {
     const size_t largest = std::max<size_t>(16, cap_slabs_ / (max_regions / 2) + 1);
-    return std::min(std::clamp<size_t>(3 * slabs_.size(), 2, largest), cap_slabs_ - slabs_.size()) * slab_bytes;
+    return std::min(std::clamp<size_t>(3 * slabs_.size(), 2, largest), cap_slabs_ - slabs_.size()) *
+           slab_bytes;
 }
 
 void BufferPool::add_region(std::span<std::byte> memory, int16_t key) {
