@@ -9,7 +9,7 @@ namespace {
 // Completion queues are one short of a power of two, as devices add an entry and round up.
 constexpr SuppliesOptions admin_supplies{
     .cap_bytes = 64 * MiB, .shared_receives = 256, .first_completion_entries = 4095};
-constexpr uint32_t first_io_completion_entries = 16383;
+constexpr uint32_t first_io_completion_entries = 8191;
 
 }  // namespace
 

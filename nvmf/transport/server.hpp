@@ -29,7 +29,7 @@ struct Options {
 
     /// Capsules that each I/O poller can receive at once on a device with shared receive queues. It
     /// is lowered to fit a quarter of `buffer_bytes`.
-    size_t shared_receives = 2048;
+    size_t shared_receives = 1536;
     storage::EngineOptions storage;
 };
 
