@@ -175,15 +175,22 @@ kill_quietly() {
     kill -KILL "$1" 2>/dev/null
 }
 
-# Prints how many writes the device has completed, over all of its paths.
-completed_writes() {
+# count_writes DEVICE VARIABLE: how many writes it has completed, over all of its paths.
+count_writes() {
     local name=${1##*/} path writes total=0
     local paths=("/sys/block/${name%n*}"c*n"${name##*n}"/stat)
     [[ -e ${paths[0]} ]] || paths=("/sys/block/$name/stat")
     for path in "${paths[@]}"; do
         read -r _ _ _ _ writes _ <"$path" && total=$((total + writes))
     done
-    echo "$total"
+    printf -v "$2" %d "$total"
+}
+
+# completed_writes DEVICE: prints the same.
+completed_writes() {
+    local completed
+    count_writes "$1" completed
+    echo "$completed"
 }
 
 has_written() {

@@ -193,14 +193,14 @@ missing_device_is_explained() {
     connect
 }
 
-scenario idle 60/300 idle_costs_little
+scenario idle 120/300 idle_costs_little
 idle_costs_little() {
     local share
     configure "$(ns 1 null 1GiB)" '' "$one_poller"
     start_daemon
     connect --keep-alive-tmo 5
     # A busy machine stretches what the guest measures, and never shrinks it: one quiet spell decides.
-    eventually 30 idles_below_one_percent
+    eventually 60 idles_below_one_percent
     # Buffers that connecting took go back within ten seconds.
     eventually 20 is_resident_within $((32 * 1024))
     note "idle with a host: 0.$((share / 10))$((share % 10))% of an emulated core, $resident_kib KiB resident"

@@ -223,7 +223,7 @@ qos_limits() {
     await_disk 2 limited
     await_disk 3 narrow
     matches "$(ctl status)" 'at most 100 IOPS' 'at most 1.* MiB/s'
-    fio --direct=1 --ioengine=libaio --thread --clocksource=clock_gettime --rw=write --iodepth=2 --minimal \
+    fio --direct=1 --ioengine=libaio --thread --clocksource=clock_gettime --rw=write --iodepth=4 --minimal \
         --numjobs=2 --cpus_allowed=0,1 --cpus_allowed_policy=split --time_based --runtime=1d \
         --name=iops --filename="$limited" --bs=4k --name=bandwidth --filename="$narrow" --bs=16k >fio.log &
     load=$!
@@ -235,13 +235,15 @@ qos_limits() {
 
 # Within 5%. Too many is a failure at once; too few may be a busy machine's doing, and is measured again.
 both_get_100_iops() {
-    local began first second
+    local began first second first_before second_before
     now began
-    first=$(completed_writes "$1") second=$(completed_writes "$2")
-    nap "$(pick 2 30)"
-    first=$(($(completed_writes "$1") - first)) second=$(($(completed_writes "$2") - second))
+    count_writes "$1" first_before
+    count_writes "$2" second_before
+    nap "$(pick 3 30)"
+    count_writes "$1" first
+    count_writes "$2" second
     elapsed "$began" began
-    first=$((first * 1000 / began)) second=$((second * 1000 / began))
+    first=$(((first - first_before) * 1000 / began)) second=$(((second - second_before) * 1000 / began))
     note "limits that allow 100 IOPS gave $first and $second"
     holds "first <= 105 && second <= 105" "IOPS under the limits"
     ((first >= 95 && second >= 95))
