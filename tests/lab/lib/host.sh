@@ -175,8 +175,8 @@ kill_quietly() {
     kill -KILL "$1" 2>/dev/null
 }
 
-# count_writes DEVICE VARIABLE: how many writes it has completed, over all of its paths.
-count_writes() {
+# get_completed_writes DEVICE VARIABLE: how many writes it has completed, over all of its paths.
+get_completed_writes() {
     local name=${1##*/} path writes total=0
     local paths=("/sys/block/${name%n*}"c*n"${name##*n}"/stat)
     [[ -e ${paths[0]} ]] || paths=("/sys/block/$name/stat")
@@ -189,7 +189,7 @@ count_writes() {
 # completed_writes DEVICE: prints the same.
 completed_writes() {
     local completed
-    count_writes "$1" completed
+    get_completed_writes "$1" completed
     echo "$completed"
 }
 

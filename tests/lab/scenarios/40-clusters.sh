@@ -237,11 +237,11 @@ qos_limits() {
 both_get_100_iops() {
     local began first second first_before second_before
     now began
-    count_writes "$1" first_before
-    count_writes "$2" second_before
+    get_completed_writes "$1" first_before
+    get_completed_writes "$2" second_before
     nap "$(pick 3 30)"
-    count_writes "$1" first
-    count_writes "$2" second
+    get_completed_writes "$1" first
+    get_completed_writes "$2" second
     elapsed "$began" began
     first=$(((first - first_before) * 1000 / began)) second=$(((second - second_before) * 1000 / began))
     note "limits that allow 100 IOPS gave $first and $second"
