@@ -23,7 +23,7 @@ include(cmake/Flags.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)
 
-foreach(folder core core/storage rdma nvmf/spec nvmf/auth nvmf/target nvmf/transport nvmf/host config daemon systemd docs)
+foreach(folder core core/storage core/storage/ceph rdma nvmf/spec nvmf/auth nvmf/target nvmf/transport nvmf/host config daemon systemd docs)
     add_subdirectory(${folder})
 endforeach()
 

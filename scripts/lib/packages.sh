@@ -59,6 +59,19 @@ scenario_packages=(
     xfsprogs
 )
 
+# The rbd plug-in, which is built when these are there.
+rbd_packages=(
+    librados-dev
+    librbd-dev
+)
+
+# The cluster of scripts/ceph.
+ceph_packages=(
+    ceph-common
+    ceph-mon
+    ceph-osd
+)
+
 # scripts/bench.
 bench_packages=(
     fio

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <compare>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/clock.hpp"
+#include "core/storage/io.hpp"
+
+/// What we need of librados and librbd. A plug-in implements it, so that the daemon does not link them.
+///
+/// Any thread may call anything. All but Image::start() blocks, destructors too, and for as long as the
+/// cluster stays away. A failure is an Error, whose code is ENOENT if waiting may cure it.
+namespace nvmeofd::storage::ceph {
+
+struct PoolAddress {
+    std::string configuration;  ///< a ceph.conf; empty for Ceph's usual places
+    std::string user;           ///< without "client."; empty for Ceph's usual one
+    std::string pool;
+    std::string rados_namespace;
+
+    auto operator<=>(const PoolAddress&) const = default;
+};
+
+/// An open image or snapshot. Nothing is cached: an operation that has ended is on stable media.
+class Image {
+public:
+    class Listener {
+    public:
+        virtual ~Listener() = default;
+
+        /// On one of librbd's threads. `result` is the bytes read, 0, or a negative errno value.
+        virtual void ended(Io& io, int64_t result) = 0;
+    };
+
+    virtual ~Image() = default;
+
+    /// Unique in its pool and namespace, and never used again. A clone, a copy or a snapshot has another.
+    virtual std::string id() = 0;
+    virtual uint64_t size() = 0;
+
+    /// The address of a client that has librbd's own exclusive lock, but no longer watches the image.
+    virtual std::optional<std::string> lost_lock_owner() = 0;
+
+    /// Takes that lock from it, without blocklisting it.
+    virtual void break_lock(const std::string& address) = 0;
+
+    /// A read, write, discard or write_zeroes.
+    virtual void start(Io& io, Listener& listener) = 0;
+};
+
+/// A lock on a RADOS object.
+struct Lock {
+    std::string object;
+    std::string name;
+};
+
+struct LockHolder {
+    std::string client;
+    std::string address;
+    std::string cookie;
+
+    bool operator==(const LockHolder&) const = default;
+};
+
+/// One client of a cluster, working in one pool. It outlives its images.
+class Client {
+public:
+    virtual ~Client() = default;
+
+    /// As LockHolder::client has it.
+    virtual std::string name() = 0;
+
+    /// Tells this pool and namespace from all others, in any cluster.
+    virtual std::string pool_key() = 0;
+
+    virtual std::unique_ptr<Image> open(const std::string& image, const std::string& snapshot) = 0;
+
+    /// Whole objects, each atomically. create() leaves alone one that exists.
+    virtual std::optional<std::string> read(const std::string& object) = 0;
+    virtual void write(const std::string& object, const std::string& contents) = 0;
+    virtual void create(const std::string& object, const std::string& contents) = 0;
+
+    /// Takes or renews it, for ever if `life` is zero. False if another client has it.
+    virtual bool lock(const Lock& lock, const std::string& cookie, Duration life) = 0;
+    virtual std::optional<LockHolder> holder(const Lock& lock) = 0;
+
+    /// Neither minds if the lock is no longer held.
+    virtual void unlock(const Lock& lock, const std::string& cookie) = 0;
+    virtual void break_lock(const Lock& lock, const LockHolder& holder) = 0;
+
+    /// Has the monitors shut a client out. An OSD obeys only once it has heard of it: see catch_up().
+    virtual void blocklist(const std::string& address) = 0;
+
+    /// Fetches the latest OSD map. An OSD serves a request only with a map as new as its sender's, so
+    /// from now on, one that serves this client refuses every client that has been blocklisted so far.
+    virtual void catch_up() = 0;
+};
+
+/// Loads the plug-in, the first time.
+std::unique_ptr<Client> connect(const PoolAddress& address);
+
+}  // namespace nvmeofd::storage::ceph
+
+/// The plug-in's entry. Its number goes up with every change to this file or to Io.
+extern "C" nvmeofd::storage::ceph::Client* nvmeofd_rbd_connect_1(
+    const nvmeofd::storage::ceph::PoolAddress& address);

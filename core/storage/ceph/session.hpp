@@ -1,0 +1,102 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <set>
+
+#include "core/storage/ceph/client.hpp"
+
+namespace nvmeofd::storage::ceph {
+
+/// One gateway's connection for one group of images, and its part in deciding who serves them.
+///
+/// Two kinds of RADOS lock do that. The group's *lease* expires unless it is renewed, and says who
+/// should serve. An image's *claim* never expires, and names the only client that may have I/O in flight
+/// on it: it passes on once that client has drained and let go, or has been blocklisted. So the order of
+/// writes rests on no clock, nor on the gateways' configurations being alike.
+///
+/// Everything but has_lease() blocks, and fails as client.hpp says. Once turn() has failed, make another.
+class Session {
+public:
+    struct Terms {
+        std::string group;  ///< the object that has the lease
+        unsigned gateway = 0;
+        Duration lease{};
+
+        auto operator<=>(const Terms&) const = default;
+    };
+
+    struct Wish {
+        bool willing = false;  ///< hosts can reach the group here
+        bool home = false;     ///< this is where the group belongs while all is well
+    };
+
+    /// A gateway that is `leaving` gives the lease up once its images are closed.
+    enum class Role { standby, owner, leaving };
+
+    /// While it lasts, nobody else can serve the image without blocklisting this session.
+    class Claim {
+    public:
+        /// Only for the owner. Throws Error with EBUSY if the image is served in another group.
+        Claim(Session& session, const std::string& image_id);
+        Claim(const Claim&) = delete;
+        Claim& operator=(const Claim&) = delete;
+        ~Claim();
+
+    private:
+        Session& session_;
+        const Lock lock_;
+    };
+
+    Session(const PoolAddress& address, Terms terms);
+
+    /// Takes, renews or gives up the lease. To be called every turn_interval(), by one thread at a time.
+    Role turn(Wish wish);
+    static Duration turn_interval(Duration lease) { return lease / 16; }
+
+    /// False from well before another gateway can take the lease. librbd answers some reads from what
+    /// it remembers, without asking an OSD, so blocklisting alone would not keep those from being stale.
+    bool has_lease() const { return clock_.now() < lease_end_.load(std::memory_order_relaxed); }
+
+    /// Once this returns, nothing that `address` has sent can land after what this session sends.
+    void shut_out(const std::string& address);
+
+    Client& client() const { return *client_; }
+
+private:
+    void keep(Wish wish);
+    void contend(Wish wish);
+    bool renew();
+    void set_role(Role role);
+    bool has_claims();
+
+    void acquire(const Lock& claim);
+    void fence(const Lock& claim, const LockHolder& holder);
+    void release(const Lock& claim);
+
+    const Terms terms_;
+    const std::string cookie_;
+    const Lock lease_;
+    const Lock request_;  ///< held by the home gateway while it wants the group back
+    const SystemClock clock_;
+    const std::unique_ptr<Client> client_;
+    std::atomic<Time> lease_end_{};
+
+    // These belong to turn().
+    Time last_turn_;
+    Time willing_since_;
+    Time calm_from_{};
+    Time leave_by_{};
+
+    std::mutex mutex_;           ///< never held across a call to the cluster
+    Role role_ = Role::standby;  ///< only turn() changes it
+    std::set<std::string> claims_;
+
+    std::mutex fence_mutex_;
+    std::set<std::string> fenced_;
+};
+
+/// The name of an object in which something is kept about an image.
+std::string object_of(const std::string& image_id, std::string_view what);
+
+}  // namespace nvmeofd::storage::ceph
