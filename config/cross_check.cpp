@@ -134,6 +134,8 @@ private:
             const std::string path = std::filesystem::path(space.path).lexically_normal();
             claim(global_, fmt::format("path {}", quote(path)), space.origin);
         }
+        if (!space.image.name.empty())
+            claim(global_, fmt::format("image {}", quote(space.image.text())), space.origin);
         if (space.uuid) claim(global_, "UUID " + uuid_text(*space.uuid), space.origin);
         if (space.nguid) claim(global_, "NGUID " + hex_text(*space.nguid), space.origin);
         if (space.eui64) claim(global_, "EUI64 " + hex_text(*space.eui64), space.origin);

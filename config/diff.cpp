@@ -68,6 +68,7 @@ bool narrows_access(const Namespace& before, const Namespace& after) {
 }
 
 std::string disk_text(const Namespace& space) {
+    if (space.type == NamespaceType::rbd) return "rbd " + quote(space.image.text());
     return fmt::format("{} {}", keyword(space.type),
                        space.path.empty() ? format_bytes(space.size.value_or(0)) : quote(space.path));
 }
@@ -127,6 +128,8 @@ private:
         setting("pollers.spin_microseconds", old.spin_microseconds, now.spin_microseconds, true);
         setting("rdma.provider", before_.rdma.provider, after_.rdma.provider, true);
         setting("rdma.max_connections", before_.rdma.max_connections, after_.rdma.max_connections, true);
+        setting("gateway", before_.gateway, after_.gateway, false);
+        setting("the other gateways' listeners", before_.peer_listeners, after_.peer_listeners, false);
         setting("metrics", before_.metrics, after_.metrics, false);
         setting("log_level", before_.log_level, after_.log_level, false);
     }
@@ -216,7 +219,8 @@ private:
             add_for(*now, ChangeKind::namespace_added, "add", disk_text(*now));
         } else if (!now) {
             add_for(*old, ChangeKind::namespace_removed, "remove", disk_text(*old));
-        } else if (old->type != now->type || old->path != now->path) {
+        } else if (old->type != now->type || old->path != now->path ||
+                   old->image.text() != now->image.text()) {
             add_for(*now, ChangeKind::namespace_repointed, "repoint",
                     fmt::format("from {} to {}", disk_text(*old), disk_text(*now)));
         } else if (const auto keys = ChangedKeys()
@@ -245,6 +249,7 @@ private:
             .compare("nguid", old.nguid, now.nguid)
             .compare("eui64", old.eui64, now.eui64)
             .compare("block_size", old.block_size, now.block_size)
+            .compare("user", old.image.user, now.image.user)
             .compare("read_only", old.read_only, now.read_only)
             .compare("ana_group", old.ana_group, now.ana_group)
             .compare("reservations", old.reservations, now.reservations)

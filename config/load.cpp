@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "config/cross_check.hpp"
+#include "config/gateways.hpp"
 #include "config/read.hpp"
 #include "core/file_descriptor.hpp"
 #include "core/text.hpp"
@@ -151,6 +152,7 @@ Loaded merge(std::span<const Source> sources) {
         }
     }
     cross_check(loaded, complete);
+    arrange_gateways(loaded);
     return loaded;
 }
 

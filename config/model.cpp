@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "config/lookup.hpp"
 #include "core/text.hpp"
 
@@ -13,6 +15,14 @@ std::string Origin::text() const {
 
 std::string Endpoint::text() const {
     return is_ipv6() ? fmt::format("[{}]:{}", address, port) : fmt::format("{}:{}", address, port);
+}
+
+std::string Image::text() const {
+    const auto part = [](const char* lead, const std::string& value) {
+        return value.empty() ? "" : lead + value;
+    };
+    return pool + part("/", rados_namespace) + part("/", name) + part("@", snapshot) +
+           part(" in ", ceph_config);
 }
 
 Access Namespace::access(std::string_view host_nqn) const {
@@ -39,6 +49,16 @@ const Listener* Config::find_listener(std::string_view name) const {
 
 const Subsystem* Config::find_subsystem(std::string_view nqn) const {
     return find_by(subsystems, &Subsystem::nqn, nqn);
+}
+
+unsigned Config::home_of(const Subsystem& subsystem, uint32_t ana_group) const {
+    std::set<unsigned> ids;
+    for (const auto* list : {&listeners, &peer_listeners}) {
+        for (const Listener& listener : *list) {
+            if (subsystem.is_served_on(listener.name)) ids.insert(listener.gateway);
+        }
+    }
+    return ids.empty() ? 0 : *std::next(ids.begin(), (ana_group - 1) % ids.size());
 }
 
 }  // namespace nvmeofd::config

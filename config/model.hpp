@@ -21,6 +21,7 @@ inline constexpr uint16_t default_port = 4420;
 inline constexpr uint16_t default_metrics_port = 9420;
 inline constexpr uint32_t max_nsid = 4096;
 inline constexpr uint32_t max_ana_group = 128;
+inline constexpr unsigned max_gateways = 16;
 inline constexpr uint16_t max_controller_id = 65519;
 inline constexpr uint16_t most_io_queues = 1024;
 inline constexpr uint64_t max_iops = 1'000'000'000;
@@ -56,6 +57,7 @@ struct Listener {
     Endpoint endpoint;
     std::map<uint32_t, AnaState> ana;  ///< by group; the others are optimized
     Origin origin;
+    unsigned gateway = 0;  ///< whose it is, among gateways
 
     bool operator==(const Listener&) const = default;
 };
@@ -85,7 +87,21 @@ struct Host {
     bool operator==(const Host&) const = default;
 };
 
-enum class NamespaceType { block, file, ram, null };
+enum class NamespaceType { block, file, ram, null, rbd };
+
+/// An RBD image. Only the pool and the name are needed.
+struct Image {
+    std::string pool;
+    std::string rados_namespace;
+    std::string name;
+    std::string snapshot;
+    std::string user;
+    std::string ceph_config;
+
+    /// "POOL/NAMESPACE/NAME@SNAPSHOT in CONFIGURATION", with only the parts that are set.
+    std::string text() const;
+    bool operator==(const Image&) const = default;
+};
 
 /// In the order in which the bytes are written and sent. Never all zero.
 using Uuid = std::array<uint8_t, 16>;
@@ -112,7 +128,8 @@ enum class Access { none, read_only, read_write };
 struct Namespace {
     uint32_t nsid = 0;
     NamespaceType type = NamespaceType::block;
-    std::string path;              ///< absolute; empty for ram and null
+    std::string path;              ///< absolute; only for block and file
+    Image image;                   ///< only for rbd
     std::optional<uint64_t> size;  ///< bytes; always set for ram and null, never for block
     std::optional<Uuid> uuid;
     std::optional<Nguid> nguid;
@@ -173,9 +190,19 @@ struct Rdma {
     bool operator==(const Rdma&) const = default;
 };
 
+/// This machine's place among several that serve the same images.
+struct Gateway {
+    unsigned id = 0;
+    unsigned lease_seconds = 8;
+
+    bool operator==(const Gateway&) const = default;
+};
+
 /// Lists keep the order in which they were written.
 struct Config {
     std::vector<Listener> listeners;
+    std::vector<Listener> peer_listeners;  ///< the other gateways'
+    std::optional<Gateway> gateway;
     std::vector<Endpoint> referrals;
     std::vector<Subsystem> subsystems;
     Pollers pollers;
@@ -185,6 +212,9 @@ struct Config {
 
     const Listener* find_listener(std::string_view name) const;
     const Subsystem* find_subsystem(std::string_view nqn) const;
+
+    /// The gateway that serves an ANA group while all is well; 0 if none serves the subsystem.
+    unsigned home_of(const Subsystem& subsystem, uint32_t ana_group) const;
     bool operator==(const Config&) const = default;
 };
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "config/gateways.hpp"
 #include "config/lookup.hpp"
 #include "config/spelling.hpp"
 #include "core/text.hpp"
@@ -27,6 +28,7 @@ constexpr std::array type_rules{
     TypeRule{NamespaceType::file, Need::must, Need::may},
     TypeRule{NamespaceType::ram, Need::never, Need::must},
     TypeRule{NamespaceType::null, Need::never, Need::must},
+    TypeRule{NamespaceType::rbd, Need::never, Need::never},
 };
 
 template <class Field, class Value>
@@ -80,12 +82,13 @@ std::map<uint32_t, AnaState> read_ana(const Node& object) {
 
 Listener read_listener(const Node& entry) {
     Listener listener{.origin = entry.origin()};
-    if (!entry.is_object_of({"name", "address", "port", "ana"})) return listener;
+    if (!entry.is_object_of({"name", "address", "port", "ana", "gateway"})) return listener;
     listener.endpoint = read_endpoint(entry);
     if (!listener.endpoint.address.empty() && listener.endpoint.port)
         listener.name = listener.endpoint.text();
     if (entry["name"]) listener.name = entry["name"].text(max_name_bytes).value_or("");
     listener.ana = read_ana(entry["ana"]);
+    assign(listener.gateway, entry["gateway"].integer(1, max_gateways));
     return listener;
 }
 
@@ -185,6 +188,7 @@ void read_disk(const Node& entry, Namespace& space) {
         const TypeRule& rule = *find_by(type_rules, &TypeRule::type, *type);
         check_need(entry, "path", rule.path, *type);
         check_need(entry, "size", rule.size, *type);
+        space.image = read_image(entry, *type);
     }
     space.path = read_path(entry["path"]);
     space.block_size = read_block_size(entry["block_size"]);
@@ -198,7 +202,8 @@ void read_disk(const Node& entry, Namespace& space) {
 Namespace read_namespace(const Node& entry) {
     Namespace space{.origin = entry.origin()};
     if (!entry.is_object_of({"nsid", "type", "path", "size", "uuid", "nguid", "eui64", "block_size",
-                             "read_only", "ana_group", "reservations", "hosts", "qos"})) {
+                             "read_only", "ana_group", "reservations", "hosts", "qos", "pool",
+                             "rados_namespace", "image", "snapshot", "user", "ceph_config"})) {
         return space;
     }
     assign(space.nsid, entry.required("nsid").integer(1, max_nsid));
@@ -259,6 +264,7 @@ Pollers read_pollers(const Node& object) {
 
 void read_settings(const Node& root, Config& config) {
     config.referrals = read_referrals(root["referrals"]);
+    config.gateway = read_gateway(root["gateway"]);
     config.pollers = read_pollers(root["pollers"]);
     if (const Node rdma = root["rdma"]; rdma.is_object_of({"provider", "max_connections"})) {
         assign(config.rdma.provider, rdma["provider"].keyword<Provider>());
@@ -321,7 +327,7 @@ Document read_document(const Node& root, FileRole role) {
         version.fail(fmt::format("expected {}, the only format that this nvmeofd reads", format_version));
     }
     if (!root.is_object_of({"$schema", "version", "listeners", "referrals", "subsystems", "pollers", "rdma",
-                            "metrics", "log_level"})) {
+                            "metrics", "log_level", "gateway"})) {
         return document;
     }
     root["$schema"].text();
@@ -334,7 +340,7 @@ Document read_document(const Node& root, FileRole role) {
         read_settings(root, document.config);
         return document;
     }
-    for (const char* const key : {"referrals", "pollers", "rdma", "metrics", "log_level"}) {
+    for (const char* const key : {"referrals", "pollers", "rdma", "metrics", "log_level", "gateway"}) {
         if (root[key])
             root[key].fail("this belongs in the main file; a drop-in adds listeners and subsystems");
     }

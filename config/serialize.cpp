@@ -16,7 +16,9 @@ public:
 
     Output write(const Config& config) const {
         Output out{{"version", format_version}};
+        put(out, "gateway", config.gateway);
         put(out, "listeners", config.listeners);
+        for (const Listener& peer : config.peer_listeners) out["listeners"].push_back(write(peer));
         put(out, "referrals", config.referrals);
         put(out, "subsystems", config.subsystems);
         put(out, "pollers", config.pollers);
@@ -61,6 +63,7 @@ private:
         Output out = Output::object();
         put(out, "name", listener.name, listener.endpoint.text());
         out.update(write(listener.endpoint));
+        put(out, "gateway", listener.gateway);
         for (const auto& [group, state] : listener.ana) out["ana"][std::to_string(group)] = keyword(state);
         return out;
     }
@@ -98,6 +101,12 @@ private:
         const Namespace usual;
         Output out{{"nsid", space.nsid}, {"type", keyword(space.type)}};
         put(out, "path", space.path);
+        put(out, "pool", space.image.pool);
+        put(out, "rados_namespace", space.image.rados_namespace);
+        put(out, "image", space.image.name);
+        put(out, "snapshot", space.image.snapshot);
+        put(out, "user", space.image.user);
+        put(out, "ceph_config", space.image.ceph_config);
         if (space.size) out["size"] = size_text(*space.size);
         if (space.uuid) out["uuid"] = uuid_text(*space.uuid);
         if (space.nguid) out["nguid"] = hex_text(*space.nguid);
@@ -133,6 +142,12 @@ private:
         if (pollers.buffer_memory != usual.buffer_memory)
             out["buffer_memory"] = size_text(pollers.buffer_memory);
         put(out, "spin_microseconds", pollers.spin_microseconds, usual.spin_microseconds);
+        return out;
+    }
+
+    Output write(const Gateway& gateway) const {
+        Output out{{"id", gateway.id}};
+        put(out, "lease_seconds", gateway.lease_seconds, Gateway{}.lease_seconds);
         return out;
     }
 

@@ -26,7 +26,7 @@ struct Keywords {
 };
 
 Keywords keywords_of(NamespaceType) {
-    return {{"block", "file", "ram", "null"}};
+    return {{"block", "file", "ram", "null", "rbd"}};
 }
 Keywords keywords_of(AnaState) {
     return {{"optimized", "non-optimized", "inaccessible", "persistent-loss"}};

@@ -180,7 +180,8 @@ void Application::close_disks() {
 
 void Application::await_disks(Time deadline) {
     const std::vector<const disks::Volume*> closing = service_.exports.disks().closing();
-    if ((!closing.empty() || !keeper_.idle()) && loop_.now() < deadline) {
+    const bool has_leases = !service_.exports.disks().gateway().idle();
+    if ((!closing.empty() || has_leases || !keeper_.idle()) && loop_.now() < deadline) {
         return loop_.after(std::chrono::milliseconds(2), [this, deadline] { await_disks(deadline); });
     }
     for (const disks::Volume* volume : closing) {

@@ -14,7 +14,7 @@ function(nvmeofd_test name)
     gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES LABELS ${test_LABEL} TIMEOUT 300)
 endfunction()
 
-foreach(folder unit/core unit/storage unit/auth unit/config unit/target unit/daemon unit/ctl unit/tools sim fuzz bench)
+foreach(folder unit/core unit/storage unit/auth unit/config unit/target unit/daemon unit/ctl unit/tools sim ceph fuzz bench)
     if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
         add_subdirectory(${folder})
     endif()

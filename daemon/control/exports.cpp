@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/diff.hpp"
+#include "daemon/control/peers.hpp"
 #include "daemon/control/target_settings.hpp"
 #include "daemon/state/reconcile.hpp"
 
@@ -44,6 +45,7 @@ void Exports::apply(const Commit& commit, std::function<void()> done) {
     const bool first = !started_with_;
     configuration_ = commit.configuration;
     if (first) started_with_ = process_settings(config());
+    if (first && config().gateway) last_port_ = port_base(config().gateway->id);
     state::reconcile(services_.keeper.current(), config(), commit.removed);
     update_ports();
     disks_.apply(config(), commit.places);
@@ -127,6 +129,7 @@ void Exports::listeners_changed(const DataPlane::Listeners& states) {
 
 void Exports::publish() {
     stale_ = false;
+    offer_groups(disks_.gateway(), *this);
     if (!holding_back_) data_plane_.apply(target_settings(*this));
 }
 

@@ -49,6 +49,10 @@ void Maintenance::adopt(const AdoptRequest& request, const VolumeDone& done) {
         if (!state::keeps_data(volume.wanted().type))
             throw Error(volume.id().text() + " has no disk that could be replaced");
         const config::Namespace& wanted = volume.wanted();
+        if (wanted.type == config::NamespaceType::rbd) {
+            throw Error("an RBD image has its identity with it; to serve another in place of " +
+                        volume.id().text() + ", reload without the namespace and then with it");
+        }
         const std::string location = state::location_of(wanted);
         const auto look = [&backends = exports_.services().backends, id = volume.id(), wanted, location,
                            place = volume.idle() ? "" : volume.place(),

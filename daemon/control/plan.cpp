@@ -177,14 +177,14 @@ private:
     Plan plan_;
 };
 
+}  // namespace
+
 bool carries_io(const Exports& exports, const Port& port, uint32_t ana_group) {
     const auto state = port.listener.ana.find(ana_group);
     return !exports.is_drained(port) &&
            (state == port.listener.ana.end() || state->second == config::AnaState::optimized ||
             state->second == config::AnaState::non_optimized);
 }
-
-}  // namespace
 
 bool Plan::needs_force() const {
     return std::ranges::any_of(
@@ -224,7 +224,8 @@ std::vector<std::string> hosts_depending_on(const Exports& exports, const Port& 
     std::map<std::pair<std::string, std::string>, std::string> stranded;  // one line for a subsystem and host
     for (const auto& [id, volume] : exports.disks().volumes()) {
         const config::Namespace& wanted = volume->wanted();
-        if (!volume->listed() || !carries_io(exports, port, wanted.ana_group)) continue;
+        if (!volume->listed() || volume->is_standby() || !carries_io(exports, port, wanted.ana_group))
+            continue;
         const Controllers& connected = controllers[id.subsystem];
         const std::set<std::string> elsewhere =
             hosts_where(connected, [&](const target::ControllerInfo& controller) {

@@ -34,6 +34,9 @@ std::set<std::string> hosts_using(const Exports& exports, const disks::Volume& v
 /// A line for each connected host that has no usable path to one of its namespaces but through `port`.
 std::vector<std::string> hosts_depending_on(const Exports& exports, const Port& port);
 
+/// Whether the administrator lets an ANA group's I/O through `port`.
+bool carries_io(const Exports& exports, const Port& port, uint32_t ana_group);
+
 /// `"a", "b"`.
 std::string quote_each(const std::set<std::string>& names);
 

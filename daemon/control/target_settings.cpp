@@ -1,5 +1,7 @@
 #include "daemon/control/target_settings.hpp"
 
+#include "daemon/control/peers.hpp"
+
 namespace nvmeofd::control {
 namespace {
 
@@ -80,6 +82,7 @@ target::Settings target_settings(const Exports& exports) {
     for (const config::Subsystem& subsystem : exports.config().subsystems) {
         settings.subsystems.push_back(subsystem_settings(exports, subsystem));
     }
+    add_peers(settings, exports.config());
     return settings;
 }
 

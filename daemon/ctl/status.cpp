@@ -53,6 +53,7 @@ std::string traits_of(const Json& space) {
     if (space.at("read_only") == true) traits.emplace_back("read-only");
     if (space.at("write_protected") == true) traits.emplace_back("write-protected");
     if (space.at("access") == "buffered") traits.emplace_back("buffered");
+    if (space.at("access") == "standby") traits.emplace_back("standby");
     if (space.at("ana_group") != 1) traits.push_back("ANA group " + cell(space.at("ana_group")));
     if (const Json& iops = space.at("qos").at("iops"); !iops.is_null()) {
         traits.push_back(fmt::format("at most {} IOPS", cell(iops)));

@@ -1,4 +1,4 @@
 nvmeofd_layer(disks
-    SOURCES backends.cpp keeper.cpp record_file.cpp supervisor.cpp volume.cpp
-    USES state
+    SOURCES backends.cpp gateway.cpp group.cpp image.cpp keeper.cpp record_file.cpp supervisor.cpp volume.cpp
+    USES ceph state
     FORBIDS "asio|beast|nlohmann")

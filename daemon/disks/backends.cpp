@@ -28,8 +28,9 @@ storage::OpenedDisk Backends::open(const state::NamespaceId& id, const config::N
     case config::NamespaceType::file: return storage::open_file(wanted.path, options);
     case config::NamespaceType::ram: return open_memory(id, wanted.size.value_or(0));
     case config::NamespaceType::null: return storage::open_null(wanted.size.value_or(0));
+    case config::NamespaceType::rbd: break;
     }
-    throw Error("this build cannot open that type of disk");
+    throw Error("an RBD image is opened only to be served");
 }
 
 storage::OpenedDisk Backends::peek(const state::NamespaceId& id, const config::Namespace& wanted) {

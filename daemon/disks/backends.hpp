@@ -25,7 +25,7 @@ class Backends {
 public:
     Backends(DescriptorStore& store, Random& random);
 
-    /// Blocks, and fails as core/storage/open.hpp says.
+    /// Blocks, and fails as core/storage/open.hpp says. For RBD images, see Gateway.
     storage::OpenedDisk open(const state::NamespaceId& id, const config::Namespace& wanted,
                              const storage::OpenOptions& options);
 

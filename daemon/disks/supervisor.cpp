@@ -23,9 +23,14 @@ std::string disk_key(const Volume& volume) {
 }  // namespace
 
 Supervisor::Supervisor(const Services& services, std::function<void()> changed)
-    : services_(services), changed_(std::move(changed)) {}
+    : services_(services),
+      changed_(std::move(changed)),
+      gateway_(services.loop, services.workers, services.random, [this](const state::NamespaceId& id) {
+          if (Volume* volume = find(id)) volume->restart();
+      }) {}
 
 void Supervisor::apply(const config::Config& config, const Places& places) {
+    const std::set<state::NamespaceId> regrouped = gateway_.apply(config);
     Volumes former = std::exchange(volumes_, {});
     std::vector<std::pair<Volume*, const config::Namespace*>> kept;
     std::vector<Volume*> added;
@@ -33,7 +38,7 @@ void Supervisor::apply(const config::Config& config, const Places& places) {
         for (const config::Namespace& wanted : subsystem.namespaces) {
             const state::NamespaceId id{subsystem.nqn, wanted.nsid};
             const auto old = former.find(id);
-            if (old != former.end() && can_keep(*old->second, wanted, places)) {
+            if (old != former.end() && !regrouped.contains(id) && can_keep(*old->second, wanted, places)) {
                 kept.emplace_back(old->second.get(), &wanted);
                 volumes_.insert(former.extract(old));
             } else {
@@ -69,6 +74,7 @@ bool Supervisor::can_keep(const Volume& volume, const config::Namespace& wanted,
 
 void Supervisor::retire_all() {
     for (auto& [id, volume] : std::exchange(volumes_, {})) depart(std::move(volume));
+    gateway_.apply({});
 }
 
 void Supervisor::depart(std::unique_ptr<Volume> volume) {

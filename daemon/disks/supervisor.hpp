@@ -37,6 +37,8 @@ public:
     /// The volumes that have been retired, but still hold their disk or wait for it.
     std::vector<const Volume*> closing() const;
 
+    Gateway& gateway() { return gateway_; }
+    const Gateway& gateway() const override { return gateway_; }
     const Volume* holder_of(const std::string& place) const override;
 
 private:
@@ -59,6 +61,7 @@ private:
 
     const Services services_;
     const std::function<void()> changed_;
+    Gateway gateway_;
     Volumes volumes_;
     std::multimap<std::string, std::unique_ptr<Volume>> departing_;  ///< by the disk that each has to close
     std::set<const Volume*> unsettled_;

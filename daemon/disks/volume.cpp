@@ -38,6 +38,7 @@ struct Volume::Attempt {
     std::string place;
     storage::OpenOptions options;
     Result<storage::OpenedDisk> disk;
+    std::optional<ImageState> image;
 };
 
 struct Volume::Prepared {
@@ -173,9 +174,16 @@ void Volume::open() {
                                                                  : std::exchange(block_size_hint_, 0)),
         .create_size = may_create() ? wanted_.size.value_or(0) : 0};
 
-    const auto attempt = [&backends = services_.backends, id = id_, wanted = wanted_, options] {
-        auto disk = Result<storage::OpenedDisk>::of([&] { return backends.open(id, wanted, options); });
-        return Attempt{place_of(state::location_of(wanted)), options, std::move(disk)};
+    const auto attempt = [&backends = services_.backends, &gateway = neighbours_.gateway(), id = id_,
+                          wanted = wanted_, options] {
+        std::optional<ImageState> image;
+        auto disk = Result<storage::OpenedDisk>::of([&] {
+            if (wanted.type != config::NamespaceType::rbd) return backends.open(id, wanted, options);
+            OpenedImage opened = gateway.open(id, wanted);
+            image = std::move(opened.state);
+            return std::move(opened.disk);
+        });
+        return Attempt{place_of(state::location_of(wanted)), options, std::move(disk), std::move(image)};
     };
     // Not run_job(): a disk that is no longer wanted still has to be closed on a worker.
     busy_ = true;
@@ -218,6 +226,7 @@ void Volume::opened(Attempt attempt) {
     fingerprint_ = std::move(result.fingerprint);
     geometry_ = result.geometry;
     access_ = std::move(result.access);
+    image_ = std::move(attempt.image);
     opened_read_only_ = attempt.options.read_only;
     recognise(attempt.options.block_size);
 }
@@ -230,14 +239,18 @@ void Volume::recognise(uint32_t opened_block_size) {
         std::string problem = fmt::format("{} leads to {}", disk_name(), fingerprint_.description);
         if (owner) problem += ", which belongs to " + owner->id().text();
         if (stored) problem += ", and not to " + stored->description;
-        return give_up(Condition::wrong_disk,
-                       problem + "; put the right disk back, correct the path, or run `nvmeofctl adopt`");
+        problem += image_ ? "; to serve this image, reload without the namespace and then with it"
+                          : "; put the right disk back, correct the path, or run `nvmeofctl adopt`";
+        return give_up(Condition::wrong_disk, problem);
     }
 
     const state::KnownDisk* seen = services_.keeper.current().find_disk(id_, fingerprint_.key);
     if (!state::is_same_disk(wanted_, seen, fingerprint_)) seen = nullptr;
-    const state::KnownDisk found =
-        state::describe_disk(wanted_, seen, fingerprint_, geometry_, services_.random);
+    state::KnownDisk found = state::describe_disk(wanted_, seen, fingerprint_, geometry_, services_.random);
+    if (image_) {
+        found.identity = image_->label.identity;
+        found.block_size = image_->label.block_size;
+    }
     if (!opened_block_size && found.block_size < geometry_.smallest_block) {
         // The known disk has turned up on a new path, and has to be opened for its own block size.
         block_size_hint_ = found.block_size;
@@ -252,10 +265,10 @@ void Volume::recognise(uint32_t opened_block_size) {
 
 void Volume::prepare(const state::KnownDisk& found) {
     std::shared_ptr<RecordFile> file;
-    if (services_.keeper.directory()) {
+    if (services_.keeper.directory() && !image_) {
         file = std::make_shared<RecordFile>(services_.loop, services_.keeper, id_, found.identity);
     }
-    store_ = file;
+    store_ = image_ ? image_->store : file;
     must_grow_ = false;
     // The record is read only now that we hold the disk: until then, a predecessor could still change it.
     const auto work = [disk = disk_, file, size = wanted_.size, geometry = geometry_,
@@ -275,7 +288,7 @@ void Volume::remember(state::KnownDisk found, Prepared prepared) {
     found.size = state::served_size(wanted_, geometry_.size, found.block_size);
     if (!found.size) throw Error("it holds less than one block", ENOENT);
     found.has_record = prepared.record.has_value();
-    record_ = std::move(prepared.record).value_or(target::NamespaceRecord{});
+    record_ = std::move(prepared.record).value_or(image_ ? image_->record : target::NamespaceRecord{});
 
     Keeper& keeper = services_.keeper;
     const state::KnownDisk* seen = keeper.current().find_disk(id_, found.fingerprint);
@@ -316,8 +329,8 @@ void Volume::serve(const state::KnownDisk& found) {
     was_served_ = true;
     condition_ = Condition::online;
     problem_.clear();
-    log::info("{}: serving {}, {} in blocks of {}", id_.text(), disk_name(), format_bytes(found.size),
-              found.block_size);
+    log::info("{}: {} {}, {} in blocks of {}", id_.text(), is_standby() ? "standing by for" : "serving",
+              disk_name(), format_bytes(found.size), found.block_size);
     if (flush_failed()) log::error("{}: {}", id_.text(), flush_failure_advice);
     unsettled_since_.reset();
     retry_pause_ = {};
@@ -467,7 +480,8 @@ std::optional<target::NamespaceSettings> Volume::settings() const {
         .nsid = id_.nsid, .identity = listed_->identity, .block_size = listed_->block_size};
     if (state::is_same_disk(wanted_, &*listed_, fingerprint_)) settings.geometry = geometry_;
     settings.geometry.size = listed_->size;
-    if (condition_ == Condition::online) {
+    settings.standby = is_standby();
+    if (condition_ == Condition::online && !settings.standby) {
         settings.disk = disk_;
         settings.record = record_;
         settings.store = store_;

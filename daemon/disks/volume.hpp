@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/disks/backends.hpp"
+#include "daemon/disks/gateway.hpp"
 #include "daemon/disks/keeper.hpp"
 
 namespace nvmeofd::disks {
@@ -38,6 +39,7 @@ public:
         /// Whether a namespace that was removed has yet to close this volume's disk.
         virtual bool is_still_closing(const Volume& volume) const = 0;
         virtual Duration check_interval() const = 0;
+        virtual const Gateway& gateway() const = 0;
 
         /// Something about it has changed; republish() follows if the target has to hear of it.
         virtual void progressed(const Volume& volume) = 0;
@@ -57,7 +59,8 @@ public:
     /// Measures the disk now, rather than at its next turn.
     void check();
 
-    /// At first, and at an administrator's word: closes the disk, and goes by the state again.
+    /// At first, at an administrator's word, and when an image's group changes hands: closes the disk, and
+    /// goes by the state again.
     void restart();
 
     /// Also forgives a flush that has failed by now. One that fails as the disk closes still counts.
@@ -84,6 +87,9 @@ public:
     const std::string& access() const { return access_; }
 
     bool flush_failed() const;
+
+    /// Whether it is online only to be listed, while another gateway serves it.
+    bool is_standby() const { return condition_ == Condition::online && image_ && image_->standby; }
     bool is_open() const { return disk_ != nullptr; }
     bool idle() const { return !busy_ && !held_; }
 
@@ -137,6 +143,7 @@ private:
     storage::Fingerprint fingerprint_;
     storage::Geometry geometry_;
     std::string access_;
+    std::optional<ImageState> image_;
     target::NamespaceRecord record_;
     std::shared_ptr<target::RecordStore> store_;
     bool opened_read_only_ = false;

@@ -2,6 +2,7 @@
 
 #include "config/values.hpp"
 #include "daemon/control/health.hpp"
+#include "daemon/state/identity.hpp"
 
 namespace nvmeofd::protocol {
 namespace {
@@ -84,14 +85,17 @@ Json namespace_view(const control::Exports& exports, const disks::Volume& volume
     const config::Namespace& wanted = volume.wanted();
     const state::KnownDisk listed = volume.listed().value_or(state::KnownDisk{});
     const bool online = volume.condition() == disks::Condition::online;
-    const target::NamespaceRecord record =
-        exports.data_plane().record(volume.id().subsystem, wanted.nsid).value_or(target::NamespaceRecord{});
+    const target::NamespaceRecord record = volume.is_standby()
+                                               ? target::NamespaceRecord{}
+                                               : exports.data_plane()
+                                                     .record(volume.id().subsystem, wanted.nsid)
+                                                     .value_or(target::NamespaceRecord{});
     const auto host_view = [](const config::NamespaceHost& host) {
         return Json{{"nqn", host.nqn}, {"read_only", host.read_only}};
     };
     return {{"nsid", wanted.nsid},
             {"type", config::keyword(wanted.type)},
-            {"path", or_null(wanted.path)},
+            {"path", or_null(state::location_of(wanted))},
             {"state", disks::name_of(volume.condition())},
             {"problem", or_null(volume.problem())},
             {"size", or_null(listed.size)},

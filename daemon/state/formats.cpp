@@ -16,6 +16,7 @@ constexpr unsigned stored_version = 1;
 constexpr int deepest_nesting = 8;
 constexpr const char* state_format = "nvmeofd-state";
 constexpr const char* record_format = "nvmeofd-record";
+constexpr const char* label_format = "nvmeofd-label";
 
 [[noreturn]] void damaged(std::string_view why) {
     throw Error(fmt::format("is damaged: {}", why), EBADMSG);
@@ -219,6 +220,28 @@ target::NamespaceRecord decode_record(std::string_view text, const std::string& 
         }
         if (!target::is_consistent(reservations)) damaged("its reservations contradict each other");
         return record;
+    });
+}
+
+std::string encode(const Label& label, const std::string& name) {
+    return seal(label_format, {{"image", name},
+                               {"uuid", config::hex_text(label.identity.uuid)},
+                               {"nguid", config::hex_text(label.identity.nguid)},
+                               {"eui64", config::hex_text(label.identity.eui64)},
+                               {"block_size", label.block_size}});
+}
+
+Label decode_label(std::string_view text, const std::string& name) {
+    return unseal(text, label_format, [&](const Json& content) {
+        if (content.at("image") != name) damaged("it belongs to another image");
+        Label label;
+        read_bytes(content.at("uuid"), label.identity.uuid);
+        read_bytes(content.at("nguid"), label.identity.nguid);
+        read_bytes(content.at("eui64"), label.identity.eui64);
+        content.at("block_size").get_to(label.block_size);
+        if ((label.block_size != 512 && label.block_size != 4096) || label.identity == target::Identity{})
+            damaged("it has an impossible block size or identity");
+        return label;
     });
 }
 

@@ -13,4 +13,7 @@ State decode_state(std::string_view text);
 std::string encode(const target::NamespaceRecord& record, const std::string& name);
 target::NamespaceRecord decode_record(std::string_view text, const std::string& name);
 
+std::string encode(const Label& label, const std::string& name);
+Label decode_label(std::string_view text, const std::string& name);
+
 }  // namespace nvmeofd::state

@@ -31,7 +31,7 @@ bool keeps_data(config::NamespaceType type) {
 }
 
 std::string location_of(const config::Namespace& wanted) {
-    return wanted.path;
+    return wanted.type == config::NamespaceType::rbd ? wanted.image.text() : wanted.path;
 }
 
 std::vector<std::string> identifiers_of(const target::Identity& identity) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemon/state/durable_file.hpp"
 #include "daemon/state/identity.hpp"
 
 namespace nvmeofd::state {
@@ -106,6 +107,8 @@ std::vector<std::string> identity_clashes(const State& state, const config::Conf
 
 void add_serials(State& state, const config::Config& config, Random& random) {
     for (const config::Subsystem& subsystem : config.subsystems) {
+        // Gateways have to agree on it, even while their cluster is away.
+        if (config.gateway && !subsystem.serial) state.serials[subsystem.nqn] = short_digest(subsystem.nqn);
         if (state.serials.contains(subsystem.nqn)) continue;
         state.serials[subsystem.nqn] = subsystem.serial ? *subsystem.serial : random_serial(random);
     }

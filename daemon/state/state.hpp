@@ -43,6 +43,14 @@ struct KnownDisk {
     bool operator==(const KnownDisk&) const = default;
 };
 
+/// What hosts know an RBD image as. It is kept in the image's pool, for all gateways.
+struct Label {
+    target::Identity identity;
+    uint32_t block_size = 0;
+
+    bool operator==(const Label&) const = default;
+};
+
 inline constexpr size_t former_disks_kept = 4;
 
 struct State {

@@ -72,6 +72,9 @@ struct NamespaceSettings {
     NamespaceRecord record;
     std::shared_ptr<RecordStore> store;  ///< without one, the record lives in memory only
 
+    /// Without a disk, because another machine serves its whole ANA group. It stays in that group.
+    bool standby = false;
+
     bool read_only = false;
     bool reservations = true;
     uint32_t ana_group = 1;

@@ -222,13 +222,15 @@ std::optional<NamespaceView> Subsystem::view_of(const Controller& controller, co
         const auto state = port->second.find(settings.ana_group);
         if (state != port->second.end()) view.ana_state = state->second;
     }
+    if (settings.standby && !view.path_status()) view.ana_state = AnaState::inaccessible;
     if (!settings.disk && !view.path_status()) {
         view.ana_group = limits::offline_ana_group;
         view.ana_state = AnaState::inaccessible;
     }
     if (settings.reservations) view.reserved = access_under(entry.record.reservations, controller.host);
     view.write_protected = settings.read_only || settings.geometry.read_only ||
-                           granted == Access::read_only || entry.record.write_protected;
+                           granted == Access::read_only ||
+                           (entry.record.write_protected && !settings.standby);
     return view;
 }
 

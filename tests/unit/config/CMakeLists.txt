@@ -1,5 +1,5 @@
 nvmeofd_test(config_test
-    SOURCES diff_test.cpp import_nvmet_test.cpp import_spdk_test.cpp load_test.cpp parse_test.cpp
+    SOURCES diff_test.cpp gateways_test.cpp import_nvmet_test.cpp import_spdk_test.cpp load_test.cpp parse_test.cpp
             schema_test.cpp values_test.cpp
     LIBRARIES nvmeofd_config nlohmann_json::nlohmann_json)
 

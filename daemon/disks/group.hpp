@@ -1,0 +1,77 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+
+#include "core/storage/ceph/session.hpp"
+#include "daemon/disks/loop.hpp"
+
+namespace nvmeofd::disks {
+
+/// The images of one subsystem's ANA group: keeps a session with their cluster, and gives it its turns.
+/// It belongs to the control thread, and has at most one job on a worker.
+class Group : public std::enable_shared_from_this<Group> {
+public:
+    using Session = storage::ceph::Session;
+
+    struct Settings {
+        storage::ceph::PoolAddress address;
+        Session::Terms terms;
+
+        auto operator<=>(const Settings&) const = default;
+    };
+
+    /// What its images can do now.
+    struct Standing {
+        std::shared_ptr<Session> session;  ///< null if nothing, for the reason in `problem`
+        bool owner = false;
+        std::string problem;
+        int code = 0;  ///< as an Error has it
+    };
+
+    /// `name` is for the log. `changed` says that every image has to be opened anew.
+    Group(Loop& loop, Workers& workers, Settings settings, std::string name,
+          std::function<void(const Group&)> changed);
+
+    /// The first call starts it.
+    void wish(Session::Wish wish);
+
+    /// Gives the lease up once its images are closed, and then ends.
+    void retire();
+
+    /// Whether it still has a lease to give up.
+    bool has_lease() const { return role_ != Session::Role::standby; }
+
+    /// For workers. Waits, a few seconds at most, for the first answer from the cluster.
+    Standing standing() const;
+
+    const Settings& settings() const { return settings_; }
+
+private:
+    struct Turn;
+
+    void take_turn();
+    void turned(Result<Turn> result);
+    void after(Duration delay, void (Group::*step)());
+    void note_silence();
+    void publish(const Standing& standing);
+
+    Loop& loop_;
+    Workers& workers_;
+    const Settings settings_;
+    const std::string name_;
+    const std::function<void(const Group&)> changed_;
+
+    Session::Wish wish_;
+    std::shared_ptr<Session> session_;
+    Session::Role role_ = Session::Role::standby;
+    bool busy_ = false;
+    bool retired_ = false;
+    uint64_t timer_ = 0;  ///< only the latest counts
+
+    mutable std::mutex mutex_;
+    mutable std::condition_variable published_;
+    std::optional<Standing> standing_;
+};
+
+}  // namespace nvmeofd::disks
