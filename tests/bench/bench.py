@@ -10,6 +10,7 @@ from pathlib import Path
 
 import chart
 import sections
+from ceph import rbd
 from measure import Bench, BenchError, processors
 from table import Row, render
 
@@ -38,7 +39,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         options.address = options.sections.pop()
     else:
         known = [*sections.ON_THE_NULL_NIC, "lab"]
-        options.sections = options.sections or known
+        options.sections = options.sections or known.copy()
+        known.append("rbd")
         for unknown in set(options.sections) - set(known):
             parser.error(f"there is no section {unknown!r}; choose from {', '.join(known)}")
     return options
@@ -57,6 +59,7 @@ def main() -> int:
         os.makedirs(options.profiles, exist_ok=True)
     bench = Bench(build, options.seconds, options.runs, (options.folder or build).resolve(), options.profiles)
     known = sections.ON_THE_NULL_NIC | {
+        "rbd": rbd,
         "nic": partial(sections.nic, address=options.address, perf_arguments=options.passed_on)}
 
     rows: list[Row] = []

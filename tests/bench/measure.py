@@ -16,6 +16,7 @@ KIB = 1024
 MIB = 1024 * KIB
 NQN = "nqn.2026-12.io.example:bench"
 PATIENCE_SECONDS = 180
+LEASE_SECONDS = 2
 
 Figures = dict[str, float]
 Json = dict[str, Any]
@@ -78,8 +79,13 @@ class Target:
             "max_io_queues": 1024,
             "namespaces": [{"nsid": nsid, **disk} for nsid, disk in enumerate(disks, 1)],
         }
-        return {
-            "listeners": [{"address": "127.0.0.1"}],
+        listener: Json = {"address": "127.0.0.1"}
+        gateway: Json = {}
+        if self.disk["type"] == "rbd":
+            listener["gateway"] = 1
+            gateway = {"gateway": {"id": 1, "lease_seconds": LEASE_SECONDS}}
+        return gateway | {
+            "listeners": [listener],
             "subsystems": [subsystem],
             "pollers": {"cpus": processors()[-self.pollers:]},
             "rdma": {"provider": self.provider},
@@ -196,9 +202,9 @@ class Bench:
                 figures = run.figures()
             return figures | {"instructions": own_instructions(profile) / figures["commands"]}
 
-    def iops(self, target: Target, workload: Workload) -> float:
+    def iops(self, target: Target, workload: Workload, delay_ms: int = 500) -> float:
         duration_ms = max(1, round(self.seconds * 1000))
-        settings = workload.environment() | {"DURATION_MS": duration_ms, "DELAY_MS": 500}
+        settings = workload.environment() | {"DURATION_MS": duration_ms, "DELAY_MS": delay_ms}
         with self.start(target, settings, []) as run:
             return run.figures()["iops"]
 
