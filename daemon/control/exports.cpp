@@ -43,9 +43,11 @@ void Exports::commit(Commit commit, std::function<void()> done) {
 
 void Exports::apply(const Commit& commit, std::function<void()> done) {
     const bool first = !started_with_;
+    const std::optional<config::Gateway>& gateway = commit.configuration->config.gateway;
+    if (gateway && gateway->id != config().gateway.value_or(config::Gateway{}).id)
+        last_port_ = port_base(gateway->id);
     configuration_ = commit.configuration;
     if (first) started_with_ = process_settings(config());
-    if (first && config().gateway) last_port_ = port_base(config().gateway->id);
     state::reconcile(services_.keeper.current(), config(), commit.removed);
     update_ports();
     disks_.apply(config(), commit.places);

@@ -42,12 +42,17 @@ void add_peers(target::Settings& settings, const config::Config& config) {
 }
 
 void offer_groups(disks::Gateway& gateway, const Exports& exports) {
-    gateway.offer(exports.config(), [&](const config::Subsystem& subsystem, uint32_t ana_group) {
+    const auto reachable = [&](const config::Subsystem& subsystem, uint32_t ana_group) {
         return std::ranges::any_of(exports.ports(), [&](const Port& port) {
-            return port.listening() && subsystem.is_served_on(port.listener.name) &&
+            return port.listening() && !port.state->link_down && subsystem.is_served_on(port.listener.name) &&
                    carries_io(exports, port, ana_group);
         });
-    });
+    };
+    const auto ready = [&](const state::NamespaceId& id) {
+        const disks::Volume* volume = exports.disks().find(id);
+        return volume && volume->condition() == disks::Condition::online;
+    };
+    gateway.offer(exports.config(), reachable, ready);
 }
 
 }  // namespace nvmeofd::control

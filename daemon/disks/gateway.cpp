@@ -17,8 +17,11 @@ storage::ceph::PoolAddress pool_of(const config::Image& image) {
 Group::Settings group_of(const config::Config& config, const std::string& nqn,
                          const config::Namespace& wanted) {
     const config::Gateway gateway = config.gateway.value_or(config::Gateway{});
+    // A single daemon may have several connections for one ANA group, and each needs a lease of its own.
+    const std::string key =
+        config.gateway ? nqn : fmt::format("{}\n{}\n{}", nqn, wanted.image.user, wanted.image.ceph_config);
     return {pool_of(wanted.image),
-            {.group = fmt::format("nvmeofd.group.{}.{}", state::short_digest(nqn), wanted.ana_group),
+            {.group = fmt::format("nvmeofd.group.{}.{}", state::short_digest(key), wanted.ana_group),
              .gateway = gateway.id,
              .lease = std::chrono::seconds(gateway.lease_seconds)}};
 }
@@ -69,15 +72,20 @@ std::set<state::NamespaceId> Gateway::apply(const config::Config& config) {
     return regrouped;
 }
 
-void Gateway::offer(const config::Config& config, const Reachable& reachable) {
+void Gateway::offer(const config::Config& config, const Reachable& reachable, const Ready& ready) {
     if (!config.gateway) return;
+    std::set<const Group*> unready;
+    for (const auto& [id, group] : members_) {
+        if (!ready(id)) unready.insert(group.get());
+    }
     for (const config::Subsystem& subsystem : config.subsystems) {
         std::set<uint32_t> seen;
         for (const config::Namespace& wanted : subsystem.namespaces) {
             const auto member = members_.find({subsystem.nqn, wanted.nsid});
             if (member == members_.end() || !seen.insert(wanted.ana_group).second) continue;
             member->second->wish({.willing = reachable(subsystem, wanted.ana_group),
-                                  .home = config.home_of(subsystem, wanted.ana_group) == config.gateway->id});
+                                  .home = config.home_of(subsystem, wanted.ana_group) == config.gateway->id,
+                                  .ready = !unready.contains(member->second.get())});
         }
     }
 }
@@ -88,7 +96,8 @@ void Gateway::group_changed(const Group& group) const {
     }
 }
 
-OpenedImage Gateway::open(const state::NamespaceId& id, const config::Namespace& wanted) const {
+OpenedImage Gateway::open(const state::NamespaceId& id, const config::Namespace& wanted,
+                          const std::string& expected) const {
     std::unique_lock lock(mutex_);
     const auto member = members_.find(id);
     const std::shared_ptr<const Group> group = member == members_.end() ? nullptr : member->second;
@@ -100,7 +109,7 @@ OpenedImage Gateway::open(const state::NamespaceId& id, const config::Namespace&
     if (!standing.session) throw Error(standing.problem, standing.code);
     if (!standing.owner && !group->settings().terms.gateway)
         throw Error("another daemon has the lease on its ANA group, or had it until a moment ago", EBUSY);
-    return open_image(standing.session, wanted, !standing.owner, random_);
+    return open_image(standing.session, wanted, !standing.owner, random_, expected);
 }
 
 bool Gateway::idle() const {

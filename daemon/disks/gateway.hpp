@@ -16,8 +16,8 @@ class Group;
 /// It belongs to the control thread, but for open().
 class Gateway {
 public:
-    /// Whether hosts can reach a subsystem's ANA group through this daemon.
     using Reachable = std::function<bool(const config::Subsystem&, uint32_t ana_group)>;
+    using Ready = std::function<bool(const state::NamespaceId&)>;
 
     /// `moved` says that an image has to be closed and opened again.
     Gateway(Loop& loop, Workers& workers, Random& random,
@@ -26,11 +26,13 @@ public:
     /// Returns the namespaces that have gone from one group to another.
     std::set<state::NamespaceId> apply(const config::Config& config);
 
-    /// A gateway takes only the groups that hosts can reach through it, and hands on the others.
-    void offer(const config::Config& config, const Reachable& reachable);
+    /// A gateway takes only the groups that hosts can reach through it, and hands on the others. It asks
+    /// for one back only if all its images are ready here.
+    void offer(const config::Config& config, const Reachable& reachable, const Ready& ready);
 
-    /// Blocks, and fails as core/storage/open.hpp says.
-    OpenedImage open(const state::NamespaceId& id, const config::Namespace& wanted) const;
+    /// See open_image().
+    OpenedImage open(const state::NamespaceId& id, const config::Namespace& wanted,
+                     const std::string& expected) const;
 
     /// Whether the groups that are no longer configured have given up their leases.
     bool idle() const;

@@ -22,14 +22,18 @@ struct ImageObjects {
 /// Writes through the connection that has claimed the image, so that blocklisting fences this too.
 class RecordObject final : public target::RecordStore {
 public:
-    RecordObject(Client& client, std::string object) : client_(client), object_(std::move(object)) {}
+    RecordObject(const storage::ceph::Session& session, std::string object)
+        : session_(session), object_(std::move(object)) {}
 
     void save(const target::NamespaceRecord& record) override {
-        client_.write(object_, state::encode(record, object_));
+        session_.client().write(object_, state::encode(record, object_));
     }
 
+    bool is_current() const override { return session_.has_lease(); }
+
 private:
-    Client& client_;  ///< lasts as long as the disk, which is open whenever a record is saved
+    const storage::ceph::Session&
+        session_;  ///< lasts as long as the disk, which is open whenever this is used
     const std::string object_;
 };
 
@@ -70,23 +74,26 @@ state::Label label_of(Client& client, const ImageObjects& objects, const config:
 }  // namespace
 
 OpenedImage open_image(const std::shared_ptr<storage::ceph::Session>& session,
-                       const config::Namespace& wanted, bool standby, Random& random) {
+                       const config::Namespace& wanted, bool standby, Random& random,
+                       const std::string& expected) {
     Client& client = session->client();
     auto disk = std::make_unique<storage::ceph::ImageDisk>(session, wanted.image.name, wanted.image.snapshot,
                                                            wanted.read_only);
     const ImageObjects objects(disk->id());
-    OpenedImage opened{
-        .disk = {.fingerprint = {.key = fmt::format("rbd:{}/{}", client.pool_key(), disk->id()),
-                                 .description = "the RBD image with id " + disk->id()},
-                 .access = standby ? "standby" : "librbd"},
-        .state = {.label = label_of(client, objects, wanted, random), .standby = standby}};
-    if (!standby) {
+    OpenedImage opened;
+    opened.disk.fingerprint = {.key = fmt::format("rbd:{}/{}", client.pool_key(), disk->id()),
+                               .description = "the RBD image with id " + disk->id()};
+    const bool is_stranger = !expected.empty() && opened.disk.fingerprint.key != expected;
+    if (!is_stranger) opened.state.label = label_of(client, objects, wanted, random);
+    opened.state.standby = standby || is_stranger;
+    if (!opened.state.standby) {
         // The record is read only now: until the claim, its last holder could still change it.
         disk->claim();
         opened.state.record =
             decode_object(objects.record, client.read(objects.record), state::decode_record);
-        opened.state.store = std::make_shared<RecordObject>(client, objects.record);
+        opened.state.store = std::make_shared<RecordObject>(*session, objects.record);
     }
+    opened.disk.access = opened.state.standby ? "standby" : "librbd";
     opened.disk.geometry = disk->measure();
     opened.disk.disk = std::move(disk);
     return opened;

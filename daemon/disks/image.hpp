@@ -27,7 +27,11 @@ struct OpenedImage {
 };
 
 /// Blocks, and fails as core/storage/open.hpp says. An image is labelled the first time.
+///
+/// One that lacks the `expected` fingerprint, if there is one, is neither labelled nor claimed: it comes
+/// back on standby, to be refused.
 OpenedImage open_image(const std::shared_ptr<storage::ceph::Session>& session,
-                       const config::Namespace& wanted, bool standby, Random& random);
+                       const config::Namespace& wanted, bool standby, Random& random,
+                       const std::string& expected = {});
 
 }  // namespace nvmeofd::disks

@@ -175,11 +175,12 @@ void Volume::open() {
         .create_size = may_create() ? wanted_.size.value_or(0) : 0};
 
     const auto attempt = [&backends = services_.backends, &gateway = neighbours_.gateway(), id = id_,
-                          wanted = wanted_, options] {
+                          wanted = wanted_, options,
+                          expected = expects_stored ? stored->fingerprint : std::string()] {
         std::optional<ImageState> image;
         auto disk = Result<storage::OpenedDisk>::of([&] {
             if (wanted.type != config::NamespaceType::rbd) return backends.open(id, wanted, options);
-            OpenedImage opened = gateway.open(id, wanted);
+            OpenedImage opened = gateway.open(id, wanted, expected);
             image = std::move(opened.state);
             return std::move(opened.disk);
         });
@@ -239,7 +240,8 @@ void Volume::recognise(uint32_t opened_block_size) {
         std::string problem = fmt::format("{} leads to {}", disk_name(), fingerprint_.description);
         if (owner) problem += ", which belongs to " + owner->id().text();
         if (stored) problem += ", and not to " + stored->description;
-        problem += image_ ? "; to serve this image, reload without the namespace and then with it"
+        problem += image_ ? "; to serve this image, reload without the namespace, and then with it and "
+                            "without the old identity"
                           : "; put the right disk back, correct the path, or run `nvmeofctl adopt`";
         return give_up(Condition::wrong_disk, problem);
     }
@@ -248,6 +250,7 @@ void Volume::recognise(uint32_t opened_block_size) {
     if (!state::is_same_disk(wanted_, seen, fingerprint_)) seen = nullptr;
     state::KnownDisk found = state::describe_disk(wanted_, seen, fingerprint_, geometry_, services_.random);
     if (image_) {
+        if (!image_->label.block_size) return let_go();  // it was not acceptable yet when it was opened
         found.identity = image_->label.identity;
         found.block_size = image_->label.block_size;
     }

@@ -53,7 +53,10 @@ void proceed(Request& request) {
 
 void finish(Request& request, Status status) {
     Shard& shard = request.queue->shard();
-    if (status) note_failure(request, status);
+    if (status) {
+        status = unless_stale(request, status);
+        note_failure(request, status);
+    }
     if (status || request.command.sends_data()) request.transfer = 0;
     if (!request.transfer) shard.release(request);
     if (request.lane) {

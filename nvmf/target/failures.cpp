@@ -3,6 +3,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "nvmf/target/queue.hpp"
+#include "nvmf/target/subsystem.hpp"
 
 namespace nvmeofd::target {
 namespace {
@@ -66,6 +67,13 @@ Status check_access_again(Request& request) {
     }
     if (request.offset + request.length > route.blocks << route.block_shift) return status::lba_out_of_range;
     return request.operation == storage::Operation::read ? route.read_status : route.write_status;
+}
+
+Status unless_stale(const Request& request, Status failure) {
+    if (!request.lane || (failure != status::reservation_conflict && failure != status::write_protected))
+        return failure;
+    const auto view = request.queue->subsystem()->view(*request.queue->controller(), request.command.nsid);
+    return view && view->record_is_stale() ? status::path_error : failure;
 }
 
 void note_failure(Request& request, Status status) {

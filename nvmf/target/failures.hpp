@@ -12,6 +12,9 @@ Status status_of_operation(Request& request);
 /// inside the gate and passes this is one that a later fence will wait for.
 Status check_access_again(Request& request);
 
+/// A refusal by the namespace's record is final, so it becomes a path error if the record is out of date.
+Status unless_stale(const Request& request, Status failure);
+
 /// Counts it, and enters it in the controller's error log.
 void note_failure(Request& request, Status status);
 

@@ -58,6 +58,8 @@ struct NamespaceView {
 
     const NamespaceSettings& settings() const { return listing->settings; }
 
+    bool record_is_stale() const { return settings().store && !settings().store->is_current(); }
+
     /// Why no command can use it through this controller, if so.
     Status path_status() const;
     Status read_status() const;

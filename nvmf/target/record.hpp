@@ -52,6 +52,9 @@ public:
     /// Returns once the record is on stable media, or throws Error and leaves the old one whole.
     /// Called on a worker, one at a time, and only while the namespace's disk is held open.
     virtual void save(const NamespaceRecord& record) = 0;
+
+    /// False once another machine may have changed the record. Called on a poller, while the disk is open.
+    virtual bool is_current() const { return true; }
 };
 
 }  // namespace nvmeofd::target

@@ -17,6 +17,7 @@ Status check_still_there(const Request& request, const std::optional<NamespaceVi
     const Attachment& attachment = request.lane->attachment;
     if (!view || view->listing->shared != attachment.shared) return status::path_error;
     if (const Status path = view->path_status()) return path;
+    if (view->record_is_stale()) return status::path_error;
     return view->settings().disk == attachment.disk ? status::success : status::path_error;
 }
 
@@ -99,7 +100,7 @@ Routine edit_record(Request& request, uint32_t payload_bytes,
         start_saving(request, view->settings().store, record, worked);
         co_await later;
     }
-    if (!worked) co_return status::internal_error;
+    if (!worked) co_return view->record_is_stale() ? status::path_error : status::internal_error;
     if (record != before && !subsystem.publish(*view->listing->shared, record, done.notices))
         co_return status::path_error;
     leave_gate(request);

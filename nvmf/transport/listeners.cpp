@@ -1,6 +1,7 @@
 #include "nvmf/transport/listeners.hpp"
 
 #include <algorithm>
+#include <fstream>
 
 #include "core/log.hpp"
 
@@ -23,6 +24,7 @@ public:
     void check() {
         if (id_ && !address_.is_wildcard() && !address_is_still_here()) id_ = {};
         if (!id_) start();
+        if (!state.device.empty()) check_link();
     }
 
     void take(rdma::ConnectionEvent& event) override {
@@ -62,6 +64,16 @@ private:
                 log::warning("listener {} is waiting: {}", name(), error.what());
             state = {.port = settings.port, .problem = error.what()};
         }
+    }
+
+    void check_link() {
+        std::ifstream file(
+            fmt::format("/sys/class/infiniband/{}/ports/{}/state", state.device, id_.get()->port_num));
+        int port_state = 0;  // as in "4: ACTIVE"
+        const bool down = file >> port_state && port_state != IBV_PORT_ACTIVE;
+        if (down && !state.link_down) log::warning("listener {}: the link is down", name());
+        if (!down && state.link_down) log::info("listener {}: the link is up again", name());
+        state.link_down = down;
     }
 
     /// rdma_cm says nothing when an address is removed, or moves to another device.

@@ -15,8 +15,9 @@ namespace nvmeofd::transport {
 struct ListenerState {
     target::PortId port = 0;
     bool listening = false;
-    std::string device;   ///< empty for a wildcard
-    std::string problem;  ///< while it is not listening: the cause and the remedy
+    std::string device;      ///< empty for a wildcard
+    std::string problem;     ///< while it is not listening: the cause and the remedy
+    bool link_down = false;  ///< it stays bound meanwhile
 
     bool operator==(const ListenerState&) const = default;
 };

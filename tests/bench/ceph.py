@@ -1,6 +1,7 @@
 """An RBD image through the daemon, beside Ceph's own benchmark on the same image."""
 
 import contextlib
+import os
 import re
 import subprocess
 import tempfile
@@ -26,6 +27,8 @@ def output_of(*command: str) -> str:
 @contextlib.contextmanager
 def cluster() -> Iterator[str]:
     """Yields its ceph.conf."""
+    for name in ("CEPH_ARGS", "CEPH_KEYRING"):  # they could lead to another cluster
+        os.environ.pop(name, None)
     with tempfile.TemporaryDirectory(prefix="nvmeofd-bench-") as scratch:
         output_of(CLUSTER_SCRIPT, "start", f"{scratch}/ceph")
         try:

@@ -191,6 +191,13 @@ TEST_F(Backend, TheConfigurationLabelsAnImageOnceAndCannotContradictItLater) {
     EXPECT_TRUE(refuses([&] { open(wanted); }, 0, "the configuration says otherwise"));
 }
 
+TEST_F(Backend, AnImageInAnothersPlaceIsNotGivenItsConfiguredIdentity) {
+    config::Namespace wanted = namespace_of(image);
+    wanted.uuid = config::Uuid{1, 2, 3};
+    EXPECT_TRUE(disks::open_image(session, wanted, false, random, "rbd:another").state.standby);
+    EXPECT_NE(open(namespace_of(image)).state.label.identity.uuid, *wanted.uuid);
+}
+
 TEST_F(Backend, ServesFromARadosNamespace) {
     ceph("rbd", "namespace create rbd/" + image);
     const std::string inner = new_image("--namespace " + image);
@@ -242,13 +249,21 @@ TEST_F(Backend, AnOwnerWhoseLeaseRanOutIsFencedForYears) {
     const std::string plain = new_image("--image-feature layering");
     const std::string group = image + "-short";
     session = owner_of(group, std::chrono::seconds(3));
+    std::jthread renewing([former = session](const std::stop_token& stop) {
+        for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(100)))
+            former->turn({true, true});
+    });
     const disks::OpenedImage stale = open(namespace_of(plain));
     const auto stale_channel = stale.disk.disk->attach(rig.engine);
     const auto stale_plain = session->client().open(plain, "");
     const auto stale_locking = session->client().open(image, "");
     ASSERT_EQ(write_unchecked(*stale_locking, rig.transfer(Operation::write, 0, 512)), 0);
 
+    EXPECT_TRUE(stale.state.store->is_current());
+    renewing = {};
+
     session = owner_of(group);
+    EXPECT_FALSE(stale.state.store->is_current());
     EXPECT_EQ(rig.run(*stale_channel, rig.transfer(Operation::read, 0, 512)), Outcome::gone);
     serve(namespace_of(plain));
     ASSERT_EQ(write(0, 512, 'n'), Outcome::done);

@@ -40,8 +40,9 @@ public:
     virtual std::string id() = 0;
     virtual uint64_t size() = 0;
 
-    /// The address of a client that has librbd's own exclusive lock, but no longer watches the image.
-    virtual std::optional<std::string> lost_lock_owner() = 0;
+    /// The address of the client that has librbd's own exclusive lock.
+    virtual std::optional<std::string> lock_owner() = 0;
+    virtual bool is_watched_by(const std::string& address) = 0;
 
     /// Takes that lock from it, without blocklisting it.
     virtual void break_lock(const std::string& address) = 0;

@@ -78,11 +78,16 @@ void ImageDisk::claim() {
     claim_.emplace(*session_, id_);
     if (is_snapshot_) return;
 
-    // Left to itself, the next librbd client would do this, and have the blocklisting end in an hour.
-    if (const std::optional<std::string> owner = image_->lost_lock_owner()) {
+    // A dead client may have librbd's lock too. Left to itself, librbd would wait for its watch to time out,
+    // and another librbd client would blocklist it anew, for only an hour.
+    const std::optional<std::string> owner = image_->lock_owner();
+    if (!owner) return;
+    if (!session_->has_shut_out(*owner)) {
+        // Asked twice, as a client that closes the image meanwhile stops watching it too.
+        if (image_->is_watched_by(*owner) || image_->lock_owner() != owner) return;
         session_->shut_out(*owner);
-        image_->break_lock(*owner);
     }
+    image_->break_lock(*owner);
 }
 
 std::unique_ptr<Channel> ImageDisk::attach(Engine& engine) {

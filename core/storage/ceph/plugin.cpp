@@ -96,11 +96,37 @@ public:
         return bytes;
     }
 
-    std::optional<std::string> lost_lock_owner() override {
-        // Asked twice, as a client that closes the image meanwhile stops watching it too.
-        std::optional<std::string> owner = lock_owner();
-        if (!owner || is_watched_by(*owner) || lock_owner() != owner) return {};
+    std::optional<std::string> lock_owner() override {
+        uint64_t features = 0;
+        check(rbd_get_features(image_.get(), &features), "cannot examine the image");
+        if (!(features & RBD_FEATURE_EXCLUSIVE_LOCK)) return {};
+
+        rbd_lock_mode_t mode{};
+        char* name = nullptr;
+        size_t count = 1;
+        const int result = rbd_lock_get_owners(image_.get(), &mode, &name, &count);
+        if (result == -ENOENT || result == -EBUSY) return {};  // the second: a lock from `rbd lock add`
+        check(result, "cannot see who has the image's exclusive lock");
+        if (count == 0) return {};
+        std::string owner = name;
+        rbd_lock_get_owners_cleanup(&name, count);
         return owner;
+    }
+
+    bool is_watched_by(const std::string& address) override {
+        std::vector<rbd_image_watcher_t> watchers;
+        size_t count = 8;
+        int result = 0;
+        do {
+            watchers.resize(count);
+            result = rbd_watchers_list(image_.get(), watchers.data(), &count);
+        } while (result == -ERANGE);
+        check(result, "cannot list the image's watchers");
+
+        bool found = false;
+        for (size_t index = 0; index < count; ++index) found |= address == watchers[index].addr;
+        rbd_watchers_list_cleanup(watchers.data(), count);
+        return found;
     }
 
     void break_lock(const std::string& address) override {
@@ -140,39 +166,6 @@ private:
         const int64_t result = rbd_aio_get_return_value(completion);
         rbd_aio_release(completion);
         reinterpret_cast<Listener*>(io.scratch[0])->ended(io, result);
-    }
-
-    std::optional<std::string> lock_owner() {
-        uint64_t features = 0;
-        check(rbd_get_features(image_.get(), &features), "cannot examine the image");
-        if (!(features & RBD_FEATURE_EXCLUSIVE_LOCK)) return {};
-
-        rbd_lock_mode_t mode{};
-        char* name = nullptr;
-        size_t count = 1;
-        const int result = rbd_lock_get_owners(image_.get(), &mode, &name, &count);
-        if (result == -ENOENT || result == -EBUSY) return {};  // the second: a lock from `rbd lock add`
-        check(result, "cannot see who has the image's exclusive lock");
-        if (count == 0) return {};
-        std::string owner = name;
-        rbd_lock_get_owners_cleanup(&name, count);
-        return owner;
-    }
-
-    bool is_watched_by(const std::string& address) {
-        std::vector<rbd_image_watcher_t> watchers;
-        size_t count = 8;
-        int result = 0;
-        do {
-            watchers.resize(count);
-            result = rbd_watchers_list(image_.get(), watchers.data(), &count);
-        } while (result == -ERANGE);
-        check(result, "cannot list the image's watchers");
-
-        bool found = false;
-        for (size_t index = 0; index < count; ++index) found |= address == watchers[index].addr;
-        rbd_watchers_list_cleanup(watchers.data(), count);
-        return found;
     }
 
     void check_settings() {

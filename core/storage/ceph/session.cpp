@@ -47,7 +47,7 @@ void Session::contend(Wish wish) {
 
     if (taken) {
         // Hosts get time to connect here again before the group comes back.
-        if (wish.home && now >= willing_since_ + 2 * terms_.lease)
+        if (wish.home && wish.ready && now >= willing_since_ + 2 * terms_.lease)
             client_->lock(request_, cookie_, terms_.lease / 4);
         return;
     }
@@ -145,6 +145,11 @@ void Session::shut_out(const std::string& address) {
     fenced_.insert(address);
     log::warning("blocklisted the Ceph client {}, which has fallen silent while it held an image",
                  quote(address));
+}
+
+bool Session::has_shut_out(const std::string& address) {
+    const std::lock_guard lock(fence_mutex_);
+    return fenced_.contains(address);
 }
 
 void Session::release(const Lock& claim) {

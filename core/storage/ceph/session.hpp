@@ -29,6 +29,8 @@ public:
     struct Wish {
         bool willing = false;  ///< hosts can reach the group here
         bool home = false;     ///< this is where the group belongs while all is well
+        bool ready =
+            false;  ///< all its images can be served here, so it may be taken from one that serves it
     };
 
     /// A gateway that is `leaving` gives the lease up once its images are closed.
@@ -60,6 +62,7 @@ public:
 
     /// Once this returns, nothing that `address` has sent can land after what this session sends.
     void shut_out(const std::string& address);
+    bool has_shut_out(const std::string& address);
 
     Client& client() const { return *client_; }
 

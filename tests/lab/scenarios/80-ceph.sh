@@ -5,6 +5,7 @@ suite ceph --qemu -nic --qemu user,model=virtio-net-pci,ipv6=off
 prepare_ceph() {
     [[ -e $bin/../lib/nvmeofd/rbd.so ]] || die "the suite ceph needs the plug-in; install librbd-dev and build again"
     trap '"$root/scripts/ceph" stop "$out/ceph"; rm -rf "$out/ceph"' EXIT
+    unset CEPH_ARGS CEPH_KEYRING # they could lead to another cluster
     rm -rf "$out/ceph"
     "$root/scripts/ceph" start "$out/ceph"
     rbd --conf "$out/ceph/ceph.conf" create rbd/shared --size 16M
@@ -21,10 +22,10 @@ IP
     echo 1 >/proc/sys/net/ipv4/conf/eth0/route_localnet
 }
 
-# spawn_gateway ID: on 192.0.2.ID, as ${gateway[ID]}.
+# spawn_gateway ID: as ${gateway[ID]}; the first on $address, the second on 192.0.2.2.
 spawn_gateway() {
     local image="\"pool\": \"rbd\", \"image\": \"shared\", \"user\": \"gateway\""
-    listeners='{"address": "192.0.2.1", "gateway": 1}, {"address": "192.0.2.2", "gateway": 2}'
+    listeners="{\"address\": \"$address\", \"gateway\": 1}, {\"address\": \"192.0.2.2\", \"gateway\": 2}"
     configure "{\"nsid\": 1, \"type\": \"rbd\", $image, \"ceph_config\": \"$LAB_OUT/ceph/ceph.conf\"}" '' \
         "\"gateway\": {\"id\": $1}, \"pollers\": {\"cpus\": [$(($1 - 1))], \"spin_microseconds\": 0}"
     mv "$scratch/config.json" "$scratch/$1.json"
@@ -38,6 +39,22 @@ spawn_gateway() {
 # gateway_is ID ACCESS
 gateway_is() {
     says "\"access\": *\"$2" "$bin/nvmeofctl" --socket "$scratch/$1.sock" status --json
+}
+
+scenario ceph-link-down 120 ceph_link_down
+ceph_link_down() {
+    local gateway=()
+    two_devices
+    spawn_gateway 1
+    eventually 60 gateway_is 1 librbd
+    spawn_gateway 2
+    eventually 60 gateway_is 2 standby
+    ip link set host0 down # the far end of the first one's cable
+    eventually 20 gateway_is 2 librbd
+    matches "$(<"$scratch/gateway-1.log")" 'the link is down'
+    kill -TERM "${gateway[@]}"
+    wait "${gateway[@]}"
+    lacks "$(<"$scratch/gateway-2.log")" blocklisted
 }
 
 scenario ceph-gateways 180 ceph_gateways
