@@ -18,6 +18,7 @@ public:
         storage::ceph::PoolAddress address;
         Session::Terms terms;
 
+        // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the generated comparison with 0 for one
         auto operator<=>(const Settings&) const = default;
     };
 

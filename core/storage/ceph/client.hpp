@@ -20,6 +20,7 @@ struct PoolAddress {
     std::string pool;
     std::string rados_namespace;
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the generated comparison with 0 for one
     auto operator<=>(const PoolAddress&) const = default;
 };
 

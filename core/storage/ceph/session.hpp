@@ -23,6 +23,7 @@ public:
         unsigned gateway = 0;
         Duration lease{};
 
+        // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the generated comparison with 0 for one
         auto operator<=>(const Terms&) const = default;
     };
 
