@@ -45,7 +45,7 @@ run_command() {
     echo $? >/run/lab/status
     stty -F /dev/ttyS1 drain raw
     echo o >/proc/sysrq-trigger
-    sleep 60
+    while :; do :; done # until the power goes; by now no program can be loaded
 }
 
 if [[ ${1:-} != command ]]; then
