@@ -55,6 +55,7 @@ scenario_packages=(
     fio
     jq
     lvm2
+    procps
     python3
     xfsprogs
 )

@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -58,7 +59,8 @@ def main() -> int:
     if options.profiles:
         os.makedirs(options.profiles, exist_ok=True)
     bench = Bench(build, options.seconds, options.runs, (options.folder or build).resolve(), options.profiles)
-    known = sections.ON_THE_NULL_NIC | {
+    known: dict[str, Callable[[Bench], Iterator[Row]]] = {
+        **sections.ON_THE_NULL_NIC,
         "rbd": rbd,
         "nic": partial(sections.nic, address=options.address, perf_arguments=options.passed_on)}
 
