@@ -10,6 +10,8 @@ source "$root/tests/lab/lib/registry.sh"
 # Kernel warnings that come from the lab's own devices, whatever the target does.
 lab_noise=('speed is unknown, defaulting' 'hrtimer: interrupt took' 'CONFIG_IMA_DISABLE_HTABLE'
     'operation not supported error, dev loop.*WRITE_ZEROES')
+# This counts messages of perhaps an earlier scenario, and comes with a new one that is judged itself.
+lab_noise+=('callbacks suppressed')
 
 # within SECONDS COMMAND...: runs it as a process group of its own, which it leaves in $group.
 within() {

@@ -5,17 +5,23 @@ host1=nqn.2026-12.io.example:host1 # the default
 host2=nqn.2026-12.io.example:host2
 as_host2=(--hostnqn "$host2" --hostid 00000000-0000-4000-8000-000000000002)
 
+# What the host says of commands that it ends itself, when it takes a connection down. Their statuses,
+# 370h and 371h, or EINTR, cannot come from a target.
+expect_cancelled_commands() {
+    expect_kernel 'nvme[0-9]+: .*[^0-9](88[01]|0x37[01]|-4)([^0-9]|$)' 'Connect command failed: host path error' \
+        'long keepalive RTT' 'failed nvme_keep_alive_end_io' 'no usable path - requeuing'
+}
+
 # What the host says when it loses a connection and makes it again.
 expect_reconnects() {
+    expect_cancelled_commands
     expect_kernel 'starting error recovery' 'Failed reconnect attempt' 'Connect rejected' \
-        'rdma connection establishment failed' 'failed with status' 'no usable path - requeuing' \
-        'failed nvme_keep_alive_end_io' 'Property (Set|Get) error' 'callbacks suppressed'
+        'rdma connection establishment failed' 'failed with status' 'Property (Set|Get) error'
 }
 
 # What the host says when I/O fails.
 expect_io_errors() {
-    expect_kernel ' error, dev ' 'I/O Cmd\(0x' '(Read|Write|Flush)\(0x' 'Buffer I/O error' 'no available path' \
-        'callbacks suppressed'
+    expect_kernel ' error, dev ' 'I/O Cmd\(0x' '(Read|Write|Flush)\(0x' 'Buffer I/O error' 'no available path'
 }
 
 discover() {

@@ -102,7 +102,8 @@ reset_and_disconnect_under_load() {
     start_daemon
     connect
     start_load "$disk" --iodepth=32
-    expect_kernel 'resetting controller' 'no usable path - requeuing' 'callbacks suppressed'
+    expect_kernel 'resetting controller'
+    expect_cancelled_commands
     nvme reset "/dev/$controller"
     makes_progress "$disk"
     stop_load

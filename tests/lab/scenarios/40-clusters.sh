@@ -39,7 +39,7 @@ ana_multipath() {
     start_daemon
     connect_both_paths
     holds "$(controller_id) / 100 == 1" "the controller id's range"
-    expect_kernel 'no usable path - requeuing' 'callbacks suppressed'
+    expect_kernel 'no usable path - requeuing'
     start_load "$disk"
     start_ledger "$disk"
     for ((round = $(count 1 25); round > 0; round--)); do

@@ -111,7 +111,7 @@ hung_disk() {
     neighbour=$disk neighbour_controller=$controller neighbour_id=$(controller_id)
     io_timeout 2
     connect --queue-size 32
-    expect_broken_reconnects
+    expect_reconnects
     start_load "$disk" --rate_iops=100
     stuck_load=$load
     start_load "$neighbour" --rate_iops=100
@@ -211,7 +211,7 @@ stuck_write() {
     start_daemon
     defer kill -USR1 "$sticky"
     io_timeout 3
-    expect_broken_reconnects
+    expect_reconnects
     connect --reconnect-delay 60 --queue-size 16
     first=$controller first_id=$(controller_id)
     start_load "$disk" --offset=2M --rate_iops=100

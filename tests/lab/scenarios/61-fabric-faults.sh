@@ -10,18 +10,11 @@ serve_a_load() {
     start_load "$disk" --rate_iops=200
 }
 
-# A connection can also break while the host is making or scanning it. Its commands then end with the
-# host's own statuses, 370h and 371h, or with EINTR.
-expect_broken_reconnects() {
-    expect_reconnects
-    expect_kernel 'nvme[0-9]+: .*[^0-9](88[01]|0x37[01]|-4)([^0-9]|$)' 'Connect command failed: host path error'
-}
-
 # Serves a load across two devices, for a host that soon notices when the target is gone.
 serve_across_a_link() {
     two_devices
     io_timeout 2
-    expect_broken_reconnects
+    expect_reconnects
     serve_a_load --keep-alive-tmo 3
     take_baseline
 }
@@ -63,7 +56,7 @@ churn() {
     serve_a_load
     use_all_paths
     id=$(controller_id)
-    expect_broken_reconnects
+    expect_reconnects
     take_baseline
     churn_side_by_side 4
     eventually 30 back_to_baseline
@@ -252,7 +245,7 @@ IP
     defer eval 'ip link delete bond1; ip link delete leg0; ip link delete leg1'
     new_rxe rxe_bond bond1
     io_timeout 2
-    expect_broken_reconnects
+    expect_reconnects
     serve_a_load --keep-alive-tmo 5
     listener=$(listener_id) id=$(controller_id)
     echo leg1 >/sys/class/net/bond1/bonding/active_slave

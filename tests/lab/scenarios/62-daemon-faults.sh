@@ -44,7 +44,7 @@ sigkill() {
     before=$(identities)
     measure_daemon
     queues=$queue_pairs
-    expect_broken_reconnects
+    expect_reconnects
     start_load "${disks[0]}" --filename="$(IFS=: && echo "${disks[*]:1}")" --size="${#disks[@]}M" --iodepth=16
     start_ledger "${disks[@]}"
     now began
