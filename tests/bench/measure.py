@@ -70,6 +70,7 @@ class Target:
     disk: Json = field(default_factory=null_disk)
     idle_namespaces: int = 0
     pollers: int = 1
+    spare_processors: int = 0  # how many of the last ones it leaves alone
 
     def configuration(self) -> Json:
         disks = [self.disk] + [null_disk()] * self.idle_namespaces
@@ -87,7 +88,7 @@ class Target:
         return gateway | {
             "listeners": [listener],
             "subsystems": [subsystem],
-            "pollers": {"cpus": processors()[-self.pollers:]},
+            "pollers": {"cpus": sorted(processors()[::-1][self.spare_processors:][:self.pollers])},
             "rdma": {"provider": self.provider},
         }
 

@@ -124,14 +124,22 @@ def ram(bench: Bench) -> Iterator[Row]:
         yield Row(f"{workload}, RAM disk", "IOPS", medians(bench, partial(bench.iops, target, workload))[0])
 
 
+def two_daemons(bench: Bench) -> float:
+    """They share nothing, so this is what the two processors can do. Those may be halves of one core."""
+    with ThreadPoolExecutor(2) as pool:
+        return sum(pool.map(lambda spare: bench.iops(Target(spare_processors=spare), READ), (0, 1)))
+
+
 def pollers(bench: Bench) -> Iterator[Row]:
     if len(processors()) < 2:
         raise BenchError("two pollers need two processors")
     # Each poller gets the same load in both runs.
     double = Workload(queues=2 * READ.queues)
-    one, two = medians(
-        bench, partial(bench.iops, Target(), READ), partial(bench.iops, Target(pollers=2), double))
+    one, two, apart = medians(
+        bench, partial(bench.iops, Target(), READ), partial(bench.iops, Target(pollers=2), double),
+        partial(two_daemons, bench))
     yield Row(f"{double}, two pollers", "IOPS", two, "one poller", one, least_ratio=1.8)
+    yield Row(f"{double}, two pollers", "IOPS", two, "two daemons", apart)
 
 
 def idle(bench: Bench) -> Iterator[Row]:
