@@ -10,8 +10,8 @@ source "$root/tests/lab/lib/registry.sh"
 # Kernel warnings that come from the lab's own devices, whatever the target does.
 lab_noise=('speed is unknown, defaulting' 'hrtimer: interrupt took' 'CONFIG_IMA_DISABLE_HTABLE'
     'operation not supported error, dev loop.*WRITE_ZEROES')
-# This counts messages of perhaps an earlier scenario, and comes with a new one that is judged itself.
-lab_noise+=('callbacks suppressed')
+# Each of these comes with a line that is judged itself. The count may be of an earlier scenario's messages.
+lab_noise+=('callbacks suppressed' '\[ cut here \]')
 
 # within SECONDS COMMAND...: runs it as a process group of its own, which it leaves in $group.
 within() {
@@ -42,12 +42,18 @@ play() {
 
 # Prints each kernel line at warning level or above, or of NVMe trouble, that was not expected.
 unexpected_kernel_lines() {
-    local line pattern patterns
+    local line pattern patterns in_trace=''
     mapfile -t patterns <"$scratch/.expected"
     while IFS= read -r line; do
+        if [[ -n $in_trace ]]; then
+            [[ $line != *'[ end trace '* ]] || in_trace=''
+            continue
+        fi
         [[ $line =~ ^\<[0-4]\> || ${line,,} =~ nvme.*(error|fail|timeout|invalid) ]] || continue
         for pattern in "${lab_noise[@]}" "${patterns[@]}"; do
-            [[ $line =~ $pattern ]] && continue 2
+            [[ $line =~ $pattern ]] || continue
+            [[ $line != *'WARNING: CPU: '* ]] || in_trace=1 # the trace belongs to an expected warning
+            continue 2
         done
         echo "Unexpected from the kernel: $line"
     done <"$scratch/kernel.log"

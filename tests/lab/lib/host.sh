@@ -8,8 +8,9 @@ as_host2=(--hostnqn "$host2" --hostid 00000000-0000-4000-8000-000000000002)
 # What the host says of commands that it ends itself, when it takes a connection down. Their statuses,
 # 370h and 371h, or EINTR, cannot come from a target.
 expect_cancelled_commands() {
-    expect_kernel 'nvme[0-9]+: .*[^0-9](88[01]|0x37[01]|-4)([^0-9]|$)' 'Connect command failed: host path error' \
-        'long keepalive RTT' 'failed nvme_keep_alive_end_io' 'no usable path - requeuing'
+    expect_kernel 'nvme[0-9]+: .*[^0-9](88[01]|0x37[01]|-4|0xfffffffc)([^0-9]|$)' \
+        'Connect command failed: host path error' 'long keepalive RTT' \
+        'failed nvme_keep_alive_end_io' 'no usable path - requeuing'
 }
 
 # What the host says when it loses a connection and makes it again.

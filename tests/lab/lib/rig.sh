@@ -82,6 +82,9 @@ neighbour add $host_address lladdr 02:00:00:00:00:02 dev target0
 neighbour add $address lladdr 02:00:00:00:00:01 dev host0
 IP
     defer ip link delete target0
+    # Before there is traffic: changing a qdisc fails the sends of that moment, and Soft-RoCE then gives
+    # up the queue pair for good, be it the connection manager's.
+    tc -batch - <<<$'qdisc add dev target0 clsact\nqdisc add dev host0 clsact'
     for interface in all target0 host0; do
         echo 1 >"/proc/sys/net/ipv4/conf/$interface/accept_local"
         echo 0 >"/proc/sys/net/ipv4/conf/$interface/rp_filter"
@@ -102,15 +105,13 @@ drop_packets() {
     (($1 > 1)) || action=drop
     defer pass_packets
     tc -batch - <<TC
-qdisc add dev target0 clsact
-qdisc add dev host0 clsact
 filter add dev target0 ingress matchall action gact $action
 filter add dev host0 ingress matchall action gact $action
 TC
 }
 
 pass_packets() {
-    tc -batch - <<<$'qdisc delete dev target0 clsact\nqdisc delete dev host0 clsact' 2>/dev/null
+    tc -batch - <<<$'filter delete dev target0 ingress\nfilter delete dev host0 ingress' 2>/dev/null
 }
 
 # start_nvmet DEVICE [PORT]: the kernel's target serves it as namespace 1 of $nqn at $address.

@@ -140,6 +140,9 @@ scenario packet-loss 180/600 packet_loss
 packet_loss() {
     serve_across_a_link
     start_ledger "$disk"
+    # Soft-RoCE warns, and gives up the queue pair, when the first packet of a READ's answer is lost.
+    # The host's last step of reconnecting can be cut short too, which it reports without a status.
+    expect_kernel 'WARNING: .* rxe_completer\+' 'Failed to configure AEN'
     drop_packets 100
     nap "$(pick 2 60)"
     eventually 30 says 'dropped [1-9]' tc -statistics actions list action gact
