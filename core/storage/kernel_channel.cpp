@@ -1,5 +1,9 @@
 #include "core/storage/kernel_channel.hpp"
 
+#include <sys/utsname.h>
+
+#include <cstring>
+
 #include "core/storage/blocking_io.hpp"
 
 namespace nvmeofd::storage {
@@ -25,6 +29,15 @@ bool deserves_second_try(int result) {
     case ENOSPC: return true;
     default: return result >= 0;
     }
+}
+
+/// Before Linux 6.4, io_uring treats direct writes on every file as it does buffered ones: see write().
+bool ring_queues_direct_writes() {
+    static const bool old_kernel = [] {
+        utsname system{};
+        return uname(&system) == 0 && strverscmp(system.release, "6.4") < 0;
+    }();
+    return old_kernel;
 }
 
 }  // namespace
@@ -62,7 +75,10 @@ void KernelChannel::submit(Io& io) {
 }
 
 void KernelChannel::write(Io& io) {
-    if (disk_.direct()) return transfer(io);
+    if (disk_.direct()) {
+        const bool shares_a_queue = disk_.kind() == KernelDisk::Kind::file && ring_queues_direct_writes();
+        return shares_a_queue ? transfers_.push(io) : transfer(io);
+    }
     if (in_memory()) return transfer_without_ring(io);
     // io_uring would run these one at a time too, but in one of 64 queues that all files share, where
     // a hung file holds up its neighbours.
