@@ -194,7 +194,9 @@ class Bench:
             workload.queues, workload.depth, workload.idle_queues, target.idle_namespaces]))
         # The host connects after a delay in which the target, slowed by valgrind, opens its disks.
         delay_ms = 1000 + 10 * target.idle_namespaces
-        settings = workload.environment() | {"COMMANDS": 50_000, "DELAY_MS": delay_ms}
+        # Large transfers make the buffer pool grow at first, which weighs on a short count.
+        commands = 200_000 if workload.size > 4 * KIB else 50_000
+        settings = workload.environment() | {"COMMANDS": commands, "DELAY_MS": delay_ms}
         with tempfile.TemporaryDirectory(prefix="nvmeofd-bench-") as scratch:
             profile = (self.profiles or Path(scratch)) / f"{name}.callgrind"
             callgrind = ["valgrind", "-q", "--tool=callgrind", "--fair-sched=yes", "--instr-atstart=no"]

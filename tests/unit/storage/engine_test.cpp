@@ -98,6 +98,7 @@ TEST_F(EngineTest, TheKernelsThreadsKeepOffAPinnedPollersProcessor) {
         CPU_SET(pinned, &allowed);
         ASSERT_EQ(sched_setaffinity(0, sizeof allowed, &allowed), 0);
         ASSERT_EQ(rig.write(*channel, 0, 4 * KiB, 'a'), Outcome::done);
+        ASSERT_EQ(rig.read(*channel, 0, 4 * KiB), "a*4096");  // on old kernels only reads use the ring
         unsigned found = 0;
         for (const sysfs::Path& task : sysfs::entries("/proc/self/task")) {
             if (sysfs::text(task / "comm") != ("iou-wrk-" + std::to_string(gettid())).substr(0, 15)) continue;
