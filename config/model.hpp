@@ -174,9 +174,9 @@ struct Subsystem {
 };
 
 struct Pollers {
-    std::vector<unsigned> cpus;          ///< empty: the daemon chooses
-    uint64_t buffer_memory = 256 * MiB;  ///< for each poller
-    uint32_t spin_microseconds = 50;
+    std::vector<unsigned> cpus;                 ///< empty: the daemon chooses
+    uint64_t buffer_memory = 256 * MiB;         ///< for each poller
+    std::optional<uint32_t> spin_microseconds;  ///< absent: the pollers choose
 
     bool operator==(const Pollers&) const = default;
 };

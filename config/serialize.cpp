@@ -141,7 +141,7 @@ private:
         put(out, "cpus", pollers.cpus);
         if (pollers.buffer_memory != usual.buffer_memory)
             out["buffer_memory"] = size_text(pollers.buffer_memory);
-        put(out, "spin_microseconds", pollers.spin_microseconds, usual.spin_microseconds);
+        put(out, "spin_microseconds", pollers.spin_microseconds);
         return out;
     }
 

@@ -1,10 +1,12 @@
 #include "core/poller.hpp"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/epoll.h>
 
 #include <algorithm>
 #include <array>
+#include <ctime>
 #include <span>
 
 #include "core/error.hpp"
@@ -20,11 +22,10 @@ FileDescriptor create_epoll() {
     return epoll;
 }
 
-/// Spinning pays when work comes back within the spin. So a short sleep, which a longer spin would
-/// have saved, doubles it, and a long one halves it.
-Duration adapt_spin(Duration spin, Duration idle, Duration longest) {
-    if (idle <= longest) return std::min(longest, std::max<Duration>(2 * spin, 2us));
-    return spin > 2us ? spin / 2 : 0us;
+Duration processor_time_of_this_thread() {
+    timespec time{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
 }
 
 }  // namespace
@@ -85,6 +86,10 @@ bool Poller::turn() {
         worked = true;
     }
     for (Source* source : sources_) worked |= source->poll();
+    if (give_way_due_) [[unlikely]] {
+        give_way_due_ = false;
+        give_way();
+    }
     return worked;
 }
 
@@ -150,21 +155,37 @@ bool Poller::wait_for_descriptors(Duration limit) {
     return count != 0;
 }
 
-bool Poller::spin(Duration length) {
-    for (const Time end = now_ + length; now_ < end;) {
+/// Lets other threads that want this processor run. False where it is too crowded for that.
+bool Poller::give_way() {
+    if (spin_.crowded(now_)) return false;
+    const Time left = clock_.now();
+    sched_yield();
+    spin_.gave_way(left, clock_.now());
+    return true;
+}
+
+bool Poller::spin_for_work() {
+    for (const Time end = now_ + spin_.length(); now_ < end && give_way();) {
         if (turn()) return true;
     }
     return false;
 }
 
-void Poller::run(Duration longest_spin) {
-    Duration spin_length = longest_spin;
+void Poller::wait_for_work() {
+    const Time idle_since = now_;
+    if (spin_for_work()) return;
+    const bool measuring = spin_.wants_sleep_cost();
+    const Duration used_before = measuring ? processor_time_of_this_thread() : Duration::zero();
+    if (!arm()) return;
+    sleep();
+    spin_.slept(now_ - idle_since);
+    if (measuring) spin_.sleep_cost(processor_time_of_this_thread() - used_before);
+}
+
+void Poller::run(const Spin& spin) {
+    spin_ = spin;
     while (!stopping_) {
-        if (turn()) continue;
-        const Time idle_since = now_;
-        if (spin(spin_length) || !arm()) continue;
-        sleep();
-        spin_length = adapt_spin(spin_length, now_ - idle_since, longest_spin);
+        if (!turn()) wait_for_work();
     }
     stopping_ = false;
 }

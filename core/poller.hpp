@@ -8,6 +8,7 @@
 
 #include "core/clock.hpp"
 #include "core/mailbox.hpp"
+#include "core/spin.hpp"
 
 namespace nvmeofd {
 
@@ -92,6 +93,9 @@ public:
     /// Runs messages, due timers and every source once. Returns whether any had work.
     bool turn();
 
+    /// For a source that has woken a thread on this processor: it gets to run as soon as this turn ends.
+    void give_way_after_turn() { give_way_due_ = true; }
+
     /// Arms every source and takes one more turn. Returns whether it is safe to sleep.
     bool arm();
 
@@ -100,9 +104,9 @@ public:
 
     std::optional<Time> next_deadline() const;
 
-    /// Loops until stop(). Out of work, it keeps looking for at most `longest_spin`, and less when
-    /// that has not been paying off.
-    void run(Duration longest_spin = {});
+    /// Loops until stop(). Out of work, it keeps looking for as long as `spin` says, and meanwhile
+    /// gives way to any thread that wants its processor.
+    void run(const Spin& spin = Spin());
     void stop();
 
     Load load() const;
@@ -113,7 +117,9 @@ private:
 
     void expire_timers();
     bool wait_for_descriptors(Duration limit);
-    bool spin(Duration length);
+    bool give_way();
+    bool spin_for_work();
+    void wait_for_work();
 
     const Clock& clock_;
     Time now_;
@@ -125,6 +131,8 @@ private:
     std::map<int, Watch*> watches_;
     Watch mailbox_watch_;
     bool stopping_ = false;
+    bool give_way_due_ = false;
+    Spin spin_;
 
     const Time created_;
     mutable std::mutex load_mutex_;

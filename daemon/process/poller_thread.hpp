@@ -13,7 +13,7 @@ public:
     struct Settings {
         std::string name;
         std::optional<unsigned> cpu;  ///< set for an I/O poller, which is pinned
-        Duration spin{};
+        Spin spin = Spin();
     };
 
     PollerThread(const Clock& clock, Settings settings) : settings_(std::move(settings)), poller_(clock) {}

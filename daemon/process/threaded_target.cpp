@@ -10,7 +10,8 @@ ThreadedTarget::ThreadedTarget(const config::Config& config, const std::vector<u
     const auto add = [&](PollerThread::Settings settings) {
         return &threads_.emplace_back(clock, std::move(settings)).poller();
     };
-    const std::chrono::microseconds spin(config.pollers.spin_microseconds);
+    const std::optional<uint32_t> limit = config.pollers.spin_microseconds;
+    const Spin spin = limit ? Spin(std::chrono::microseconds(*limit)) : Spin(std::nullopt);
     transport::Pollers pollers;
     for (const unsigned cpu : cpus) {
         pollers.io.push_back(

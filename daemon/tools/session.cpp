@@ -59,7 +59,7 @@ host::Host& Session::initiator() {
 }
 
 void Session::wait() {
-    while (!std::exchange(finished_, false)) poller_.run(longest_spin);
+    while (!std::exchange(finished_, false)) poller_.run(Spin(longest_spin));
 }
 
 void Session::finish() {

@@ -121,7 +121,7 @@ TEST(ThreadedPoller, LosesNoWakeup) {
         ping.stop();
         pong.stop();
     };
-    std::thread other([&] { pong.run(2us); });
+    std::thread other([&] { pong.run(Spin(2us)); });
     serve();
     ping.run();
     other.join();
