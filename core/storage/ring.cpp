@@ -1,9 +1,11 @@
 #include "core/storage/ring.hpp"
 
 #include <liburing.h>
+#include <sched.h>
 
 #include <array>
 #include <climits>
+#include <utility>
 
 #include "core/error.hpp"
 
@@ -56,8 +58,7 @@ Ring::Handle Ring::create() {
     return ring;
 }
 
-Ring::Ring(Poller& poller) : ring_(create()), watch_(poller, ring_->ring_fd, [] {}) {
-    sched_getaffinity(0, sizeof processors_, &processors_);
+Ring::Ring(Poller& poller) : poller_(poller), ring_(create()), watch_(poller, ring_->ring_fd, [] {}) {
     if (io_uring_register_buffers_sparse(ring_.get(), memory_slots) < 0) return;
     for (int key = memory_slots - 1; key >= 0; --key) free_keys_.push_back(static_cast<MemoryKey>(key));
 }
@@ -100,7 +101,10 @@ void Ring::prepare(Io& io) {
         entry->buf_index = io.memory;
     }
     if (writing && io.durable && client.writes_through_) entry->rw_flags = RWF_DSYNC;
-    if (client.may_block_) entry->flags = IOSQE_ASYNC;
+    if (client.may_block_) {
+        entry->flags = IOSQE_ASYNC;
+        batch_needs_threads_ = true;
+    }
     io_uring_sqe_set_data(entry, &io);
 }
 
@@ -115,23 +119,20 @@ bool Ring::poll() {
     return reap() || entering;
 }
 
-/// Left alone, the kernel's threads would take turns with a pinned poller on its one processor: on
-/// recent kernels they inherit the pinning whenever their own set overlaps it. So they get all the others.
-void Ring::unpin_kernel_threads() {
-    cpu_set_t pinned{};
-    cpu_set_t others{};
-    sched_getaffinity(0, sizeof pinned, &pinned);
-    CPU_AND(&pinned, &pinned, &processors_);
-    CPU_XOR(&others, &pinned, &processors_);
-    if (CPU_COUNT(&others) == 0) return;
+/// The kernel's threads take turns with the poller on its processor. Switching to one costs far less
+/// than waking another processor, and the daemon's I/O stays on the processors that it was given.
+void Ring::keep_kernel_threads_here() {
+    cpu_set_t here{};
+    if (sched_getaffinity(0, sizeof here, &here) != 0) return;
     // The setting belongs to a thread that has tried to submit. No entry has been published yet.
     io_uring_enter(ring_->ring_fd, 1, 0, 0, nullptr);
-    io_uring_register_iowq_aff(ring_.get(), sizeof others, &others);
+    io_uring_register_iowq_aff(ring_.get(), sizeof here, &here);
 }
 
 void Ring::enter() {
     if (batch_++ == 1) [[unlikely]]
-        unpin_kernel_threads();
+        keep_kernel_threads_here();
+    if (std::exchange(batch_needs_threads_, false)) poller_.give_way_after_turn();
     const int error = -io_uring_submit_and_get_events(ring_.get());
     // After a passing shortage the entries are still queued, and the next turn offers them again.
     const bool passing = error == EAGAIN || error == EBUSY || error == EINTR || error == ENOMEM;

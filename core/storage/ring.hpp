@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sched.h>
-
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -65,14 +63,15 @@ private:
     static Handle create();
     void prepare(Io& io);
     void enter();
-    void unpin_kernel_threads();
+    void keep_kernel_threads_here();
     bool reap();
 
+    Poller& poller_;
     Handle ring_;
     Watch watch_;
-    cpu_set_t processors_{};  ///< those of the thread that built the ring, which is not pinned
     size_t outstanding_ = 0;
     uint64_t batch_ = 1;
+    bool batch_needs_threads_ = false;
     Fifo<Io> waiting_for_room_;
     std::vector<MemoryKey> free_keys_;
 };

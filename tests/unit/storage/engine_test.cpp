@@ -6,6 +6,8 @@
 
 #include <array>
 
+#include "core/storage/kernel_disk.hpp"
+#include "core/storage/ring.hpp"
 #include "core/storage/sysfs.hpp"
 #include "tests/unit/storage/rig.hpp"
 
@@ -88,7 +90,19 @@ TEST_F(EngineTest, MemoryKeysAreDistinctAndComeBack) {
     EXPECT_EQ(rig.engine.register_memory(more.bytes()), key);
 }
 
-TEST_F(EngineTest, TheKernelsThreadsKeepOffAPinnedPollersProcessor) {
+TEST_F(EngineTest, ReadsThroughThePageCacheAreLeftToWorkers) {
+    ASSERT_EQ(rig.write(*channel, 1, 1, 'a'), Outcome::done);  // too odd to be done directly
+    if (static_cast<KernelDisk&>(*opened.disk).direct()) {
+        GTEST_SKIP() << "NOT RUN: this filesystem falls back to its cache by itself";
+    }
+    Io io = rig.transfer(Operation::read, 0, 4 * KiB);
+    channel->submit(io);
+    EXPECT_TRUE(rig.engine.ring()->idle());
+    EXPECT_EQ(rig.await(1).front()->outcome, Outcome::done);
+    EXPECT_EQ(rig.memory.data()[1], std::byte{'a'});
+}
+
+TEST_F(EngineTest, TheKernelsThreadsShareAPinnedPollersProcessor) {
     cpu_set_t allowed;
     ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
     if (CPU_COUNT(&allowed) < 2) GTEST_SKIP() << "NOT RUN: there is only one processor";
@@ -104,7 +118,8 @@ TEST_F(EngineTest, TheKernelsThreadsKeepOffAPinnedPollersProcessor) {
             if (sysfs::text(task / "comm") != ("iou-wrk-" + std::to_string(gettid())).substr(0, 15)) continue;
             ++found;
             ASSERT_EQ(sched_getaffinity(std::stoi(task.filename()), sizeof allowed, &allowed), 0);
-            EXPECT_FALSE(CPU_ISSET(pinned, &allowed));
+            EXPECT_TRUE(CPU_ISSET(pinned, &allowed));
+            EXPECT_EQ(CPU_COUNT(&allowed), 1);
         }
         EXPECT_GT(found, 0);
     }).join();
