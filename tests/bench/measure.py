@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -158,6 +159,9 @@ class Bench:
     folder: Path
     profiles: Path | None
 
+    def milliseconds(self) -> int:
+        return max(1, round(self.seconds * 1000))
+
     def built(self, name: str) -> str:
         path = self.build / name
         if not path.exists():
@@ -206,10 +210,25 @@ class Bench:
             return figures | {"instructions": own_instructions(profile) / figures["commands"]}
 
     def iops(self, target: Target, workload: Workload, delay_ms: int = 500) -> float:
-        duration_ms = max(1, round(self.seconds * 1000))
-        settings = workload.environment() | {"DURATION_MS": duration_ms, "DELAY_MS": delay_ms}
+        settings = workload.environment() | {"DURATION_MS": self.milliseconds(), "DELAY_MS": delay_ms}
         with self.start(target, settings, []) as run:
             return run.figures()["iops"]
+
+    def beside_a_busy_task(self, target: Target, workload: Workload) -> Figures:
+        """IOPS, and the share of the poller's processor that goes to a task which never sleeps."""
+        settings = workload.environment() | {"DURATION_MS": self.milliseconds(), "DELAY_MS": 500}
+        busy = f"import signal\nsignal.alarm({PATIENCE_SECONDS})\nwhile True: pass"
+        with subprocess.Popen([sys.executable, "-c", busy]) as task:
+            try:
+                os.sched_setaffinity(task.pid, target.configuration()["pollers"]["cpus"])
+                with self.start(target, settings, []) as run:
+                    run.await_line("null-nic: connected")
+                    began, used = time.monotonic(), processor_seconds(task.pid)
+                    figures = run.figures()
+                    used = processor_seconds(task.pid) - used
+                    return figures | {"share": used / (time.monotonic() - began)}
+            finally:
+                task.kill()
 
     def idle(self, target: Target) -> Figures:
         """The share of one processor, and the resident bytes, with a silent host connected."""
@@ -232,9 +251,11 @@ class Bench:
         command += [f"--rw={workload.pattern}", f"--bs={workload.size}", "--norandommap"]
         command += [f"--iodepth={workload.queues * workload.depth}"]
         command += ["--zero_buffers"]  # as the null NIC writes
-        command += ["--time_based", f"--runtime={round(self.seconds * 1000)}ms", *options]
+        command += ["--time_based", f"--runtime={self.milliseconds()}ms", *options]
         patience = self.seconds + PATIENCE_SECONDS
-        result = subprocess.run(command, capture_output=True, text=True, timeout=patience)
+        # Huge pages, which the daemon's buffers have too, let the block layer build far larger requests.
+        environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+        result = subprocess.run(command, capture_output=True, text=True, timeout=patience, env=environment)
         if result.returncode != 0:
             return 0
         report = json.loads(result.stdout[result.stdout.index("{"):])

@@ -1,5 +1,6 @@
 """What is measured, and the goals. Each section yields rows of the table."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from measure import KIB, MIB, Bench, BenchError, Figures, Target, Workload, proc
 from table import Row
 
 READ = Workload()
+LONE_READ = Workload(queues=1, depth=1)
 BARE_LOOP = Target(bare=True)
 PROVIDERS = ("verbs", "mlx5_dv")
 
@@ -25,7 +28,7 @@ BUDGETS = {
     Workload("write"): (425, 1701),
     Workload(size=128 * KIB): (530, 2144),
     Workload("write", 128 * KIB): (590, 2375),
-    Workload(queues=1, depth=1): (1000, 4117),
+    LONE_READ: (1000, 4117),
     Workload(queues=64): (560, 2253),
 }
 
@@ -34,7 +37,8 @@ DISK_WORKLOADS = (
     Workload("write"),
     Workload("read", 128 * KIB, sequential=True),
     Workload("write", 128 * KIB, sequential=True),
-    Workload(queues=1, depth=1),
+    Workload(queues=1),
+    LONE_READ,
 )
 
 FIO_TUNED = ["--fixedbufs", "--registerfiles"]
@@ -87,7 +91,8 @@ def scale(bench: Bench) -> Iterator[Row]:
         yield Row(name, "instructions", count, "none idle", alone, most_ratio=1.05, enforced=True)
 
 
-def one_file(bench: Bench, folder: Path, label: str, size: int, fio_options: list[str]) -> Iterator[Row]:
+@contextlib.contextmanager
+def written_file(folder: Path, size: int) -> Iterator[Path]:
     # The null NIC spreads its commands over a power of two.
     while size > shutil.disk_usage(folder).free / 2:
         size //= 2
@@ -99,22 +104,50 @@ def one_file(bench: Bench, folder: Path, label: str, size: int, fio_options: lis
         file.flush()
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        target = Target(disk={"type": "file", "path": file.name})
-        for workload in DISK_WORKLOADS:
-            variants = (fio_options + more for more in FIO_VARIANTS)
-            fio = (partial(bench.fio_iops, Path(file.name), workload, options) for options in variants)
-            ours, *theirs = medians(bench, partial(bench.iops, target, workload), *fio)
-            if not max(theirs):
-                raise BenchError(f"fio cannot use io_uring in {folder}; choose another with --folder")
-            yield Row(f"{workload}, {label}", "IOPS", ours, "fio", max(theirs), least_ratio=0.95)
+        yield Path(file.name)
+
+
+def serving(file: Path) -> Target:
+    return Target(disk={"type": "file", "path": str(file)})
+
+
+def against_fio(bench: Bench, file: Path, workload: Workload, label: str, fio_options: list[str]) -> Row:
+    fio = (partial(bench.fio_iops, file, workload, fio_options + more) for more in FIO_VARIANTS)
+    ours, *theirs = medians(bench, partial(bench.iops, serving(file), workload), *fio)
+    if not max(theirs):
+        raise BenchError(f"fio cannot use io_uring in {file.parent}; choose another with --folder")
+    return Row(f"{workload}, {label}", "IOPS", ours, "fio", max(theirs), least_ratio=0.95)
 
 
 def file(bench: Bench) -> Iterator[Row]:
-    return one_file(bench, bench.folder, "file", 1024 * MIB, ["--direct=1"])
+    with written_file(bench.folder, 1024 * MIB) as path:
+        for workload in DISK_WORKLOADS:
+            yield against_fio(bench, path, workload, "file", ["--direct=1"])
+
+
+def holes(bench: Bench) -> Iterator[Row]:
+    """A file on an infinitely fast disk: what is left is the filesystem, and the handover to a thread."""
+    with tempfile.NamedTemporaryFile(dir=bench.folder, prefix="nvmeofd-bench-") as empty:
+        empty.truncate(1024 * MIB)
+        yield replace(against_fio(bench, Path(empty.name), READ, "holes", ["--direct=1"]), least_ratio=None)
 
 
 def tmpfs(bench: Bench) -> Iterator[Row]:
-    return one_file(bench, Path("/dev/shm"), "tmpfs", 256 * MIB, [])
+    with written_file(Path("/dev/shm"), 256 * MIB) as path:
+        for workload in DISK_WORKLOADS:
+            yield against_fio(bench, path, workload, "tmpfs", [])
+
+
+def sharing(bench: Bench) -> Iterator[Row]:
+    """At depth 1 the poller mostly waits for the disk, and so has time to give away."""
+    with written_file(bench.folder, 256 * MIB) as path:
+        target = serving(path)
+        runs = [(bench.iops(target, LONE_READ), bench.beside_a_busy_task(target, LONE_READ))
+                for _ in range(bench.runs)]
+    name = f"{LONE_READ}, file, beside a busy task"
+    iops, share = (statistics.median(run[key] for _, run in runs) for key in ("iops", "share"))
+    yield Row(name, "IOPS", iops, "alone", statistics.median(alone for alone, _ in runs))
+    yield Row(name, "% left to the task", 100 * share)
 
 
 def ram(bench: Bench) -> Iterator[Row]:
@@ -180,5 +213,5 @@ def nic(bench: Bench, address: str, perf_arguments: list[str]) -> Iterator[Row]:
 
 ON_THE_NULL_NIC = {
     section.__name__: section
-    for section in (budgets, ceiling, native, scale, file, tmpfs, ram, pollers, idle, startup)
+    for section in (budgets, ceiling, native, scale, file, holes, tmpfs, ram, pollers, sharing, idle, startup)
 }

@@ -10,7 +10,7 @@ set -euo pipefail
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "$0")/../../scripts/lib/common.sh"
 
-bin=$root/build/bin runs=5 seconds=2
+bin=$root/build/bin runs=9 seconds=1
 while (($# > 0)); do
     case $1 in
     -h | --help) usage && exit ;;
@@ -31,10 +31,10 @@ fi
 # shellcheck source=tests/lab/lib/all.sh
 source "$root/tests/lab/lib/all.sh"
 
-# iops DEVICE DEPTH: the host has the first processor, and the poller the second, as it would be set up.
+# iops DEVICE DEPTH
 iops() {
     fio --name=bench --filename="$1" --direct=1 --ioengine=libaio --rw=randread --bs=4k --iodepth="$2" \
-        --time_based --runtime="$seconds" --ramp_time=200ms --cpus_allowed=0 --thread --minimal | cut -d ';' -f 8
+        --time_based --runtime="$seconds" --ramp_time=200ms --thread --minimal | cut -d ';' -f 8
 }
 
 median() {
