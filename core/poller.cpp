@@ -16,6 +16,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// How long a busy poller keeps a thread waiting that it has given work.
+constexpr Duration longest_precedence = 20us;
+
 FileDescriptor create_epoll() {
     FileDescriptor epoll(epoll_create1(EPOLL_CLOEXEC));
     if (!epoll) throw_errno("cannot create an epoll descriptor");
@@ -86,10 +89,6 @@ bool Poller::turn() {
         worked = true;
     }
     for (Source* source : sources_) worked |= source->poll();
-    if (give_way_due_) [[unlikely]] {
-        give_way_due_ = false;
-        give_way();
-    }
     return worked;
 }
 
@@ -155,8 +154,13 @@ bool Poller::wait_for_descriptors(Duration limit) {
     return count != 0;
 }
 
+void Poller::give_way_soon() {
+    give_way_by_ = std::min(give_way_by_, now_ + longest_precedence);
+}
+
 /// Lets other threads that want this processor run. False where it is too crowded for that.
 bool Poller::give_way() {
+    give_way_by_ = Time::max();
     if (spin_.crowded(now_)) return false;
     const Time left = clock_.now();
     sched_yield();
@@ -177,6 +181,7 @@ void Poller::wait_for_work() {
     const bool measuring = spin_.wants_sleep_cost();
     const Duration used_before = measuring ? processor_time_of_this_thread() : Duration::zero();
     if (!arm()) return;
+    give_way_by_ = Time::max();
     sleep();
     spin_.slept(now_ - idle_since);
     if (measuring) spin_.sleep_cost(processor_time_of_this_thread() - used_before);
@@ -185,7 +190,11 @@ void Poller::wait_for_work() {
 void Poller::run(const Spin& spin) {
     spin_ = spin;
     while (!stopping_) {
-        if (!turn()) wait_for_work();
+        if (!turn()) {
+            wait_for_work();
+        } else if (now_ >= give_way_by_) [[unlikely]] {
+            give_way();
+        }
     }
     stopping_ = false;
 }

@@ -93,8 +93,9 @@ public:
     /// Runs messages, due timers and every source once. Returns whether any had work.
     bool turn();
 
-    /// For a source that has woken a thread on this processor: it gets to run as soon as this turn ends.
-    void give_way_after_turn() { give_way_due_ = true; }
+    /// For a source that has woken a thread on this processor. That thread gets to run once the
+    /// poller is out of work; after this call, also if it stays busy.
+    void give_way_soon();
 
     /// Arms every source and takes one more turn. Returns whether it is safe to sleep.
     bool arm();
@@ -131,7 +132,7 @@ private:
     std::map<int, Watch*> watches_;
     Watch mailbox_watch_;
     bool stopping_ = false;
-    bool give_way_due_ = false;
+    Time give_way_by_ = Time::max();
     Spin spin_;
 
     const Time created_;

@@ -16,7 +16,7 @@ constexpr Duration least_sleep_cost = 5us;
 constexpr Duration most_sleep_cost = 100us;
 constexpr unsigned sleeps_per_sample = 16;
 
-/// Linux lets a thread that does not stop run for at least this long.
+/// With two processors or more, Linux lets a thread that does not stop run for longer than this.
 constexpr Duration time_slice = 1ms;
 
 // Trying again costs two time slices, which these keep to a few percent of the time.

@@ -19,7 +19,8 @@ namespace {
 class BlockDevice final : public KernelDisk {
 public:
     BlockDevice(std::string path, FileDescriptor descriptor, dev_t device)
-        : KernelDisk(Kind::block_device, std::move(path), std::move(descriptor)),
+        : KernelDisk(Kind::block_device, std::move(path), std::move(descriptor),
+                     sysfs::only_passes_on(sysfs::folder_of(device))),
           device_(device),
           queue_(sysfs::whole_disk(sysfs::folder_of(device)) / "queue") {}
 

@@ -3,6 +3,7 @@
 #include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
@@ -48,8 +49,8 @@ uint32_t physical_block_of(dev_t device) {
 
 class FileDisk final : public KernelDisk {
 public:
-    FileDisk(Kind kind, std::string path, FileDescriptor descriptor, uint32_t smallest_block)
-        : KernelDisk(kind, std::move(path), std::move(descriptor)), smallest_block_(smallest_block) {}
+    FileDisk(Kind kind, std::string path, FileDescriptor descriptor, uint32_t smallest_block, bool plain)
+        : KernelDisk(kind, std::move(path), std::move(descriptor), plain), smallest_block_(smallest_block) {}
 
     uint64_t present_size() const override {
         FileStatus status{};  // DONT_SYNC: a network filesystem answers from what it has
@@ -167,6 +168,14 @@ uint32_t try_direct(int descriptor, const FileStatus& status, uint32_t block_siz
     return fits && add_open_flag(descriptor, O_DIRECT) ? needed : sector_bytes;
 }
 
+/// Other filesystems take O_DIRECT too, and then use their cache, or compute checksums.
+bool goes_straight_to_a_disk(int descriptor, const FileStatus& status) {
+    return (fcntl(descriptor, F_GETFL) & O_DIRECT) != 0 &&
+           (is_on_filesystem(descriptor, EXT4_SUPER_MAGIC) ||
+            is_on_filesystem(descriptor, XFS_SUPER_MAGIC)) &&
+           sysfs::only_passes_on(sysfs::folder_of(makedev(status.stx_dev_major, status.stx_dev_minor)));
+}
+
 }  // namespace
 
 OpenedDisk open_file(const std::string& path, const OpenOptions& options) {
@@ -187,7 +196,8 @@ OpenedDisk open_file(const std::string& path, const OpenOptions& options) {
     if (in_memory)
         add_open_flag(file.get(), O_NONBLOCK);  // io_uring then copies at once, without its threads
     const auto kind = in_memory ? FileDisk::Kind::memory_file : FileDisk::Kind::file;
-    auto disk = std::make_unique<FileDisk>(kind, path, std::move(file), smallest_block);
+    const bool plain = in_memory || goes_straight_to_a_disk(file.get(), status);
+    auto disk = std::make_unique<FileDisk>(kind, path, std::move(file), smallest_block, plain);
     const char* const through_filesystem = disk->direct() ? "direct" : "buffered";
     OpenedDisk opened{.geometry = disk->measure(),
                       .fingerprint = fingerprint_file(status, path),

@@ -13,7 +13,6 @@ namespace {
 // may come to occupy one of the kernel's.
 constexpr unsigned most_in_ring = 256;
 constexpr unsigned transfer_workers = 16;
-constexpr unsigned buffered_read_workers = 64;
 constexpr unsigned range_workers = 2;
 
 /// Whether a ring's result may be down to the way of asking, or needs a second look at the disk's
@@ -52,12 +51,13 @@ KernelChannel::KernelChannel(KernelDisk& disk, Engine& engine)
       engine_(engine),
       ring_(engine.ring()),
       transfers_(make_lane(transfer_workers)),
-      buffered_reads_(make_lane(buffered_read_workers)),
       buffered_writes_(make_lane(1)),
       range_operations_(make_lane(range_workers)),
       flushes_(
           engine, 1, [this](Io& io) { return disk_.flush(io.scratch[0]); },
-          [this](Io& io, int error) { complete_with(engine_, io, error); }) {}
+          [this](Io& io, int error) { complete_with(engine_, io, error); }) {
+    if (ring_ && !disk.plain()) ring_->threads().expect_heavy_work();
+}
 
 Lane KernelChannel::make_lane(unsigned width) {
     return {engine_, width, [this](Io& io) { return disk_.perform(io); },
@@ -65,7 +65,7 @@ Lane KernelChannel::make_lane(unsigned width) {
 }
 
 void KernelChannel::submit(Io& io) {
-    if (io.operation == Operation::read) return read(io);
+    if (io.operation == Operation::read) return transfer(io);
     if (io.operation == Operation::flush) return flush(io);
     if (disk_.read_only()) return complete_with(engine_, io, EROFS);
     if (io.durable && disk_.flush_failed()) return complete_with(engine_, io, EIO);
@@ -74,12 +74,6 @@ void KernelChannel::submit(Io& io) {
         return complete_with(engine_, io, cannot_copy);
     }
     range_operations_.push(io);
-}
-
-void KernelChannel::read(Io& io) {
-    // Copying from the page cache, or decompressing on ZFS, is too much work for the poller's processor.
-    if (disk_.direct() || in_memory()) return transfer(io);
-    buffered_reads_.push(io);
 }
 
 void KernelChannel::write(Io& io) {

@@ -17,7 +17,6 @@ public:
 private:
     bool in_memory() const { return disk_.kind() == KernelDisk::Kind::memory_file; }
     Lane make_lane(unsigned width);
-    void read(Io& io);
     void write(Io& io);
     bool file_still_holds(const Io& io);
     void transfer(Io& io);
@@ -37,7 +36,6 @@ private:
     uint64_t file_size_batch_ = 0;  ///< the ring's batch for which file_size_ was read
 
     Lane transfers_;
-    Lane buffered_reads_;
     Lane buffered_writes_;
     Lane range_operations_;
     Lane flushes_;

@@ -42,10 +42,11 @@ void throw_cannot_open(const std::string& path, int code) {
                 code);
 }
 
-KernelDisk::KernelDisk(Kind kind, std::string path, FileDescriptor descriptor)
+KernelDisk::KernelDisk(Kind kind, std::string path, FileDescriptor descriptor, bool plain)
     : kind_(kind),
       path_(std::move(path)),
       descriptor_(std::move(descriptor)),
+      plain_(plain),
       read_only_((fcntl(descriptor_.get(), F_GETFL) & O_ACCMODE) == O_RDONLY),
       direct_((fcntl(descriptor_.get(), F_GETFL) & O_DIRECT) != 0) {}
 

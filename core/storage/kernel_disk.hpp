@@ -28,6 +28,10 @@ public:
     bool read_only() const { return read_only_; }
     bool direct() const { return direct_.load(std::memory_order_relaxed); }
 
+    /// Whether the kernel only passes a transfer on, as far as can be told. Other disks may have it
+    /// copy, compress or encrypt on the thread that starts one.
+    bool plain() const { return plain_; }
+
     /// Whether a write can be made durable by itself (FUA). On a file that runs an fsync inside the
     /// kernel, which could swallow the error that a concurrent flush has to report.
     bool writes_through() const { return kind_ == Kind::block_device; }
@@ -45,7 +49,7 @@ public:
     int flush(uint64_t ticket);
 
 protected:
-    KernelDisk(Kind kind, std::string path, FileDescriptor descriptor);
+    KernelDisk(Kind kind, std::string path, FileDescriptor descriptor, bool plain);
 
     /// Throws the error with which measure() reports that this disk is no longer at its path.
     [[noreturn]] void throw_gone(std::string_view how) const;
@@ -59,6 +63,7 @@ private:
     const Kind kind_;
     const std::string path_;
     const FileDescriptor descriptor_;
+    const bool plain_;
     const bool read_only_;
     std::atomic<bool> direct_;
 

@@ -1,7 +1,6 @@
 #include "core/storage/ring.hpp"
 
 #include <liburing.h>
-#include <sched.h>
 
 #include <array>
 #include <climits>
@@ -119,20 +118,12 @@ bool Ring::poll() {
     return reap() || entering;
 }
 
-/// The kernel's threads take turns with the poller on its processor. Switching to one costs far less
-/// than waking another processor, and the daemon's I/O stays on the processors that it was given.
-void Ring::keep_kernel_threads_here() {
-    cpu_set_t here{};
-    if (sched_getaffinity(0, sizeof here, &here) != 0) return;
-    // The setting belongs to a thread that has tried to submit. No entry has been published yet.
-    io_uring_enter(ring_->ring_fd, 1, 0, 0, nullptr);
-    io_uring_register_iowq_aff(ring_.get(), sizeof here, &here);
-}
-
 void Ring::enter() {
-    if (batch_++ == 1) [[unlikely]]
-        keep_kernel_threads_here();
-    if (std::exchange(batch_needs_threads_, false)) poller_.give_way_after_turn();
+    ++batch_;
+    threads_.place(*ring_);
+    if (std::exchange(batch_needs_threads_, false) && threads_.share_the_pollers_processor()) {
+        poller_.give_way_soon();
+    }
     const int error = -io_uring_submit_and_get_events(ring_.get());
     // After a passing shortage the entries are still queued, and the next turn offers them again.
     const bool passing = error == EAGAIN || error == EBUSY || error == EINTR || error == ENOMEM;

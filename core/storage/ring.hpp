@@ -8,6 +8,7 @@
 #include "core/fifo.hpp"
 #include "core/poller.hpp"
 #include "core/storage/io.hpp"
+#include "core/storage/kernel_threads.hpp"
 
 struct io_uring;
 
@@ -48,6 +49,8 @@ public:
     /// Queues a read or write for the next poll(). Uses io.scratch[0].
     void submit(Io& io, Client& client);
 
+    KernelThreads& threads() { return threads_; }
+
     bool idle() const { return outstanding_ == 0; }
     bool poll();
 
@@ -63,15 +66,15 @@ private:
     static Handle create();
     void prepare(Io& io);
     void enter();
-    void keep_kernel_threads_here();
     bool reap();
 
     Poller& poller_;
     Handle ring_;
     Watch watch_;
+    KernelThreads threads_;
+    bool batch_needs_threads_ = false;
     size_t outstanding_ = 0;
     uint64_t batch_ = 1;
-    bool batch_needs_threads_ = false;
     Fifo<Io> waiting_for_room_;
     std::vector<MemoryKey> free_keys_;
 };

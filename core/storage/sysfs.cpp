@@ -64,6 +64,19 @@ Path whole_disk(const Path& folder) {
     return is_partition(folder) ? folder.parent_path() : folder;
 }
 
+bool only_passes_on(const Path& folder) {
+    const Path disk = whole_disk(folder);
+    const std::string volume = text(disk / "dm/uuid");
+    const std::string level = text(disk / "md/level");
+    if (volume.starts_with("LVM-") || volume.starts_with("mpath-") || level == "raid0" || level == "raid1" ||
+        level == "raid10") {
+        return std::ranges::all_of(entries(disk / "slaves"),
+                                   [](const Path& link) { return only_passes_on(resolve(link)); });
+    }
+    // A multipath NVMe namespace has no queues of its own.
+    return !entries(disk / "mq").empty() || disk.filename().native().starts_with("nvme");
+}
+
 Path node_of(const Path& folder) {
     std::string name = folder.filename();
     std::replace(name.begin(), name.end(), '!', '/');

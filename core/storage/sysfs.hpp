@@ -35,6 +35,10 @@ bool is_partition(const Path& folder);
 /// The folder of the disk that a partition is on, or else `folder` itself.
 Path whole_disk(const Path& folder);
 
+/// Whether a device just queues requests for a driver, or maps them onto devices that do. Unknown
+/// kinds do not count.
+bool only_passes_on(const Path& folder);
+
 /// The device's node under /dev, by the kernel's name for it.
 Path node_of(const Path& folder);
 

@@ -1,6 +1,8 @@
 // Real holders, hangs and faults. These run in the lab guest only: see may_make_devices().
 #include <fmt/core.h>
 
+#include "core/storage/kernel_disk.hpp"
+#include "core/storage/ring.hpp"
 #include "tests/unit/storage/rig.hpp"
 
 namespace nvmeofd::storage {
@@ -151,10 +153,29 @@ TEST_F(RealDevice, SmallBlocksOnLargeSectorsAreRefusedOrBuffered) {
     EXPECT_EQ(create_test_file(file).geometry.smallest_block, 4096);
     const OpenedDisk small = open_file(file, {.block_size = 512});
     EXPECT_EQ(small.access, "buffered");
+    EXPECT_FALSE(static_cast<KernelDisk&>(*small.disk).plain());
     Rig rig;
     const auto channel = small.disk->attach(rig.engine);
     EXPECT_EQ(rig.write(*channel, 512, 512, 'a', true), Outcome::done);
     EXPECT_EQ(rig.read(*channel, 0, 1024), "0*512 a*512");
+}
+
+TEST_F(RealDevice, ADiskThatMayComputeSendsTheKernelsThreadsAway) {
+    const auto threads_stay = [](const OpenedDisk& opened) {
+        Rig rig;
+        const auto channel = opened.disk->attach(rig.engine);
+        std::thread([&] {
+            cpu_set_t first{};
+            CPU_SET(0, &first);
+            ASSERT_EQ(sched_setaffinity(0, sizeof first, &first), 0);
+            EXPECT_EQ(rig.read(*channel, MiB, 4 * KiB), "0*4096");
+        }).join();
+        return rig.engine.ring()->threads().share_the_pollers_processor();
+    };
+    EXPECT_TRUE(threads_stay(open_block_device(loop)));
+    map("CRYPT-PLAIN-test");
+    EXPECT_FALSE(threads_stay(open_block_device(mapped)));
+    EXPECT_FALSE(threads_stay(create_test_file(mount(mapped) + "/disk")));
 }
 
 TEST_F(RealDevice, ErrorsClearByThemselvesExceptThatOfAFlush) {

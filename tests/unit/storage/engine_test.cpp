@@ -1,14 +1,10 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include <array>
 
-#include "core/storage/kernel_disk.hpp"
-#include "core/storage/ring.hpp"
-#include "core/storage/sysfs.hpp"
 #include "tests/unit/storage/rig.hpp"
 
 namespace nvmeofd::storage {
@@ -88,41 +84,6 @@ TEST_F(EngineTest, MemoryKeysAreDistinctAndComeBack) {
     EXPECT_EQ(rig.engine.register_memory({static_cast<std::byte*>(nullptr), page_bytes}),
               unregistered_memory);
     EXPECT_EQ(rig.engine.register_memory(more.bytes()), key);
-}
-
-TEST_F(EngineTest, ReadsThroughThePageCacheAreLeftToWorkers) {
-    ASSERT_EQ(rig.write(*channel, 1, 1, 'a'), Outcome::done);  // too odd to be done directly
-    if (static_cast<KernelDisk&>(*opened.disk).direct()) {
-        GTEST_SKIP() << "NOT RUN: this filesystem falls back to its cache by itself";
-    }
-    Io io = rig.transfer(Operation::read, 0, 4 * KiB);
-    channel->submit(io);
-    EXPECT_TRUE(rig.engine.ring()->idle());
-    EXPECT_EQ(rig.await(1).front()->outcome, Outcome::done);
-    EXPECT_EQ(rig.memory.data()[1], std::byte{'a'});
-}
-
-TEST_F(EngineTest, TheKernelsThreadsShareAPinnedPollersProcessor) {
-    cpu_set_t allowed;
-    ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
-    if (CPU_COUNT(&allowed) < 2) GTEST_SKIP() << "NOT RUN: there is only one processor";
-    std::thread([&] {
-        const int pinned = sched_getcpu();
-        CPU_ZERO(&allowed);
-        CPU_SET(pinned, &allowed);
-        ASSERT_EQ(sched_setaffinity(0, sizeof allowed, &allowed), 0);
-        ASSERT_EQ(rig.write(*channel, 0, 4 * KiB, 'a'), Outcome::done);
-        ASSERT_EQ(rig.read(*channel, 0, 4 * KiB), "a*4096");  // on old kernels only reads use the ring
-        unsigned found = 0;
-        for (const sysfs::Path& task : sysfs::entries("/proc/self/task")) {
-            if (sysfs::text(task / "comm") != ("iou-wrk-" + std::to_string(gettid())).substr(0, 15)) continue;
-            ++found;
-            ASSERT_EQ(sched_getaffinity(std::stoi(task.filename()), sizeof allowed, &allowed), 0);
-            EXPECT_TRUE(CPU_ISSET(pinned, &allowed));
-            EXPECT_EQ(CPU_COUNT(&allowed), 1);
-        }
-        EXPECT_GT(found, 0);
-    }).join();
 }
 
 }  // namespace
