@@ -16,7 +16,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long a busy poller keeps a thread waiting that it has given work.
+/// How long a busy poller keeps a thread waiting that works for it.
 constexpr Duration longest_precedence = 20us;
 
 FileDescriptor create_epoll() {

@@ -93,7 +93,7 @@ public:
     /// Runs messages, due timers and every source once. Returns whether any had work.
     bool turn();
 
-    /// For a source that has woken a thread on this processor. That thread gets to run once the
+    /// For a source that waits for a thread on this processor. That thread gets to run once the
     /// poller is out of work; after this call, also if it stays busy.
     void give_way_soon();
 

@@ -1,8 +1,6 @@
 #include "core/storage/kernel_threads.hpp"
 
-#include <fmt/core.h>
 #include <liburing.h>
-#include <unistd.h>
 
 #include <utility>
 
@@ -19,11 +17,14 @@ bool this_thread_is_real_time() {
 
 /// io_uring's setting is only for threads that it starts later. Where Linux refuses to move the
 /// others, as 6.1 does, they stay until they retire.
-void move_existing_threads(const cpu_set_t& processors) {
-    const std::string name = fmt::format("iou-wrk-{}", gettid());
+void move_existing_threads(const cpu_set_t& from, const cpu_set_t& to) {
     for (const sysfs::Path& task : sysfs::entries("/proc/self/task")) {
-        if (sysfs::text(task / "comm") != name) continue;
-        sched_setaffinity(std::stoi(task.filename()), sizeof processors, &processors);
+        if (!sysfs::text(task / "comm").starts_with("iou-wrk-")) continue;
+        const pid_t thread = std::stoi(task.filename());
+        cpu_set_t allowed{};
+        if (sched_getaffinity(thread, sizeof allowed, &allowed) == 0 && CPU_EQUAL(&allowed, &from)) {
+            sched_setaffinity(thread, sizeof to, &to);
+        }
     }
 }
 
@@ -41,18 +42,17 @@ void KernelThreads::place_anew(io_uring& ring) {
     placed_ = true;
     cpu_set_t pinned{};
     cpu_set_t others{};
-    sched_getaffinity(0, sizeof pinned, &pinned);
-    CPU_AND(&pinned, &pinned, &processors_);
-    CPU_XOR(&others, &pinned, &processors_);
-    if (CPU_COUNT(&others) == 0) return;
+    if (sched_getaffinity(0, sizeof pinned, &pinned) != 0) return;
+    CPU_OR(&others, &processors_, &pinned);
+    CPU_XOR(&others, &others, &pinned);
 
     // Never both: on recent kernels they inherit the poller's pinning whenever their set overlaps it.
-    elsewhere_ = heavy_work_ || this_thread_is_real_time();
+    elsewhere_ = CPU_COUNT(&others) > 0 && (heavy_work_ || this_thread_is_real_time());
     const cpu_set_t& chosen = elsewhere_ ? others : pinned;
     // The setting belongs to a thread that has tried to submit. This turn's entries are not published yet.
     io_uring_enter(ring.ring_fd, 1, 0, 0, nullptr);
     io_uring_register_iowq_aff(&ring, sizeof chosen, &chosen);
-    if (elsewhere_) move_existing_threads(chosen);
+    if (elsewhere_) move_existing_threads(pinned, others);
 }
 
 }  // namespace nvmeofd::storage

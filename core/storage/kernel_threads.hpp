@@ -13,7 +13,7 @@ namespace nvmeofd::storage {
 /// compute would crowd the poller out. So the first such disk sends them to the other processors, for good.
 class KernelThreads {
 public:
-    /// On a thread that is not pinned: its processors are those that there are to choose from.
+    /// The other processors are those of the calling thread, less the poller's if that is among them.
     KernelThreads();
 
     void expect_heavy_work();

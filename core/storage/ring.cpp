@@ -4,7 +4,6 @@
 
 #include <array>
 #include <climits>
-#include <utility>
 
 #include "core/error.hpp"
 
@@ -100,10 +99,7 @@ void Ring::prepare(Io& io) {
         entry->buf_index = io.memory;
     }
     if (writing && io.durable && client.writes_through_) entry->rw_flags = RWF_DSYNC;
-    if (client.may_block_) {
-        entry->flags = IOSQE_ASYNC;
-        batch_needs_threads_ = true;
-    }
+    if (client.may_block_) entry->flags = IOSQE_ASYNC;
     io_uring_sqe_set_data(entry, &io);
 }
 
@@ -115,15 +111,14 @@ bool Ring::poll() {
         IO_URING_READ_ONCE(*ring_->sq.kflags) & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW);
     const bool entering = kernel_holds_completions || io_uring_sq_ready(ring_.get()) > 0;
     if (entering) enter();
+    // Any outstanding transfer may be waiting for one of the kernel's threads, not just a new one.
+    if (threads_.share_the_pollers_processor()) poller_.give_way_soon();
     return reap() || entering;
 }
 
 void Ring::enter() {
     ++batch_;
     threads_.place(*ring_);
-    if (std::exchange(batch_needs_threads_, false) && threads_.share_the_pollers_processor()) {
-        poller_.give_way_soon();
-    }
     const int error = -io_uring_submit_and_get_events(ring_.get());
     // After a passing shortage the entries are still queued, and the next turn offers them again.
     const bool passing = error == EAGAIN || error == EBUSY || error == EINTR || error == ENOMEM;

@@ -72,7 +72,6 @@ private:
     Handle ring_;
     Watch watch_;
     KernelThreads threads_;
-    bool batch_needs_threads_ = false;
     size_t outstanding_ = 0;
     uint64_t batch_ = 1;
     Fifo<Io> waiting_for_room_;

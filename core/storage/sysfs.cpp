@@ -66,6 +66,10 @@ Path whole_disk(const Path& folder) {
 
 bool only_passes_on(const Path& folder) {
     const Path disk = whole_disk(folder);
+    const std::string name = disk.filename();
+    const std::string label = text(disk / "dm/name");
+    // LVM builds RAID, integrity and VDO on hidden volumes with these names.
+    if (label.find("_rimage_") != std::string::npos || label.ends_with("_vdata")) return false;
     const std::string volume = text(disk / "dm/uuid");
     const std::string level = text(disk / "md/level");
     if (volume.starts_with("LVM-") || volume.starts_with("mpath-") || level == "raid0" || level == "raid1" ||
@@ -73,8 +77,8 @@ bool only_passes_on(const Path& folder) {
         return std::ranges::all_of(entries(disk / "slaves"),
                                    [](const Path& link) { return only_passes_on(resolve(link)); });
     }
-    // A multipath NVMe namespace has no queues of its own.
-    return !entries(disk / "mq").empty() || disk.filename().native().starts_with("nvme");
+    // A multipath NVMe namespace has no queues of its own. NBD has, but sends on the caller's thread.
+    return name.starts_with("nvme") || (!entries(disk / "mq").empty() && !name.starts_with("nbd"));
 }
 
 Path node_of(const Path& folder) {

@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <fstream>
+#include <set>
 
 #include "core/storage/kernel_disk.hpp"
 #include "core/storage/ring.hpp"
@@ -23,6 +24,14 @@ namespace nvmeofd::storage {
 namespace {
 
 using namespace std::chrono_literals;
+
+std::set<pid_t> kernel_threads() {
+    std::set<pid_t> threads;
+    for (const sysfs::Path& task : sysfs::entries("/proc/self/task")) {
+        if (sysfs::text(task / "comm").starts_with("iou-wrk-")) threads.insert(std::stoi(task.filename()));
+    }
+    return threads;
+}
 
 class KernelThreadsTest : public testing::Test {
 protected:
@@ -50,10 +59,10 @@ protected:
         EXPECT_EQ(rig.read(*channel, 0, 4 * KiB), "0*4096");
         bool here = false;
         bool elsewhere = false;
-        for (const sysfs::Path& task : sysfs::entries("/proc/self/task")) {
-            if (sysfs::text(task / "comm") != "iou-wrk-" + std::to_string(gettid())) continue;
+        for (const pid_t thread : kernel_threads()) {
+            if (earlier_threads.contains(thread)) continue;
             cpu_set_t allowed;
-            EXPECT_EQ(sched_getaffinity(std::stoi(task.filename()), sizeof allowed, &allowed), 0);
+            EXPECT_EQ(sched_getaffinity(thread, sizeof allowed, &allowed), 0);
             here |= CPU_ISSET(pinned, &allowed);
             CPU_CLR(pinned, &allowed);
             elsewhere |= CPU_COUNT(&allowed) > 0;
@@ -81,6 +90,7 @@ protected:
         return yields;
     }
 
+    const std::set<pid_t> earlier_threads = kernel_threads();
     ScratchFolder folder;
     OpenedDisk opened = create_test_file(folder / "disk");
     Rig rig;
@@ -90,8 +100,8 @@ protected:
 
 TEST_F(KernelThreadsTest, TheyShareThePollersProcessorAndABusyPollerGivesWay) {
     as_pinned_poller([&] {
+        EXPECT_GT(yields_of_a_busy_poller(), 0);
         EXPECT_EQ(places_after_a_read(), "here");
-        EXPECT_EQ(yields_of_a_busy_poller(), 1);
     });
 }
 
@@ -146,9 +156,12 @@ TEST(PlainDisks, AreQueuesOrMappingsAllTheWayDown) {
     for (const auto& plain : {disk, partition, nvme, mirror, device("dm-1", "dm/uuid", "LVM-a", {mirror})}) {
         EXPECT_TRUE(sysfs::only_passes_on(plain)) << plain;
     }
-    for (const auto& heavy : {encrypted, device("dm-2", "dm/uuid", "LVM-b", {disk, encrypted}),
-                              device("md1", "md/level", "raid5", {disk}), device("zram0", "size", "1"),
-                              sysfs::Path(folder / "absent")}) {
+    const sysfs::Path stripe = device("dm-3", "dm/uuid", "LVM-c", {disk});
+    std::ofstream(stripe / "dm/name") << "vg-db_rimage_0\n";
+    for (const auto& heavy :
+         {encrypted, device("dm-4", "dm/uuid", "LVM-d", {stripe}), device("nbd0", "mq/0/cpu_list", "0"),
+          device("dm-2", "dm/uuid", "LVM-b", {disk, encrypted}), device("md1", "md/level", "raid5", {disk}),
+          device("zram0", "size", "1"), sysfs::Path(folder / "absent")}) {
         EXPECT_FALSE(sysfs::only_passes_on(heavy)) << heavy;
     }
 }
