@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 constexpr Duration shortest_spin = 2us;
 
 // Without a limit, a poller spins for up to this many times the cost of the sleep that it hopes to save.
-// That cost is a few microseconds on hardware, and over a hundred under emulation.
+// That cost depends on the machine: a sleep is far dearer under emulation than on hardware.
 constexpr int sleeps_per_spin = 10;
 constexpr Duration least_sleep_cost = 5us;
 constexpr Duration most_sleep_cost = 100us;
