@@ -5,8 +5,11 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <fstream>
+
+#include "core/storage/sysfs.hpp"
 
 namespace nvmeofd::ceph_test {
 namespace {
@@ -50,6 +53,13 @@ testing::AssertionResult eventually(const std::function<bool()>& condition) {
 StoppedOsd::StoppedOsd() : pid_(0) {
     std::ifstream(cluster_folder() + "/osd.pid") >> pid_;
     if (pid_ <= 0 || kill(pid_, SIGSTOP) != 0) throw Error("cannot stop the OSD");
+    // The signal wakes one thread, which then stops the others. Until it has run, they go on serving.
+    const auto stopped = [](const storage::sysfs::Path& task) {
+        const std::string status = storage::sysfs::text(task / "stat");
+        return status.empty() || status.find(") T ") != std::string::npos;
+    };
+    const std::string tasks = "/proc/" + std::to_string(pid_) + "/task";
+    EXPECT_TRUE(eventually([&] { return std::ranges::all_of(storage::sysfs::entries(tasks), stopped); }));
 }
 
 StoppedOsd::~StoppedOsd() {
