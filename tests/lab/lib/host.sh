@@ -58,7 +58,9 @@ find_disk() {
     for path in /sys/block/nvme*; do
         if [[ -b /dev/${path##*/} ]] && file_is "$path/nsid" "$1" && file_is "$path/device/subsysnqn" "$nqn"; then
             printf -v "${2:-disk}" %s "/dev/${path##*/}"
-            # The node appears a moment before it can be opened.
+            # The node appears a moment before it can be opened, and trying then may draw a kernel
+            # warning. The generic device is made afterwards.
+            [[ -c /dev/ng${path##*/nvme} ]] || return 1
             { : <"/dev/${path##*/}"; } 2>/dev/null
             return
         fi
