@@ -15,8 +15,8 @@ bool this_thread_is_real_time() {
     return policy == SCHED_FIFO || policy == SCHED_RR;
 }
 
-/// io_uring's setting is only for threads that it starts later. Where Linux refuses to move the
-/// others, as 6.1 does, they stay until they retire.
+/// io_uring's setting is only for threads that it starts later. Should Linux refuse to move the
+/// others, they stay until they retire.
 void move_existing_threads(const cpu_set_t& from, const cpu_set_t& to) {
     for (const sysfs::Path& task : sysfs::entries("/proc/self/task")) {
         if (!sysfs::text(task / "comm").starts_with("iou-wrk-")) continue;

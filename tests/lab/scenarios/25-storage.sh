@@ -6,7 +6,7 @@ scenario kernel-threads 60 kernel_threads_follow_the_disks
 
 suite old-kernel --kernel 6.1
 scenario linux-6.1-storage 180 storage_unit_tests
-scenario linux-6.1-kernel-threads 60 kernel_threads_share_the_processor
+scenario linux-6.1-kernel-threads 60 kernel_threads_follow_the_disks
 
 storage_unit_tests() {
     local program=$bin/../tests/bin/storage_test
@@ -20,7 +20,8 @@ storage_unit_tests() {
     lacks "$(<tests.log)" SKIPPED
 }
 
-kernel_threads_share_the_processor() {
+kernel_threads_follow_the_disks() {
+    local second
     new_ext4 "$scratch/fs" 64M
     truncate -s 16M "$scratch/fs/disk"
     configure "$(ns 1 file "$scratch/fs/disk")" '' "$one_poller"
@@ -28,11 +29,7 @@ kernel_threads_share_the_processor() {
     connect
     dd if="$disk" of=/dev/null bs=4k count=8 iflag=direct status=none
     kernel_threads_run_on 1
-}
 
-kernel_threads_follow_the_disks() {
-    local second
-    kernel_threads_share_the_processor
     load_modules brd # its disks copy on the thread that starts a transfer
     configure "$(ns 1 file "$scratch/fs/disk"), $(ns 2 block /dev/ram0)" '' "$one_poller"
     ctl reload

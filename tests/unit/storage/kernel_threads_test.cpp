@@ -1,8 +1,6 @@
 #include <sched.h>
 #include <sys/syscall.h>
-#include <sys/utsname.h>
 
-#include <cstring>
 #include <fstream>
 #include <set>
 
@@ -114,16 +112,10 @@ TEST_F(KernelThreadsTest, HeavyWorkKeepsThemOffIt) {
 }
 
 TEST_F(KernelThreadsTest, HeavyWorkMovesThoseThatExist) {
-    utsname system{};
-    ASSERT_EQ(uname(&system), 0);
     as_pinned_poller([&] {
         ASSERT_EQ(places_after_a_read(), "here");
         rig.engine.ring()->threads().expect_heavy_work();
-        const std::string places = places_after_a_read();
-        EXPECT_FALSE(rig.engine.ring()->threads().share_the_pollers_processor());
-        if (strverscmp(system.release, "6.12") >= 0) {  // older ones may refuse
-            EXPECT_EQ(places, "elsewhere");
-        }
+        EXPECT_EQ(places_after_a_read(), "elsewhere");
     });
 }
 
