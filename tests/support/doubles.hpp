@@ -20,6 +20,13 @@ private:
     std::atomic<Time> now_{Time(std::chrono::hours(1))};
 };
 
+/// Moves on by `step` whenever it is read. For one thread.
+struct TickingClock final : Clock {
+    Time now() const override { return time += step; }
+    mutable Time time;
+    Duration step{};
+};
+
 class SeededRandom final : public Random {
 public:
     explicit SeededRandom(uint64_t seed = 1) : generator_(seed) {}

@@ -97,11 +97,7 @@ TEST_F(PollerTest, AWatchMayDestroyItselfAndOthers) {
 }
 
 TEST(PollerLoad, IsTheTimeSpentAwake) {
-    struct Ticking : Clock {
-        Time now() const override { return time += step; }
-        mutable Time time;
-        Duration step{};
-    } clock;
+    test::TickingClock clock;
     Poller poller(clock);
     clock.time += 1s;
     clock.step = 1min;  // read once before the sleep, and once after it

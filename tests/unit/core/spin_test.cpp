@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "core/poller.hpp"
+#include "tests/support/doubles.hpp"
 
 namespace nvmeofd {
 namespace {
@@ -94,11 +95,7 @@ TEST(Spin, OnlyLongAbsencesInARowMeanACrowdAndOnlyForAWhile) {
 
 /// How often an idle poller looks for work before it arms, if `step` passes at every reading of its clock.
 int looks_before_arming(Duration step) {
-    struct Stepping : Clock {
-        Time now() const override { return time += step; }
-        mutable Time time;
-        Duration step{};
-    } clock;
+    test::TickingClock clock;
     struct Idle : Source {
         bool poll() override {
             ++looks;
