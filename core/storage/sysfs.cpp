@@ -67,6 +67,13 @@ Path whole_disk(const Path& folder) {
 bool only_passes_on(const Path& folder) {
     const Path disk = whole_disk(folder);
     const std::string name = disk.filename();
+    std::error_code absent;
+    // A multipath NVMe namespace has no queues of its own. NBD has, but sends on the caller's thread.
+    const auto has_queues = [&] {
+        return name.starts_with("nvme") || (!name.starts_with("nbd") && exists(disk / "mq", absent));
+    };
+    if (!name.starts_with("dm-") && !name.starts_with("md")) return has_queues();
+
     const std::string label = text(disk / "dm/name");
     // LVM builds RAID, integrity and VDO on hidden volumes with these names.
     if (label.find("_rimage_") != std::string::npos || label.ends_with("_vdata")) return false;
@@ -77,8 +84,7 @@ bool only_passes_on(const Path& folder) {
         return std::ranges::all_of(entries(disk / "slaves"),
                                    [](const Path& link) { return only_passes_on(resolve(link)); });
     }
-    // A multipath NVMe namespace has no queues of its own. NBD has, but sends on the caller's thread.
-    return name.starts_with("nvme") || (!entries(disk / "mq").empty() && !name.starts_with("nbd"));
+    return has_queues();
 }
 
 Path node_of(const Path& folder) {
