@@ -23,9 +23,20 @@ include(cmake/Flags.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)
 
-foreach(folder core core/storage core/storage/ceph rdma nvmf/spec nvmf/auth nvmf/target nvmf/transport nvmf/host config daemon systemd docs)
+foreach(folder core core/storage core/storage/ceph rdma nvmf/spec nvmf/auth nvmf/target nvmf/transport nvmf/host)
     add_subdirectory(${folder})
 endforeach()
+
+block(SCOPE_FOR VARIABLES)
+    if(NVMEOFD_SANITIZE)
+        # These layers take far longer to optimise than their tests take to run.
+        string(TOUPPER ${CMAKE_BUILD_TYPE} type)
+        string(APPEND CMAKE_CXX_FLAGS_${type} " -O0")
+    endif()
+    foreach(folder config daemon ctl systemd docs)
+        add_subdirectory(${folder})
+    endforeach()
+endblock()
 
 if(NVMEOFD_TESTS)
     enable_testing()

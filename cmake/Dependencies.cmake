@@ -10,4 +10,5 @@ pkg_check_modules(verbs REQUIRED IMPORTED_TARGET libibverbs librdmacm libmlx5)
 pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 pkg_check_modules(numa REQUIRED IMPORTED_TARGET numa)
+pkg_check_modules(blkid REQUIRED IMPORTED_TARGET blkid)
 find_path(LIBNVME_INCLUDE_DIR nvme/types.h REQUIRED) # only the header is used

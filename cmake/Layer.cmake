@@ -1,20 +1,25 @@
-# nvmeofd_layer(NAME SOURCES file... [USES layer...] [LIBRARIES target...] [FORBIDS regex])
+# nvmeofd_layer(NAME SOURCES file... [FOLDERS folder...] [USES layer...] [LIBRARIES target...] [FORBIDS regex])
 #
-# Makes the current folder the static library nvmeofd_NAME. Its build fails when one of its files
-# includes a project header from outside the layers that it uses, or a header that FORBIDS matches.
+# Makes the current folder, with the FOLDERS below it, the static library nvmeofd_NAME. Its build fails when
+# one of its files includes a project header from outside the layers that it uses, or one that FORBIDS matches.
 function(nvmeofd_layer name)
-    cmake_parse_arguments(PARSE_ARGV 1 layer "" "FORBIDS" "SOURCES;USES;LIBRARIES")
+    cmake_parse_arguments(PARSE_ARGV 1 layer "" "FORBIDS" "SOURCES;FOLDERS;USES;LIBRARIES")
     set(target nvmeofd_${name})
     file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
 
     set(allowed ${folder})
+    file(GLOB headers *.hpp)
+    foreach(below IN LISTS layer_FOLDERS)
+        list(APPEND allowed ${folder}/${below})
+        file(GLOB more ${below}/*.hpp)
+        list(APPEND headers ${more})
+    endforeach()
     foreach(used IN LISTS layer_USES)
         get_target_property(folders nvmeofd_${used} NVMEOFD_FOLDERS)
         list(APPEND allowed ${folders})
     endforeach()
     list(REMOVE_DUPLICATES allowed)
 
-    file(GLOB headers *.hpp)
     set(files ${layer_SOURCES} ${headers})
     set(stamp ${CMAKE_CURRENT_BINARY_DIR}/${name}.includes-checked)
     add_custom_command(

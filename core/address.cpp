@@ -1,4 +1,4 @@
-#include "rdma/address.hpp"
+#include "core/address.hpp"
 
 #include <arpa/inet.h>
 #include <fmt/core.h>
@@ -8,14 +8,13 @@
 #include <array>
 #include <charconv>
 #include <cstring>
-#include <memory>
-#include <optional>
 #include <tuple>
 
 #include "core/error.hpp"
+#include "core/handle.hpp"
 #include "core/text.hpp"
 
-namespace nvmeofd::rdma {
+namespace nvmeofd {
 namespace {
 
 struct HostAndPort {
@@ -67,28 +66,34 @@ uint32_t interface_index(const std::string& name) {
 }
 
 std::optional<Address> numeric_address(const std::string& host) {
-    sockaddr_in v4{.sin_family = AF_INET};
-    if (inet_pton(AF_INET, host.c_str(), &v4.sin_addr) == 1) return Address(reinterpret_cast<sockaddr&>(v4));
-
     const size_t percent = host.find('%');
-    sockaddr_in6 v6{.sin6_family = AF_INET6};
-    if (inet_pton(AF_INET6, host.substr(0, percent).c_str(), &v6.sin6_addr) != 1) return std::nullopt;
-    if (percent != std::string::npos) v6.sin6_scope_id = interface_index(host.substr(percent + 1));
-    return Address(reinterpret_cast<sockaddr&>(v6));
+    const std::optional<Address> address = Address::from_ip(host.substr(0, percent));
+    if (percent == std::string::npos) return address;
+    if (!address || !address->is_ipv6()) return std::nullopt;
+    return address->with_scope(interface_index(host.substr(percent + 1)));
 }
 
 }  // namespace
 
 Address::Address(const sockaddr& address) {
-    // Through bytes, as the caller's object is of another type than its reference says.
+    // Copied as bytes, because the caller's object is not really a sockaddr.
     const void* const bytes = &address;
     sa_family_t given = AF_UNSPEC;
     std::memcpy(&given, bytes, sizeof given);
     if (given == AF_INET) std::memcpy(&storage_.v4, bytes, sizeof storage_.v4);
     if (given != AF_INET6) return;
     std::memcpy(&storage_.v6, bytes, sizeof storage_.v6);
-    // The kernel fills in the interface for global addresses too, which would make equals differ.
+    // The kernel sets the scope of global addresses too, which would make equal addresses compare unequal.
     if (!is_link_local()) storage_.v6.sin6_scope_id = 0;
+}
+
+std::optional<Address> Address::from_ip(const std::string& ip) {
+    if (ip.find('\0') != std::string::npos) return std::nullopt;
+    sockaddr_in v4{.sin_family = AF_INET};
+    if (inet_pton(AF_INET, ip.c_str(), &v4.sin_addr) == 1) return Address(reinterpret_cast<sockaddr&>(v4));
+    sockaddr_in6 v6{.sin6_family = AF_INET6};
+    if (inet_pton(AF_INET6, ip.c_str(), &v6.sin6_addr) == 1) return Address(reinterpret_cast<sockaddr&>(v6));
+    return std::nullopt;
 }
 
 Address Address::parse(std::string_view text, uint16_t default_port) {
@@ -109,7 +114,7 @@ Address Address::look_up(std::string_view text, uint16_t default_port) {
         throw Error(fmt::format("{} is neither an IP address nor a known host: {}", quote(parts.host),
                                 gai_strerror(error)));
     }
-    const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
+    const Handle<addrinfo, freeaddrinfo> owner(found);
     return Address(*found->ai_addr).with_port(parts.port);
 }
 
@@ -167,4 +172,4 @@ std::strong_ordering Address::operator<=>(const Address& other) const {
     return key(*this) <=> key(other);
 }
 
-}  // namespace nvmeofd::rdma
+}  // namespace nvmeofd

@@ -4,10 +4,11 @@
 
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
-namespace nvmeofd::rdma {
+namespace nvmeofd {
 
 /// An IPv4 or IPv6 address with its port and, for link-local IPv6, its interface.
 class Address {
@@ -16,6 +17,9 @@ public:
 
     /// Empty for any family but AF_INET and AF_INET6.
     explicit Address(const sockaddr& address);
+
+    /// Reads "192.0.2.1" or "fe80::1", with no brackets, scope or port. Returns nothing for other text.
+    static std::optional<Address> from_ip(const std::string& ip);
 
     /// Reads "192.0.2.1", "192.0.2.1:4420", "2001:db8::1", "fe80::1%eth0" or "[2001:db8::1]:4420".
     /// Throws Error, with the code ENODEV if all that is wrong is an absent interface.
@@ -37,7 +41,7 @@ public:
     /// Changes link-local addresses only.
     Address with_scope(uint32_t interface_index) const;
 
-    /// "192.0.2.1" or "fe80::1": what means the same on another machine.
+    /// "192.0.2.1" or "fe80::1", without the scope, which is meaningless on another machine.
     std::string ip() const;
 
     /// "192.0.2.1" or "fe80::1%eth0".
@@ -61,4 +65,4 @@ private:
     } storage_{};
 };
 
-}  // namespace nvmeofd::rdma
+}  // namespace nvmeofd

@@ -1,15 +1,25 @@
 #include "core/buffer_pool.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/error.hpp"
 
 namespace nvmeofd {
 
+size_t BufferPool::reserved_slabs(size_t size_class, size_t slabs) {
+    if (slabs < 8) return 0;
+    return size_class == reserved_whole ? (slabs + 7) / 8 : std::min<size_t>((slabs + 15) / 16, 4);
+}
+
+size_t BufferPool::ordinary_slabs(size_t slabs) {
+    return slabs - reserved_slabs(reserved_whole, slabs) - reserved_slabs(reserved_page, slabs);
+}
+
 Buffer* BufferPool::take_after_refill(size_t size_class) {
     if (cut_a_slab(size_class)) return take_free(size_class);
 
-    // A pool with nothing in use is only cut wrongly. A host that connects asks for several sizes in turn.
+    // If nothing is in use, the pool is large enough and only its slabs are cut to the wrong sizes.
     if (slabs_.empty() || !all_returned()) wants_growth_ = slabs_.size() < cap_slabs_;
     reclaim_idle_slabs();
     if (cut_a_slab(size_class)) return take_free(size_class);
@@ -20,17 +30,29 @@ Buffer* BufferPool::take_after_refill(size_t size_class) {
     return cut_a_slab(whole) ? take_free(whole) : nullptr;
 }
 
-bool BufferPool::cut_a_slab(size_t size_class) {
-    // One slab stays whole even in a pool that cannot reach its cap.
-    const bool small = size_class != whole;
-    if (small && (cut_small_ >= cap_slabs_ / 2 || cut_small_ + 1 >= slabs_.size())) return false;
+Buffer* BufferPool::take_reserved(size_t size_class) {
+    return free_[size_class] || cut_a_slab(size_class) ? take_free(size_class) : nullptr;
+}
 
-    // The lowest, so that the last regions fall idle first.
+bool BufferPool::may_cut(size_t size_class) const {
+    if (size_class > whole) return cut_[size_class] < reserved_slabs(size_class, slabs_.size());
+    const size_t ordinary = ordinary_slabs(slabs_.size());
+    const size_t small = std::accumulate(cut_.begin(), cut_.begin() + whole, size_t{0});
+    if (small + cut_[whole] >= ordinary) return false;
+
+    // One slab stays whole even in a pool that cannot reach its cap.
+    return size_class == whole || (small < ordinary_slabs(cap_slabs_) / 2 && small + 1 < ordinary);
+}
+
+bool BufferPool::cut_a_slab(size_t size_class) {
+    if (!may_cut(size_class)) return false;
+
+    // Cut the lowest slab, so that the last regions become idle first.
     const auto uncut = std::ranges::find_if(slabs_, [](const auto& slab) { return slab->buffers.empty(); });
     if (uncut == slabs_.end()) return false;
 
     Slab& slab = **uncut;
-    const size_t bytes = page_bytes << size_class;
+    const size_t bytes = size_class == reserved_page ? page_bytes : page_bytes << std::min(size_class, whole);
     slab.used_lately = true;
     slab.buffers.assign(slab_bytes / bytes, slab.memory);
     for (size_t index = slab.buffers.size(); index--;) {
@@ -41,7 +63,7 @@ bool BufferPool::cut_a_slab(size_t size_class) {
         buffer.next = free_[size_class];
         free_[size_class] = &buffer;
     }
-    cut_small_ += small;
+    ++cut_[size_class];
     return true;
 }
 
@@ -60,7 +82,7 @@ void BufferPool::reclaim_idle_slabs() {
     }
     for (const auto& slab : slabs_) {
         if (!idle(slab)) continue;
-        cut_small_ -= slab->buffers.front().size_class != whole;
+        --cut_[slab->buffers.front().size_class];
         slab->buffers.clear();
     }
 }
@@ -89,7 +111,9 @@ void BufferPool::add_region(std::span<std::byte> memory, int16_t key) {
 void BufferPool::shrink() {
     reclaim_idle_slabs();
     const auto needed = [](const auto& slab) { return slab->used_lately || slab->taken; };
-    while (regions() > 1 && std::ranges::none_of(std::span(slabs_).subspan(region_starts_.back()), needed)) {
+    const auto in_use = static_cast<size_t>(std::ranges::count_if(slabs_, needed));
+    while (regions() > 1 && std::ranges::none_of(std::span(slabs_).subspan(region_starts_.back()), needed) &&
+           in_use <= ordinary_slabs(region_starts_.back())) {
         slabs_.resize(region_starts_.back());
         region_starts_.pop_back();
     }

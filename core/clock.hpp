@@ -7,6 +7,10 @@ namespace nvmeofd {
 using Duration = std::chrono::nanoseconds;
 using Time = std::chrono::time_point<std::chrono::steady_clock, Duration>;
 
+inline double to_seconds(Duration duration) {
+    return std::chrono::duration<double>(duration).count();
+}
+
 /// Monotonic time. Any thread may call it.
 class Clock {
 public:
@@ -16,7 +20,7 @@ public:
 
 class SystemClock final : public Clock {
 public:
-    Time now() const override;
+    Time now() const override { return std::chrono::steady_clock::now(); }
 };
 
 }  // namespace nvmeofd

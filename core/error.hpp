@@ -28,7 +28,7 @@ std::string errno_text(int code);
 
 }  // namespace nvmeofd
 
-/// For our own invariants, never for input. On in every build: stopping beats corrupting a disk.
+/// Checks an internal invariant, never input. It is on in every build, as a crash is safer than corruption.
 #define NVMEOFD_ASSERT(condition)                \
     (__builtin_expect(!!(condition), 1) ? void() \
                                         : ::nvmeofd::invariant_broken(#condition, __FILE__, __LINE__))

@@ -3,10 +3,10 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
-#include <array>
 #include <atomic>
 #include <utility>
 
+#include "core/log_format.hpp"
 #include "core/text.hpp"
 
 namespace nvmeofd::log {
@@ -17,7 +17,7 @@ std::function<void(Level, std::string_view)> chosen_sink;
 
 spdlog::logger standard_error_logger() {
     spdlog::logger logger("", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    logger.set_pattern("%Y-%m-%d %T.%e %l: %v");
+    logger.set_pattern(line_pattern);
     logger.set_level(spdlog::level::debug);
     return logger;
 }
@@ -42,9 +42,7 @@ void write(Level level, fmt::string_view format, fmt::format_args arguments) {
     if (chosen_sink) return chosen_sink(level, line);
 
     static spdlog::logger logger = standard_error_logger();
-    constexpr std::array levels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
-                                spdlog::level::err};
-    logger.log(levels[static_cast<size_t>(level)], spdlog::string_view_t(line));
+    logger.log(to_spdlog(level), spdlog::string_view_t(line));
 }
 
 bool RateLimit::allows(Time now) {

@@ -22,25 +22,18 @@ void set_sink(std::function<void(Level, std::string_view)> sink);
 
 void write(Level level, fmt::string_view format, fmt::format_args arguments);
 
-template <class... Args>
-void debug(fmt::format_string<Args...> format, Args&&... args) {
-    write(Level::debug, format, fmt::make_format_args(args...));
-}
+template <Level level>
+struct Writer {
+    template <class... Args>
+    void operator()(fmt::format_string<Args...> format, Args&&... args) const {
+        write(level, format, fmt::make_format_args(args...));
+    }
+};
 
-template <class... Args>
-void info(fmt::format_string<Args...> format, Args&&... args) {
-    write(Level::info, format, fmt::make_format_args(args...));
-}
-
-template <class... Args>
-void warning(fmt::format_string<Args...> format, Args&&... args) {
-    write(Level::warning, format, fmt::make_format_args(args...));
-}
-
-template <class... Args>
-void error(fmt::format_string<Args...> format, Args&&... args) {
-    write(Level::error, format, fmt::make_format_args(args...));
-}
+inline constexpr Writer<Level::debug> debug;
+inline constexpr Writer<Level::info> info;
+inline constexpr Writer<Level::warning> warning;
+inline constexpr Writer<Level::error> error;
 
 /// Bounds the messages that a host or a failing disk can cause. It belongs to one thread.
 class RateLimit {

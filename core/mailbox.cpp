@@ -11,7 +11,7 @@ Mailbox::Mailbox() : wakeup_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
 }
 
 void Mailbox::post(Task message) {
-    // The wakeup is sent under the lock: the message may be the one that ends the owner.
+    // The wakeup is sent under the lock, because the message may cause the mailbox to be destroyed.
     const std::lock_guard lock(mutex_);
     posted_.push_back(std::move(message));
     has_mail_.store(true, std::memory_order_relaxed);

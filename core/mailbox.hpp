@@ -16,7 +16,7 @@ public:
 
     void post(Task message);
 
-    /// The owner's side. One load, so that a busy poller can ask on every turn.
+    /// For the owning thread. It costs one load, so a busy poller can call it on every turn.
     bool has_mail() const { return has_mail_.load(std::memory_order_relaxed); }
     void deliver();
 

@@ -28,8 +28,8 @@ void prefer_node(void* memory, size_t bytes, unsigned node) {
     mbind(memory, bytes, MPOL_PREFERRED, nodes.data(), nodes.size() * word_bits, 0);
 }
 
-/// A control group can let huge pages be mapped and then refuse them at the first touch, which
-/// would fail their registration. So they are touched here, where ordinary pages can still stand in.
+/// A cgroup can allow huge pages to be mapped and then refuse them at the first access, which would fail
+/// their registration. So they are populated here, where falling back to ordinary pages is still possible.
 void* map_huge(size_t bytes, int numa_node) {
     void* const memory = map_anonymous(bytes, MAP_HUGETLB | MAP_HUGE_2MB);
     if (memory == MAP_FAILED) return memory;

@@ -6,8 +6,7 @@
 
 namespace nvmeofd {
 
-/// Zeroed, page-aligned anonymous memory for buffers. It is left out of core dumps, as it holds
-/// hosts' data.
+/// Zeroed, page-aligned anonymous memory. It holds hosts' data, so it is left out of core dumps.
 class Mapping {
 public:
     Mapping() = default;

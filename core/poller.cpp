@@ -16,7 +16,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long a busy poller keeps a thread waiting that works for it.
+/// The longest that a busy poller delays a helper thread on its CPU.
 constexpr Duration longest_precedence = 20us;
 
 FileDescriptor create_epoll() {
@@ -68,14 +68,6 @@ Poller::Poller(const Clock& clock)
       epoll_(create_epoll()),
       mailbox_watch_(*this, mailbox_.descriptor(), [this] { mailbox_.acknowledge_wakeup(); }),
       created_(now_) {}
-
-void Poller::add(Source& source) {
-    sources_.push_back(&source);
-}
-
-void Poller::remove(Source& source) {
-    std::erase(sources_, &source);
-}
 
 bool Poller::turn() {
     now_ = clock_.now();
@@ -158,13 +150,13 @@ void Poller::give_way_soon() {
     give_way_by_ = std::min(give_way_by_, now_ + longest_precedence);
 }
 
-/// Lets other threads that want this processor run. False where it is too crowded for that.
+/// Yields the CPU to other threads. Returns false, without yielding, if the CPU is contended.
 bool Poller::give_way() {
     give_way_by_ = Time::max();
-    if (spin_.crowded(now_)) return false;
+    if (spin_.contended(now_)) return false;
     const Time left = clock_.now();
     sched_yield();
-    spin_.gave_way(left, clock_.now());
+    spin_.yielded(left, clock_.now());
     return true;
 }
 
@@ -197,10 +189,6 @@ void Poller::run(const Spin& spin) {
         }
     }
     stopping_ = false;
-}
-
-void Poller::stop() {
-    post([this] { stopping_ = true; });
 }
 
 Poller::Load Poller::load() const {

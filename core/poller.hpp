@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <map>
 #include <optional>
@@ -27,8 +26,7 @@ public:
     virtual void arm() = 0;
 };
 
-/// Calls back on its poller's thread when a time has come. The callback may destroy the timer only
-/// as its last act.
+/// Calls back on its poller's thread at a deadline. If the callback destroys the timer, it must do so last.
 class Timer {
 public:
     Timer(Poller& poller, std::function<void()> expired) : poller_(poller), expired_(std::move(expired)) {}
@@ -81,8 +79,8 @@ public:
     explicit Poller(const Clock& clock);
 
     /// Not from within a source's poll() or arm().
-    void add(Source& source);
-    void remove(Source& source);
+    void add(Source& source) { sources_.push_back(&source); }
+    void remove(Source& source) { std::erase(sources_, &source); }
 
     void post(Task message) { mailbox_.post(std::move(message)); }
 
@@ -93,8 +91,8 @@ public:
     /// Runs messages, due timers and every source once. Returns whether any had work.
     bool turn();
 
-    /// For a source that waits for a thread on this processor. That thread gets to run once the
-    /// poller is out of work; after this call, also if it stays busy.
+    /// Makes the poller yield its CPU soon even if it stays busy. A source calls this when it waits for a
+    /// thread on the same CPU.
     void give_way_soon();
 
     /// Arms every source and takes one more turn. Returns whether it is safe to sleep.
@@ -105,10 +103,11 @@ public:
 
     std::optional<Time> next_deadline() const;
 
-    /// Loops until stop(). Out of work, it keeps looking for as long as `spin` says, and meanwhile
-    /// gives way to any thread that wants its processor.
+    /// Loops until stop(). When idle, it polls for as long as `spin` says, yielding the CPU between turns.
     void run(const Spin& spin = Spin());
-    void stop();
+    void stop() {
+        post([this] { stopping_ = true; });
+    }
 
     Load load() const;
 

@@ -16,12 +16,12 @@ constexpr Duration least_sleep_cost = 5us;
 constexpr Duration most_sleep_cost = 100us;
 constexpr unsigned sleeps_per_sample = 16;
 
-/// With two processors or more, Linux lets a thread that does not stop run for longer than this.
+/// With two or more CPUs, a Linux time slice is longer than this.
 constexpr Duration time_slice = 1ms;
 
-// Trying again costs two time slices, which these keep to a few percent of the time.
-constexpr int crowded_time_per_absence = 100;
-constexpr Duration longest_crowded_time = 1s;
+// Testing for contention again costs two time slices. These values keep that to a few percent of the time.
+constexpr int contended_time_per_yield = 100;
+constexpr Duration longest_contended_time = 1s;
 
 }  // namespace
 
@@ -51,19 +51,19 @@ bool Spin::wants_sleep_cost() const {
 
 void Spin::sleep_cost(Duration cost) {
     if (!last_sleep_was_short_) return;
-    // A disturbance only ever adds to a sample, so a low one is believed at once and a high one slowly.
+    // Noise only ever increases a sample, so the estimate falls at once and rises slowly.
     sleep_cost_ = std::clamp(cost, least_sleep_cost, std::min(sleep_cost_ * 5 / 4, most_sleep_cost));
     length_ = std::min(length_, longest());
 }
 
-/// One long absence may be a passing job. Two that fill a good part of the time are not.
-void Spin::gave_way(Time left, Time back) {
-    const Duration absence = back - left;
-    if (absence < time_slice) return;
-    if (left < suspicious_until_) {
-        crowded_until_ = back + std::min(crowded_time_per_absence * absence, longest_crowded_time);
+/// One long yield may be caused by a short job. Two in quick succession mean that the CPU is contended.
+void Spin::yielded(Time left, Time back) {
+    const Duration off_cpu = back - left;
+    if (off_cpu < time_slice) return;
+    if (left < long_yield_until_) {
+        contended_until_ = back + std::min(contended_time_per_yield * off_cpu, longest_contended_time);
     }
-    suspicious_until_ = back + 3 * absence;
+    long_yield_until_ = back + 3 * off_cpu;
 }
 
 }  // namespace nvmeofd

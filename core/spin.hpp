@@ -6,8 +6,7 @@
 
 namespace nvmeofd {
 
-/// Decides how long a poller that has run out of work looks for more before it sleeps. It only
-/// does the arithmetic: the poller tells it what happened.
+/// Decides how long an idle poller spins before it sleeps, from the times that the poller reports.
 class Spin {
 public:
     /// Without a limit, the longest spin follows what a sleep costs on this machine.
@@ -25,12 +24,12 @@ public:
     /// The processor time of arming, sleeping and waking. Call it after slept().
     void sleep_cost(Duration cost);
 
-    /// The poller offered its processor to other threads, and had it again at `back`.
-    void gave_way(Time left, Time back);
+    /// The poller yielded its CPU at `left`, and ran again at `back`.
+    void yielded(Time left, Time back);
 
-    /// Whether a thread that never stops by itself wants the processor. Given way to, it would keep it
-    /// for a whole time slice, whereas new work does wake a sleeper. So the poller should only sleep.
-    bool crowded(Time now) const { return now < crowded_until_; }
+    /// Whether a CPU-bound thread competes for this CPU. The poller should then sleep instead of yielding: a
+    /// yield loses a whole time slice, whereas new work wakes a sleeping poller at once.
+    bool contended(Time now) const { return now < contended_until_; }
 
 private:
     std::optional<Duration> limit_;
@@ -39,8 +38,8 @@ private:
     bool last_sleep_was_short_ = false;
     unsigned short_sleeps_ = 0;
 
-    Time suspicious_until_ = Time::min();
-    Time crowded_until_ = Time::min();
+    Time long_yield_until_ = Time::min();
+    Time contended_until_ = Time::min();
 };
 
 }  // namespace nvmeofd

@@ -8,15 +8,15 @@
 namespace nvmeofd {
 namespace {
 
-bool steers_the_display(char32_t code) {
+bool is_control_code(char32_t code) {
     return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
            (code >= 0x2066 && code <= 0x2069);
 }
 
 /// The length of the harmless UTF-8 character that `text` starts with, or 0.
-size_t harmless_length(std::string_view text) {
+size_t printable_length(std::string_view text) {
     const auto lead = static_cast<uint8_t>(text[0]);
-    if (lead < 0x80) return steers_the_display(lead) ? 0 : 1;
+    if (lead < 0x80) return is_control_code(lead) ? 0 : 1;
     const size_t length = std::countl_one(lead);
     if (length < 2 || length > 4 || length > text.size()) return 0;
     char32_t code = lead & (0x7fU >> length);
@@ -26,7 +26,7 @@ size_t harmless_length(std::string_view text) {
     }
     constexpr std::array<char32_t, 5> shortest{0, 0, 0x80, 0x800, 0x10000};
     const bool valid = code >= shortest[length] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
-    return valid && !steers_the_display(code) ? length : 0;
+    return valid && !is_control_code(code) ? length : 0;
 }
 
 }  // namespace
@@ -34,7 +34,7 @@ size_t harmless_length(std::string_view text) {
 std::string printable(std::string_view text) {
     std::string result;
     while (!text.empty()) {
-        const size_t length = harmless_length(text);
+        const size_t length = printable_length(text);
         if (length) {
             result += text.substr(0, length);
         } else {

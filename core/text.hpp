@@ -10,7 +10,7 @@ namespace nvmeofd {
 /// overrides and bytes that are not UTF-8 become \xNN. The result is valid UTF-8.
 std::string printable(std::string_view text);
 
-/// Someone else's text as one double-quoted token that it cannot break out of.
+/// Escapes untrusted text and puts it in double quotes.
 std::string quote(std::string_view text);
 
 /// "512 B", "4 KiB", "1.5 GiB".

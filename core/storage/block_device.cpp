@@ -7,6 +7,9 @@
 #include <array>
 
 #include "core/error.hpp"
+#include "core/log.hpp"
+#include "core/random.hpp"
+#include "core/storage/blocking_io.hpp"
 #include "core/storage/fingerprint.hpp"
 #include "core/storage/holder.hpp"
 #include "core/storage/kernel_disk.hpp"
@@ -16,46 +19,57 @@
 namespace nvmeofd::storage {
 namespace {
 
+KernelDisk::Traits traits_of_device(const sysfs::Path& folder) {
+    return {.kind = KernelDisk::Kind::block_device,
+            .plain = sysfs::is_passthrough(folder),
+            .submission_may_block = !sysfs::submits_without_blocking(folder),
+            .discard_zeroes = sysfs::zeroes_by_unmapping(folder)};
+}
+
 class BlockDevice final : public KernelDisk {
 public:
     BlockDevice(std::string path, FileDescriptor descriptor, dev_t device)
-        : KernelDisk(Kind::block_device, std::move(path), std::move(descriptor),
-                     sysfs::only_passes_on(sysfs::folder_of(device))),
+        : KernelDisk(traits_of_device(sysfs::folder_of(device)), std::move(path), std::move(descriptor)),
           device_(device),
-          queue_(sysfs::whole_disk(sysfs::folder_of(device)) / "queue") {}
+          queue_(sysfs::whole_disk(sysfs::folder_of(device)) / "queue"),
+          usual_node_(open(this->path().c_str(), O_PATH | O_CLOEXEC)) {}
 
-    uint64_t present_size() const override { return ask<uint64_t>(BLKGETSIZE64); }
+    uint64_t present_size() const override { return query<uint64_t>(BLKGETSIZE64); }
 
     Geometry measure() override {
-        const dev_t at_path = sysfs::device_at(path());
-        if (at_path == 0) throw_gone("has been removed");
-        if (at_path != device_) throw_gone("now leads to another device");
+        // A device that has only been renamed is still in sysfs. No other gets its number while it is open.
+        if (sysfs::device_at(path()) != device_ && sysfs::text(sysfs::folder_of(device_) / "dev").empty())
+            throw_gone("has been removed");
         const uint64_t size = present_size();
         if (size == 0) throw_gone("is empty: it is unplugged, detached or has no medium");
         return {.size = size,
-                .smallest_block = ask<uint32_t>(BLKSSZGET),
-                .physical_block = ask<uint32_t>(BLKPBSZGET),
-                .optimal_io = ask<uint32_t>(BLKIOOPT),
+                .smallest_block = query<uint32_t>(BLKSSZGET),
+                .physical_block = query<uint32_t>(BLKPBSZGET),
+                .optimal_io = query<uint32_t>(BLKIOOPT),
                 .discard_granularity = static_cast<uint32_t>(sysfs::number(queue_ / "discard_granularity")),
-                .read_only = read_only() || ask<int>(BLKROGET) != 0};
+                .read_only = read_only() || query<int>(BLKROGET) != 0,
+                .discard_zeroes = discard_zeroes()};
     }
 
     bool takes_only_sequential_writes() const { return sysfs::text(queue_ / "zoned") == "host-managed"; }
 
 private:
     template <class Answer>
-    Answer ask(unsigned long request) const {
+    Answer query(unsigned long request) const {
         Answer answer = 0;
         return ioctl(descriptor(), request, &answer) == 0 ? answer : 0;
     }
 
     int discard(uint64_t offset, uint64_t length) override {
+        // A device may skip any part of a discard, and Linux hides a refusal. Zeroing is exact.
+        if (discard_zeroes()) return punch_hole(descriptor(), offset, length);
         std::array<uint64_t, 2> range{offset, length};
         return ioctl(descriptor(), BLKDISCARD, range.data()) == 0 ? 0 : errno;
     }
 
     const dev_t device_;
     const sysfs::Path queue_;
+    const FileDescriptor usual_node_;  ///< lets fuser and holder.cpp see that this process has the device
 };
 
 void check_is_block_device(const std::string& path) {
@@ -81,12 +95,50 @@ void check_block_size(const std::string& path, uint32_t needed, uint32_t wanted)
     }
 }
 
+/// Opens a block device through a node of its own, which has no name by then. That needs CAP_MKNOD and
+/// a writable /dev. On failure the result is empty, and errno says why.
+///
+/// udev watches a disk's usual node with inotify. When a descriptor that was open for writing is closed,
+/// udev has the partitions reread and runs its rules on them, and this machine's LVM or md then claims
+/// what a host keeps there. The watch is on the inode, so it never sees a disk that was opened through
+/// another node, however the process ends.
+FileDescriptor open_private_node(dev_t device, int flags) {
+    // Under /dev, as the other filesystems that we can write to may be mounted with nodev.
+    const std::string name = fmt::format("/dev/.nvmeofd-{:016x}", SystemRandom().make<uint64_t>());
+    if (mknod(name.c_str(), S_IFBLK | S_IRUSR | S_IWUSR, device) != 0) return {};
+    // The node is unlinked before the disk is opened, because opening can hang.
+    const FileDescriptor node(open(name.c_str(), O_PATH | O_CLOEXEC));
+    unlink(name.c_str());
+    if (!node) return {};
+    return FileDescriptor(open(fmt::format("/proc/self/fd/{}", node.get()).c_str(), flags));
+}
+
+/// Empty, with errno set, on failure.
+FileDescriptor open_exclusively(const std::string& path, bool read_only) {
+    const int flags = (read_only ? O_RDONLY : O_RDWR) | O_EXCL | O_DIRECT | O_CLOEXEC;
+    const auto by_path = [&] { return FileDescriptor(open(path.c_str(), flags)); };
+    // udev ignores readers. And a private node must not give more access than the usual one does.
+    if (read_only || faccessat(AT_FDCWD, path.c_str(), R_OK | W_OK, AT_EACCESS) != 0) return by_path();
+
+    FileDescriptor descriptor = open_private_node(sysfs::device_at(path), flags);
+    const int error = errno;
+    if (descriptor || error == EBUSY) return descriptor;
+    descriptor = by_path();
+    if (descriptor && access("/run/udev/control", F_OK) == 0) {
+        log::warning(
+            "cannot make a private device node for {}: {}; when the disk is closed, udev scans it, and this "
+            "machine may claim what hosts keep on it; give the daemon CAP_MKNOD, and under systemd "
+            "\"DeviceAllow=block-* rwm\"",
+            quote(path), errno_text(error));
+    }
+    return descriptor;
+}
+
 }  // namespace
 
 OpenedDisk open_block_device(const std::string& path, const OpenOptions& options) {
     check_is_block_device(path);
-    const int access = options.read_only ? O_RDONLY : O_RDWR;
-    FileDescriptor descriptor(open(path.c_str(), access | O_EXCL | O_DIRECT | O_CLOEXEC));
+    FileDescriptor descriptor = open_exclusively(path, options.read_only);
     if (!descriptor && errno == EBUSY) throw_device_held(path);
     struct stat status {};
     if (!descriptor || fstat(descriptor.get(), &status) != 0) throw_cannot_open(path, errno);

@@ -18,11 +18,14 @@ struct Geometry {
     uint32_t optimal_io = 0;
     uint32_t discard_granularity = 0;
     bool read_only = false;
+    /// A discard, or a write_zeroes that may discard, gives space back and leaves exactly its range
+    /// reading as zeroes.
+    bool discard_zeroes = false;
 
     bool operator==(const Geometry&) const = default;
 };
 
-/// One poller's way to one disk. Making, using and destroying it never blocks; it is destroyed
+/// One poller's I/O channel to one disk. Creating, using and destroying it never blocks. It must be destroyed
 /// with nothing in flight, and before its disk.
 class Channel {
 public:
@@ -31,7 +34,7 @@ public:
 
     virtual ~Channel() = default;
 
-    /// Starts `io`, which comes back through the engine, exactly once. Its range is within the size
+    /// Starts `io`. The engine reports its completion exactly once. Its range must be within the size
     /// that the disk last reported.
     virtual void submit(Io& io) = 0;
 };
@@ -44,11 +47,11 @@ public:
     /// Called on the engine's thread.
     virtual std::unique_ptr<Channel> attach(Engine& engine) = 0;
 
-    /// Asks the disk afresh. This can block, and throws Error when the disk has gone.
+    /// Queries the disk again. This can block, and throws Error when the disk has gone.
     virtual Geometry measure() = 0;
 
     /// Makes a file, RAM or null disk at least `size` bytes long, while it serves. It never shrinks
-    /// one, and leaves alone a disk that is read-only or sized by others. Blocks; throws Error.
+    /// one, and leaves alone a disk that is read-only or of another type. Blocks; throws Error.
     virtual void grow(uint64_t /*size*/) {}
 
     /// Blocks until every completed write is on stable media. Throws Error.

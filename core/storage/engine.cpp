@@ -17,10 +17,12 @@ std::string io_uring_obstacle() {
     }
 }
 
-Engine::Engine(Poller& poller, Workers& workers, EngineOptions options) : poller_(poller), workers_(workers) {
+Engine::Engine(Poller& poller, Workers& workers, const EngineOptions& options)
+    : poller_(poller), workers_(workers) {
     if (!options.use_io_uring) return;
     try {
         ring_ = std::make_unique<Ring>(poller);
+        if (!options.io_thread_cpus.empty()) ring_->threads().use_cpus(options.io_thread_cpus);
     } catch (const Error& error) {
         log::warning(
             "{}; files and block devices are served by worker threads, which is slower. To use io_uring, "
@@ -43,8 +45,5 @@ bool Engine::poll() {
     if (ring_ && !ring_->idle() && ring_->poll()) return true;
     return !finished_.empty();
 }
-
-// Nothing to switch on: the ring is always watched, and workers answer through the mailbox.
-void Engine::arm() {}
 
 }  // namespace nvmeofd::storage

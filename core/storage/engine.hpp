@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "core/fifo.hpp"
 #include "core/poller.hpp"
@@ -16,6 +17,7 @@ class Ring;
 struct EngineOptions {
     /// Without io_uring, or where the kernel refuses it, files and block devices use workers.
     bool use_io_uring = true;
+    std::vector<unsigned> io_thread_cpus;  ///< empty for the default: see KernelThreads
 };
 
 /// Why this process cannot use io_uring, or nothing if it can.
@@ -25,7 +27,7 @@ std::string io_uring_obstacle();
 /// It may be built and destroyed on another thread while the poller is not running.
 class Engine {
 public:
-    Engine(Poller& poller, Workers& workers, EngineOptions options = {});
+    Engine(Poller& poller, Workers& workers, const EngineOptions& options = {});
     ~Engine();
 
     Poller& poller() const { return poller_; }
@@ -34,17 +36,14 @@ public:
     /// For backends. Null where io_uring is not in use.
     Ring* ring() const { return ring_.get(); }
 
-    /// Lets the kernel keep `memory` pinned. Where it refuses, the result is unregistered_memory,
-    /// which works too.
+    /// Registers `memory` with io_uring. On failure it returns unregistered_memory, which also works.
     MemoryKey register_memory(std::span<std::byte> memory);
     void unregister_memory(MemoryKey key);
 
     /// Hands this turn's operations to the kernel and takes its completions, in at most one system
-    /// call. Returns whether there were any of either, or finished() holds any.
+    /// call. Returns whether there were any of either, or finished() holds any. A completion wakes a
+    /// sleeping poller.
     bool poll();
-
-    /// Before the poller sleeps: the next completion will wake it.
-    void arm();
 
     /// For backends, on the poller's thread.
     void complete(Io& io, Outcome outcome) {

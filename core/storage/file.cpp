@@ -7,7 +7,9 @@
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
+#include <cstring>
 
 #include "core/error.hpp"
 #include "core/log.hpp"
@@ -15,6 +17,7 @@
 #include "core/storage/fingerprint.hpp"
 #include "core/storage/holder.hpp"
 #include "core/storage/kernel_disk.hpp"
+#include "core/storage/place.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
@@ -26,12 +29,14 @@ using FileStatus = struct statx;
 constexpr uint32_t sector_bytes = 512;
 constexpr long zfs_magic = 0x2fc12fc1;
 
+// STATX_DIO_READ_ALIGN and the place of stx_dio_read_offset_align, which headers before Linux 6.14 lack.
+constexpr unsigned statx_read_alignment = 0x20000;
+constexpr size_t statx_read_alignment_offset = 0xb4;
+
 FileStatus examine_file(int descriptor, const std::string& path) {
     FileStatus status{};
-    if (statx(descriptor, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME | STATX_DIOALIGN, &status) !=
-        0) {
-        throw_cannot_open(path, errno);
-    }
+    constexpr unsigned wanted = STATX_BASIC_STATS | STATX_BTIME | STATX_DIOALIGN | statx_read_alignment;
+    if (statx(descriptor, "", AT_EMPTY_PATH, wanted, &status) != 0) throw_cannot_open(path, errno);
     return status;
 }
 
@@ -40,7 +45,7 @@ bool is_on_filesystem(int descriptor, long magic) {
     return fstatfs(descriptor, &filesystem) == 0 && filesystem.f_type == magic;
 }
 
-/// Hosts take it for what a power cut cannot tear, so the filesystem's block will not do. 0 if unknown.
+/// Hosts treat this as the atomic write unit, so the filesystem's block size is not used. 0 if unknown.
 uint32_t physical_block_of(dev_t device) {
     const uint64_t bytes =
         sysfs::number(sysfs::whole_disk(sysfs::folder_of(device)) / "queue/physical_block_size");
@@ -49,8 +54,8 @@ uint32_t physical_block_of(dev_t device) {
 
 class FileDisk final : public KernelDisk {
 public:
-    FileDisk(Kind kind, std::string path, FileDescriptor descriptor, uint32_t smallest_block, bool plain)
-        : KernelDisk(kind, std::move(path), std::move(descriptor), plain), smallest_block_(smallest_block) {}
+    FileDisk(Traits traits, std::string path, FileDescriptor descriptor, uint32_t smallest_block)
+        : KernelDisk(traits, std::move(path), std::move(descriptor)), smallest_block_(smallest_block) {}
 
     uint64_t present_size() const override {
         FileStatus status{};  // DONT_SYNC: a network filesystem answers from what it has
@@ -59,21 +64,21 @@ public:
     }
 
     Geometry measure() override {
-        struct stat at_path {};
         struct stat held {};
-        if (stat(path().c_str(), &at_path) != 0 || fstat(descriptor(), &held) != 0) {
-            if (errno == ENOENT || errno == ENOTDIR || errno == ESTALE)
-                throw_gone("has been deleted or moved");
+        if (fstat(descriptor(), &held) != 0) {
+            if (errno == ENOENT || errno == ESTALE) throw_gone("has been deleted");
             throw_cannot_open(path(), errno);
         }
-        if (at_path.st_dev != held.st_dev || at_path.st_ino != held.st_ino) throw_gone("is now another file");
+        // Some FUSE filesystems count no links at all.
+        if (held.st_nlink == 0 && !is_at_its_path(held)) throw_gone("has been deleted or replaced");
         const auto unit = static_cast<uint32_t>(held.st_blksize);
         return {.size = static_cast<uint64_t>(held.st_size) / smallest_block_ * smallest_block_,
                 .smallest_block = smallest_block_,
                 .physical_block = std::max(std::min(unit, physical_block_of(held.st_dev)), smallest_block_),
                 .optimal_io = unit > page_bytes ? unit : 0,
                 .discard_granularity = unit,
-                .read_only = read_only()};
+                .read_only = read_only(),
+                .discard_zeroes = discard_zeroes()};
     }
 
     void grow(uint64_t size) override {
@@ -89,7 +94,14 @@ public:
     }
 
 private:
+    bool is_at_its_path(const struct stat& held) const {
+        struct stat named {};
+        return stat(path().c_str(), &named) == 0 && named.st_dev == held.st_dev &&
+               named.st_ino == held.st_ino;
+    }
+
     int discard(uint64_t offset, uint64_t length) override {
+        if (kind() == Kind::memory_file) return release_memory(descriptor(), offset, length);
         return punch_hole(descriptor(), offset, length);
     }
 
@@ -104,8 +116,9 @@ int publish_file(const std::string& temporary, const std::string& path) {
     return link(temporary.c_str(), path.c_str()) == 0 ? 0 : errno;  // NFS and older ZFS
 }
 
-/// False if somebody else was quicker.
+/// Returns false if another process created the file first.
 bool create_file(const std::string& path, uint64_t size) {
+    check_may_create(path);
     const sysfs::Path folder = sysfs::Path(path).has_parent_path() ? sysfs::Path(path).parent_path() : ".";
     const FileDescriptor directory(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (!directory) throw_cannot_open(folder, errno);
@@ -122,7 +135,7 @@ bool create_file(const std::string& path, uint64_t size) {
     return true;
 }
 
-/// Looks before it opens, as opening a pipe or a tape has effects of its own.
+/// Checks the file type first, because opening a pipe or a tape has side effects.
 FileDescriptor open_regular_file(const std::string& path, bool read_only) {
     struct stat status {};
     if (stat(path.c_str(), &status) != 0) throw_cannot_open(path, errno);
@@ -154,6 +167,17 @@ bool add_open_flag(int descriptor, int flag) {
     return fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | flag) == 0;
 }
 
+/// For a file with shared extents, XFS gives its own block as the alignment, though smaller writes still
+/// work. The alignment for reads is the real limit.
+uint32_t least_direct_transfer(const FileStatus& status) {
+    uint32_t for_reads = 0;
+    if (status.stx_mask & statx_read_alignment) {
+        std::memcpy(&for_reads, reinterpret_cast<const char*>(&status) + statx_read_alignment_offset,
+                    sizeof for_reads);
+    }
+    return for_reads != 0 ? for_reads : status.stx_dio_offset_align;
+}
+
 /// Switches to direct I/O if blocks of `block_size` allow it. Returns the least block size then.
 uint32_t try_direct(int descriptor, const FileStatus& status, uint32_t block_size) {
     if (is_on_filesystem(descriptor, zfs_magic)) return sector_bytes;  // it goes through its cache anyway
@@ -161,8 +185,8 @@ uint32_t try_direct(int descriptor, const FileStatus& status, uint32_t block_siz
     uint32_t needed = sector_bytes;
     if (status.stx_mask & STATX_DIOALIGN) {
         if (status.stx_dio_offset_align == 0 || status.stx_dio_mem_align > page_bytes) return sector_bytes;
-        if (status.stx_dio_offset_align > sector_bytes)
-            needed = std::max<uint32_t>(status.stx_dio_offset_align, page_bytes);
+        const uint32_t least = least_direct_transfer(status);
+        if (least > sector_bytes) needed = std::max<uint32_t>(least, page_bytes);
     }
     const bool fits = needed <= (block_size == 0 ? page_bytes : block_size);
     return fits && add_open_flag(descriptor, O_DIRECT) ? needed : sector_bytes;
@@ -173,7 +197,25 @@ bool goes_straight_to_a_disk(int descriptor, const FileStatus& status) {
     return (fcntl(descriptor, F_GETFL) & O_DIRECT) != 0 &&
            (is_on_filesystem(descriptor, EXT4_SUPER_MAGIC) ||
             is_on_filesystem(descriptor, XFS_SUPER_MAGIC)) &&
-           sysfs::only_passes_on(sysfs::folder_of(makedev(status.stx_dev_major, status.stx_dev_minor)));
+           sysfs::is_passthrough(sysfs::folder_of(makedev(status.stx_dev_major, status.stx_dev_minor)));
+}
+
+/// Goes by the filesystem type: a trial would change the file's times, and block on a frozen filesystem.
+bool is_known_to_punch_holes(int descriptor) {
+    constexpr std::array<long, 7> filesystems{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,  BTRFS_SUPER_MAGIC,
+                                              zfs_magic,        F2FS_SUPER_MAGIC, CEPH_SUPER_MAGIC,
+                                              TMPFS_MAGIC};
+    return std::ranges::any_of(filesystems, [&](long magic) { return is_on_filesystem(descriptor, magic); });
+}
+
+/// Asked not to block, a filesystem may still wait for its journal, for an extent map or for room in the
+/// device's queue, and on older kernels for a thaw.
+KernelDisk::Traits traits_of_file(int descriptor, const FileStatus& status) {
+    const bool in_memory = is_on_filesystem(descriptor, TMPFS_MAGIC);
+    return {.kind = in_memory ? KernelDisk::Kind::memory_file : KernelDisk::Kind::file,
+            .plain = in_memory || goes_straight_to_a_disk(descriptor, status),
+            .submission_may_block = !in_memory,
+            .discard_zeroes = is_known_to_punch_holes(descriptor)};
 }
 
 }  // namespace
@@ -188,19 +230,21 @@ OpenedDisk open_file(const std::string& path, const OpenOptions& options) {
         throw_file_locked(path);
     }
     if (!options.read_only) check_kernel_is_not_using(path);
+    if (is_under_dev(path)) {
+        log::warning("{} is a plain file under /dev, and will be lost at the next boot; move it to a disk",
+                     quote(path));
+    }
 
     add_open_flag(file.get(), O_NOATIME);  // only its owner may; it saves a journal write now and then
     const FileStatus status = examine_file(file.get(), path);
     const uint32_t smallest_block = try_direct(file.get(), status, options.block_size);
-    const bool in_memory = is_on_filesystem(file.get(), TMPFS_MAGIC);
-    if (in_memory)
-        add_open_flag(file.get(), O_NONBLOCK);  // io_uring then copies at once, without its threads
-    const auto kind = in_memory ? FileDisk::Kind::memory_file : FileDisk::Kind::file;
-    const bool plain = in_memory || goes_straight_to_a_disk(file.get(), status);
-    auto disk = std::make_unique<FileDisk>(kind, path, std::move(file), smallest_block, plain);
+    const KernelDisk::Traits traits = traits_of_file(file.get(), status);
+    const bool in_memory = traits.kind == KernelDisk::Kind::memory_file;
+    if (in_memory) add_open_flag(file.get(), O_NONBLOCK);  // io_uring then copies inline
+    auto disk = std::make_unique<FileDisk>(traits, path, std::move(file), smallest_block);
     const char* const through_filesystem = disk->direct() ? "direct" : "buffered";
     OpenedDisk opened{.geometry = disk->measure(),
-                      .fingerprint = fingerprint_file(status, path),
+                      .fingerprint = fingerprint_open_file(disk->descriptor(), path),
                       .access = in_memory ? "memory" : through_filesystem,
                       .created = created};
     opened.disk = std::move(disk);

@@ -7,12 +7,23 @@
 #include "core/storage/open.hpp"
 #include "core/storage/sysfs.hpp"
 
-/// Keys are stored in the state directory, so their form must never change. None depends on udev,
-/// which may not have seen the disk yet.
+/// Keys are stored in the state directory. Where a disk's key changes its form, Fingerprint::earlier_key
+/// has the old one. A key holds nothing that an ordinary reboot changes, such as a device's number.
 namespace nvmeofd::storage {
 
-/// `status` was asked for STATX_INO and STATX_BTIME.
+/// Identifies a file within its filesystem. `status` must include STATX_INO and STATX_BTIME.
 Fingerprint fingerprint_file(const struct statx& status, const std::string& path);
+
+/// Also distinguishes the file from its twin on a copy or snapshot of the filesystem, where possible.
+Fingerprint fingerprint_open_file(int descriptor, const std::string& path);
+
+/// Of the file or block device at `path`, without locking it. Throws as fingerprint_device() does.
+Fingerprint fingerprint_at(const std::string& path);
+
+bool is_path_based(const Fingerprint& fingerprint);
+
+/// Distinguishes a block device from its copies, using only sysfs. Empty if it has no identifier.
+Fingerprint fingerprint_lower_device(const sysfs::Path& folder);
 
 /// `folder` is the device's in sysfs. Throws Error when a partition table cannot be read.
 Fingerprint fingerprint_device(const sysfs::Path& folder, const std::string& path);

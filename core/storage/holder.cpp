@@ -135,7 +135,7 @@ MaybeHolder find_device_holder(const sysfs::Path& folder) {
     return find_process(sysfs::node_of(folder));
 }
 
-/// A hold on a partition keeps us from the disk, and one on the disk from its partitions.
+/// An exclusive open of a partition blocks one of its disk, and the other way round.
 std::vector<sysfs::Path> overlapping_devices(const sysfs::Path& folder) {
     if (sysfs::is_partition(folder)) return {folder.parent_path()};
     std::vector<sysfs::Path> partitions = sysfs::entries(folder);

@@ -46,7 +46,7 @@ struct Io {
     std::byte* data = nullptr;  ///< aligned to page_bytes
     uint64_t source_offset = 0;
 
-    /// The backend's own, while it has the operation.
+    /// For the backend's use while the operation is in flight.
     std::array<uint64_t, 3> scratch{};
 };
 

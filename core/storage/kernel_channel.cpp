@@ -15,8 +15,8 @@ constexpr unsigned most_in_ring = 256;
 constexpr unsigned transfer_workers = 16;
 constexpr unsigned range_workers = 2;
 
-/// Whether a ring's result may be down to the way of asking, or needs a second look at the disk's
-/// size. A media error is neither, and is not worth waiting for twice.
+/// Whether a worker should retry the transfer: the result may be specific to io_uring, or mean that the disk
+/// has shrunk. A media error is not retried, as it would only take as long again.
 bool deserves_second_try(int result) {
     switch (-result) {
     case EAGAIN:
@@ -42,24 +42,21 @@ bool ring_queues_direct_writes() {
 
 }  // namespace
 
-// The block layer honours a request not to block. A filesystem may still wait for its journal, for an
-// extent map or for room in the device's queue, and on older kernels for a thaw. So a transfer on a
-// file never starts on the poller's thread.
 KernelChannel::KernelChannel(KernelDisk& disk, Engine& engine)
-    : Client(disk.descriptor(), disk.kind() == KernelDisk::Kind::file, disk.writes_through()),
+    : Client(disk.descriptor(), disk.submission_may_block(), disk.writes_through()),
       disk_(disk),
       engine_(engine),
       ring_(engine.ring()),
-      transfers_(make_lane(transfer_workers)),
-      buffered_writes_(make_lane(1)),
-      range_operations_(make_lane(range_workers)),
+      transfers_(make_work_queue(transfer_workers)),
+      buffered_writes_(make_work_queue(1)),
+      range_operations_(make_work_queue(range_workers)),
       flushes_(
           engine, 1, [this](Io& io) { return disk_.flush(io.scratch[0]); },
           [this](Io& io, int error) { complete_with(engine_, io, error); }) {
     if (ring_ && !disk.plain()) ring_->threads().expect_heavy_work();
 }
 
-Lane KernelChannel::make_lane(unsigned width) {
+WorkQueue KernelChannel::make_work_queue(unsigned width) {
     return {engine_, width, [this](Io& io) { return disk_.perform(io); },
             [this](Io& io, int error) { finish(io, error); }};
 }
@@ -93,7 +90,7 @@ void KernelChannel::transfer_without_ring(Io& io) {
     transfers_.push(io);
 }
 
-/// A write past the end would hide that someone has truncated the file. One look serves a whole batch.
+/// A write past the end would hide that the file was truncated. The size is read once for each batch.
 bool KernelChannel::file_still_holds(const Io& io) {
     if (std::exchange(file_size_batch_, ring_->batch()) != ring_->batch()) file_size_ = disk_.present_size();
     return io.offset + io.length <= file_size_;

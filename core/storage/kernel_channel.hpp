@@ -1,13 +1,13 @@
 #pragma once
 
 #include "core/storage/kernel_disk.hpp"
-#include "core/storage/lane.hpp"
 #include "core/storage/ring.hpp"
+#include "core/storage/work_queue.hpp"
 
 namespace nvmeofd::storage {
 
-/// A poller's way to a file or block device. Reads and writes take the ring. Workers do the rest,
-/// and do over, with care, any transfer that the ring left unfinished.
+/// A channel to a file or block device. Reads and writes use io_uring. Workers do the other operations, and
+/// retry the transfers that io_uring did not complete.
 class KernelChannel final : public Channel, private Ring::Client {
 public:
     KernelChannel(KernelDisk& disk, Engine& engine);
@@ -16,7 +16,7 @@ public:
 
 private:
     bool in_memory() const { return disk_.kind() == KernelDisk::Kind::memory_file; }
-    Lane make_lane(unsigned width);
+    WorkQueue make_work_queue(unsigned width);
     void write(Io& io);
     bool file_still_holds(const Io& io);
     void transfer(Io& io);
@@ -35,10 +35,10 @@ private:
     uint64_t file_size_ = 0;
     uint64_t file_size_batch_ = 0;  ///< the ring's batch for which file_size_ was read
 
-    Lane transfers_;
-    Lane buffered_writes_;
-    Lane range_operations_;
-    Lane flushes_;
+    WorkQueue transfers_;
+    WorkQueue buffered_writes_;
+    WorkQueue range_operations_;
+    WorkQueue flushes_;
 };
 
 }  // namespace nvmeofd::storage

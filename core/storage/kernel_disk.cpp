@@ -42,11 +42,10 @@ void throw_cannot_open(const std::string& path, int code) {
                 code);
 }
 
-KernelDisk::KernelDisk(Kind kind, std::string path, FileDescriptor descriptor, bool plain)
-    : kind_(kind),
+KernelDisk::KernelDisk(Traits traits, std::string path, FileDescriptor descriptor)
+    : traits_(traits),
       path_(std::move(path)),
       descriptor_(std::move(descriptor)),
-      plain_(plain),
       read_only_((fcntl(descriptor_.get(), F_GETFL) & O_ACCMODE) == O_RDONLY),
       direct_((fcntl(descriptor_.get(), F_GETFL) & O_DIRECT) != 0) {}
 
@@ -62,8 +61,7 @@ int KernelDisk::perform(const Io& io) {
     const bool was_direct = direct();
     const int error = attempt(io);
     if (error != EINVAL) return error;
-    // Continuing a read that stopped at a file's ragged end is misaligned, through no fault of the
-    // filesystem.
+    // A read that continues from a file's unaligned end also gives EINVAL, though direct I/O works.
     if (io.offset + io.length > present_size()) return past_the_end;
     return was_direct && give_up_direct() ? attempt(io) : error;
 }
@@ -73,25 +71,32 @@ int KernelDisk::attempt(const Io& io) {
 
     // Past its end a file would grow again, with zeroes for what was lost, and a device says ENOSPC.
     if (io.offset + io.length > present_size()) return past_the_end;
-    const bool releasing =
-        io.operation == Operation::discard || (io.operation == Operation::write_zeroes && io.may_discard);
-    if (releasing && kind_ == Kind::memory_file) return release_memory(descriptor(), io.offset, io.length);
     switch (io.operation) {
     case Operation::write:
         return write_fully(descriptor(), io.data, io.length, io.offset,
                            io.durable && writes_through() ? RWF_DSYNC : 0);
-    case Operation::discard: {
-        const int error = io.length == 0 ? 0 : discard(io.offset, io.length);
-        return error == EOPNOTSUPP ? 0 : error;
-    }
-    case Operation::write_zeroes: return zero_range(descriptor(), io.offset, io.length, io.may_discard);
+    case Operation::discard: return release(io);
+    case Operation::write_zeroes:
+        return io.may_discard ? release(io) : zero_range(descriptor(), io.offset, io.length, false);
     default: return copy_range(descriptor(), io.source_offset, io.offset, io.length);
     }
 }
 
+/// A discard, or a write_zeroes that may discard.
+int KernelDisk::release(const Io& io) {
+    if (io.length == 0) return 0;
+    if (discard_zeroes()) {
+        // Hosts were told that the range reads as zeroes. A real fault shows again in the fallback.
+        return discard(io.offset, io.length) == 0 ? 0 : zero_range(descriptor(), io.offset, io.length, false);
+    }
+    if (io.operation == Operation::write_zeroes) return zero_range(descriptor(), io.offset, io.length, true);
+    const int error = discard(io.offset, io.length);
+    return error == EOPNOTSUPP ? 0 : error;
+}
+
 /// Some filesystems take O_DIRECT at open, and only then turn out to need more alignment than ours.
 bool KernelDisk::give_up_direct() {
-    if (kind_ != Kind::file) return false;
+    if (kind() != Kind::file) return false;
     if (fcntl(descriptor(), F_SETFL, fcntl(descriptor(), F_GETFL) & ~O_DIRECT) != 0) return false;
     if (direct_.exchange(false)) {
         log::warning(

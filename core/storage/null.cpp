@@ -25,7 +25,7 @@ public:
 
     Geometry measure() override {
         const std::lock_guard lock(mutex_);
-        return {.size = size_};
+        return {.size = size_, .discard_zeroes = true};
     }
 
     void grow(uint64_t size) override {

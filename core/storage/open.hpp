@@ -14,16 +14,21 @@
 ///   EBUSY   someone else holds it, and may yet let go;
 ///
 /// or anything else, for what waiting is unlikely to cure. Disk::measure() throws ENOENT too, once
-/// the disk has been unplugged or deleted, or its path leads to another. It costs a few system calls.
+/// the disk has been unplugged or deleted, but not for a change of its name. It costs a few system calls.
 namespace nvmeofd::storage {
 
-/// What tells a disk from every other, across restarts, reboots and renames.
+/// Identifies a disk across restarts, reboots and renames.
 struct Fingerprint {
     /// To store and compare, such as "wwid:naa.5000c500a1b2c3d4". Printable. Empty for RAM and null
     /// disks. It starts with "path:" where the disk offers nothing better.
     std::string key;
     /// For messages, such as "the disk with WWID naa.5000c500a1b2c3d4".
     std::string description;
+
+    /// What release 0.1 stored for this disk, where that is another key.
+    std::string earlier_key;
+    /// Unrelated disks had that key too, so it takes the same path and size to match it.
+    bool earlier_key_is_ambiguous = false;
 };
 
 struct OpenedDisk {
@@ -42,7 +47,8 @@ struct OpenOptions {
     /// A block device that needs more is refused; such a file is served through the page cache.
     uint32_t block_size = 0;
     /// Files only: if not 0, an absent file is created with this size, sparse and with mode 0600.
-    /// It appears whole or not at all, and is durable on return. Directories are never created.
+    /// It appears whole or not at all, and is durable on return. Directories are never created, and
+    /// nor is a file under /dev.
     uint64_t create_size = 0;
 };
 
@@ -68,5 +74,9 @@ OpenedDisk open_null(uint64_t size);
 /// /dev/disk/by-id, for instance. It is `path` itself if that is such a name already, is not a block
 /// device, or has no better one. Never throws Error.
 std::string stable_path(const std::string& path);
+
+/// Where `path` is the kernel's name for a zvol or a mapped RBD image, the link that udev names after the
+/// volume. Else empty. The kernel numbers these devices in the order in which they appear.
+std::string volume_link(const std::string& path);
 
 }  // namespace nvmeofd::storage

@@ -12,19 +12,19 @@
 
 #include "core/error.hpp"
 #include "core/storage/blocking_io.hpp"
-#include "core/storage/lane.hpp"
 #include "core/storage/open.hpp"
+#include "core/storage/work_queue.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
 namespace nvmeofd::storage {
 namespace {
 
-/// A mapping of the whole disk, and a note of the pages that are known to exist.
+/// A mapping of the whole disk, and a bitmap of the pages that are known to be allocated.
 ///
 /// Touching a missing page through the mapping would allocate it, even for a read, and raise SIGBUS
 /// if that fails. So those go through the descriptor. Both ways reach the same bytes with one copy,
-/// which makes the note a hint that needs no ordering.
+/// so the bitmap is only a hint and needs no memory ordering.
 class RamView {
 public:
     RamView(int descriptor, uint64_t size) : size_(size), present_(size / page_bytes / 64 + 1) {
@@ -47,7 +47,7 @@ public:
         return true;
     }
 
-    void note(uint64_t offset, uint64_t length, bool present) {
+    void mark(uint64_t offset, uint64_t length, bool present) {
         for (uint64_t page = offset / page_bytes; page * page_bytes < offset + length; ++page) {
             std::atomic<uint64_t>& word = present_[page / 64];
             const bool noted = word.load(std::memory_order_relaxed) & bit(page);
@@ -83,7 +83,10 @@ public:
     void sync() override {}
 
     Geometry measure() override {
-        return {.size = view().size(), .physical_block = page_bytes, .discard_granularity = page_bytes};
+        return {.size = view().size(),
+                .physical_block = page_bytes,
+                .discard_granularity = page_bytes,
+                .discard_zeroes = true};
     }
 
     void grow(uint64_t size) override {
@@ -114,12 +117,12 @@ public:
             return 0;
         }
         const int error = write_fully(memory_.get(), io.data, io.length, io.offset);
-        if (error == 0) mapped.note(io.offset, io.length, true);
+        if (error == 0) mapped.mark(io.offset, io.length, true);
         return error == ENOMEM ? ENOSPC : error;
     }
 
     int release(const Io& io) {
-        view().note(io.offset, io.length, false);
+        view().mark(io.offset, io.length, false);
         return release_memory(memory_.get(), io.offset, io.length);
     }
 
@@ -155,7 +158,7 @@ public:
 private:
     RamDisk& disk_;
     Engine& engine_;
-    Lane releases_;
+    WorkQueue releases_;
 };
 
 std::unique_ptr<Channel> RamDisk::attach(Engine& engine) {

@@ -61,8 +61,6 @@ Ring::Ring(Poller& poller) : poller_(poller), ring_(create()), watch_(poller, ri
     for (int key = memory_slots - 1; key >= 0; --key) free_keys_.push_back(static_cast<MemoryKey>(key));
 }
 
-Ring::~Ring() = default;
-
 MemoryKey Ring::register_memory(std::span<std::byte> memory) {
     if (free_keys_.empty() || !replace_buffer(*ring_, free_keys_.back(), memory)) return unregistered_memory;
     const MemoryKey key = free_keys_.back();
@@ -120,7 +118,7 @@ void Ring::enter() {
     ++batch_;
     threads_.place(*ring_);
     const int error = -io_uring_submit_and_get_events(ring_.get());
-    // After a passing shortage the entries are still queued, and the next turn offers them again.
+    // After a transient error the entries are still queued, and the next turn submits them again.
     const bool passing = error == EAGAIN || error == EBUSY || error == EINTR || error == ENOMEM;
     if (error > 0 && !passing) throw_errno("cannot submit to io_uring", error);
 }

@@ -41,7 +41,6 @@ public:
 
     /// Throws Error where the kernel refuses io_uring.
     explicit Ring(Poller& poller);
-    ~Ring();
 
     MemoryKey register_memory(std::span<std::byte> memory);
     void unregister_memory(MemoryKey key);

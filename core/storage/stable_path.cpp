@@ -1,3 +1,4 @@
+
 #include <algorithm>
 
 #include "core/storage/open.hpp"
@@ -22,11 +23,25 @@ int rank_of_link(const sysfs::Path& link) {
     return name.starts_with("lvm-pv-") ? 2 : 1;
 }
 
-bool is_better_link(const sysfs::Path& one, const sysfs::Path& other) {
-    return rank_of_link(one) < rank_of_link(other);
+/// The first link to `device` in or below `folder`, or an empty path.
+sysfs::Path find_link_below(const sysfs::Path& folder, dev_t device) {
+    for (const sysfs::Path& entry : sysfs::entries(folder)) {
+        std::error_code ignored;
+        if (sysfs::device_at(entry) == device) return entry;
+        if (!is_directory(symlink_status(entry, ignored))) continue;
+        if (sysfs::Path link = find_link_below(entry, device); !link.empty()) return link;
+    }
+    return {};
 }
 
 }  // namespace
+
+std::string volume_link(const std::string& path) {
+    const dev_t device = sysfs::device_at(path);
+    if (device == 0 || !is_kernel_name(path, sysfs::folder_of(device))) return {};
+    const sysfs::Path zvol = find_link_below("/dev/zvol", device);
+    return zvol.empty() ? find_link_below("/dev/rbd", device) : zvol;
+}
 
 std::string stable_path(const std::string& path) {
     const dev_t device = sysfs::device_at(path);
@@ -36,12 +51,13 @@ std::string stable_path(const std::string& path) {
 
     std::string mapped = "/dev/mapper/" + sysfs::text(folder / "dm/name");
     if (sysfs::device_at(mapped) == device) return mapped;
+    if (std::string link = volume_link(path); !link.empty()) return link;
 
     // Not by-uuid or by-label: those come from the contents, which belong to the host.
     for (const char* links_folder : {"/dev/disk/by-id", "/dev/disk/by-partuuid", "/dev/disk/by-path"}) {
         std::vector<sysfs::Path> links = sysfs::entries(links_folder);
         std::erase_if(links, [&](const sysfs::Path& link) { return sysfs::device_at(link) != device; });
-        if (!links.empty()) return *std::min_element(links.begin(), links.end(), is_better_link);
+        if (!links.empty()) return *std::ranges::min_element(links, {}, rank_of_link);
     }
     return path;
 }

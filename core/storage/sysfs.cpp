@@ -5,6 +5,7 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 
 namespace nvmeofd::storage::sysfs {
@@ -64,7 +65,7 @@ Path whole_disk(const Path& folder) {
     return is_partition(folder) ? folder.parent_path() : folder;
 }
 
-bool only_passes_on(const Path& folder) {
+bool is_passthrough(const Path& folder) {
     const Path disk = whole_disk(folder);
     const std::string name = disk.filename();
     std::error_code absent;
@@ -81,10 +82,36 @@ bool only_passes_on(const Path& folder) {
     const std::string level = text(disk / "md/level");
     if (volume.starts_with("LVM-") || volume.starts_with("mpath-") || level == "raid0" || level == "raid1" ||
         level == "raid10") {
-        return std::ranges::all_of(entries(disk / "slaves"),
-                                   [](const Path& link) { return only_passes_on(resolve(link)); });
+        return std::ranges::all_of(entries(disk / "slaves"), is_passthrough, resolve);
     }
     return has_queues();
+}
+
+// md claims REQ_NOWAIT support, but waits for its superblock at the first write after a pause. NBD and MMC
+// run the request on the submitter's thread. Device-mapper claims support only if all its targets have it,
+// and otherwise the kernel refuses the attempt, but it trusts the claims of the devices below.
+bool submits_without_blocking(const Path& folder) {
+    const Path disk = whole_disk(folder);
+    const std::string name = disk.filename();
+    if (name.starts_with("dm-"))
+        return std::ranges::all_of(entries(disk / "slaves"), submits_without_blocking, resolve);
+    constexpr std::array drivers{"nvme", "sd", "vd", "xvd", "loop", "rbd", "nullb", "ram", "pmem"};
+    return std::ranges::any_of(drivers, [&](const char* driver) { return name.starts_with(driver); });
+}
+
+bool zeroes_by_unmapping(const Path& folder) {
+    const Path disk = whole_disk(folder);
+    if (number(disk / "queue/write_zeroes_max_bytes") == 0) return false;
+    const std::string name = disk.filename();
+    if (name.starts_with("dm-")) {
+        const std::vector<Path> slaves = entries(disk / "slaves");
+        return !slaves.empty() && std::ranges::all_of(slaves, zeroes_by_unmapping, resolve);
+    }
+    // SCSI chooses these modes for a thin unit whose unmapped blocks read as zeroes (LBPRZ).
+    return name.starts_with("rbd") ||
+           std::ranges::any_of(entries(disk / "device/scsi_disk"), [](const Path& unit) {
+               return text(unit / "zeroing_mode").ends_with("_unmap");
+           });
 }
 
 Path node_of(const Path& folder) {

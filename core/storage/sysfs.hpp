@@ -35,9 +35,14 @@ bool is_partition(const Path& folder);
 /// The folder of the disk that a partition is on, or else `folder` itself.
 Path whole_disk(const Path& folder);
 
-/// Whether a device just queues requests for a driver, or maps them onto devices that do. Unknown
-/// kinds do not count.
-bool only_passes_on(const Path& folder);
+/// Whether a device is known to only queue requests for a driver, or to map them onto devices that do.
+bool is_passthrough(const Path& folder);
+
+/// Whether a device, and every device under it, is known to honour a request not to block.
+bool submits_without_blocking(const Path& folder);
+
+/// Whether a device frees the space of a range that it is asked to zero.
+bool zeroes_by_unmapping(const Path& folder);
 
 /// The device's node under /dev, by the kernel's name for it.
 Path node_of(const Path& folder);

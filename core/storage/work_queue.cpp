@@ -1,11 +1,11 @@
-#include "core/storage/lane.hpp"
+#include "core/storage/work_queue.hpp"
 
 #include <mutex>
 
 namespace nvmeofd::storage {
 
-struct Lane::Shared : std::enable_shared_from_this<Shared> {
-    Shared(Poller& owner, unsigned width) : poller(owner), vacancies(width) {}
+struct WorkQueue::Shared : std::enable_shared_from_this<Shared> {
+    Shared(Poller& owner, unsigned width) : poller(owner), free_slots(width) {}
 
     void work() {
         std::unique_lock lock(mutex);
@@ -18,7 +18,7 @@ struct Lane::Shared : std::enable_shared_from_this<Shared> {
             if (performed.empty()) poller.post([self = shared_from_this()] { self->deliver(); });
             performed.push(io);
         }
-        ++vacancies;
+        ++free_slots;
     }
 
     void deliver() {
@@ -36,24 +36,24 @@ struct Lane::Shared : std::enable_shared_from_this<Shared> {
     std::function<void(Io&, int)> finish;
 
     std::mutex mutex;  ///< never held across a call that can block on storage
-    unsigned vacancies;
+    unsigned free_slots;
     Fifo<Io> waiting;
     Fifo<Io> performed;
 };
 
-Lane::Lane(Engine& engine, unsigned width, std::function<int(Io&)> perform,
-           std::function<void(Io&, int)> finish)
+WorkQueue::WorkQueue(Engine& engine, unsigned width, std::function<int(Io&)> perform,
+                     std::function<void(Io&, int)> finish)
     : workers_(engine.workers()), shared_(std::make_shared<Shared>(engine.poller(), width)) {
     shared_->perform = std::move(perform);
     shared_->finish = std::move(finish);
 }
 
-void Lane::push(Io& io) {
+void WorkQueue::push(Io& io) {
     {
         const std::lock_guard lock(shared_->mutex);
         shared_->waiting.push(io);
-        if (shared_->vacancies == 0) return;
-        --shared_->vacancies;
+        if (shared_->free_slots == 0) return;
+        --shared_->free_slots;
     }
     workers_.run([shared = shared_] { shared->work(); });
 }

@@ -11,7 +11,7 @@
 /// What we need of librados and librbd. A plug-in implements it, so that the daemon does not link them.
 ///
 /// Any thread may call anything. All but Image::start() blocks, destructors too, and for as long as the
-/// cluster stays away. A failure is an Error, whose code is ENOENT if waiting may cure it.
+/// cluster is unreachable. A failure is an Error, whose code is ENOENT if a later retry may succeed.
 namespace nvmeofd::storage::ceph {
 
 struct PoolAddress {
@@ -45,10 +45,12 @@ public:
     virtual std::optional<std::string> lock_owner() = 0;
     virtual bool is_watched_by(const std::string& address) = 0;
 
-    /// Takes that lock from it, without blocklisting it.
-    virtual void break_lock(const std::string& address) = 0;
+    /// Whether librbd blocklists a silent client before it takes that lock from it, as it does unless the
+    /// image or its pool says otherwise.
+    virtual bool blocklists_on_break() = 0;
 
-    /// A read, write, discard or write_zeroes.
+    /// A read, write, discard or write_zeroes. The last two are alike: both leave exactly their range
+    /// reading as zeroes, and take no space for it.
     virtual void start(Io& io, Listener& listener) = 0;
 };
 
@@ -57,6 +59,11 @@ struct Lock {
     std::string object;
     std::string name;
 };
+
+/// Where librbd and the kernel's client keep an image's exclusive lock.
+inline Lock exclusive_lock_of(const std::string& image_id) {
+    return {"rbd_header." + image_id, "rbd_lock"};
+}
 
 struct LockHolder {
     std::string client;
@@ -74,7 +81,7 @@ public:
     /// As LockHolder::client has it.
     virtual std::string name() = 0;
 
-    /// Tells this pool and namespace from all others, in any cluster.
+    /// Identifies this pool and namespace uniquely, across clusters.
     virtual std::string pool_key() = 0;
 
     virtual std::unique_ptr<Image> open(const std::string& image, const std::string& snapshot) = 0;
@@ -88,11 +95,11 @@ public:
     virtual bool lock(const Lock& lock, const std::string& cookie, Duration life) = 0;
     virtual std::optional<LockHolder> holder(const Lock& lock) = 0;
 
-    /// Neither minds if the lock is no longer held.
+    /// Both succeed if the lock is no longer held.
     virtual void unlock(const Lock& lock, const std::string& cookie) = 0;
     virtual void break_lock(const Lock& lock, const LockHolder& holder) = 0;
 
-    /// Has the monitors shut a client out. An OSD obeys only once it has heard of it: see catch_up().
+    /// Blocklists a client. An OSD enforces that only once it has the new map: see catch_up().
     virtual void blocklist(const std::string& address) = 0;
 
     /// Fetches the latest OSD map. An OSD serves a request only with a map as new as its sender's, so
@@ -106,5 +113,5 @@ std::unique_ptr<Client> connect(const PoolAddress& address);
 }  // namespace nvmeofd::storage::ceph
 
 /// The plug-in's entry. Its number goes up with every change to this file or to Io.
-extern "C" nvmeofd::storage::ceph::Client* nvmeofd_rbd_connect_1(
+extern "C" nvmeofd::storage::ceph::Client* nvmeofd_rbd_connect_2(
     const nvmeofd::storage::ceph::PoolAddress& address);

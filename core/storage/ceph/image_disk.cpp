@@ -1,13 +1,15 @@
 #include "core/storage/ceph/image_disk.hpp"
 
 #include "core/error.hpp"
+#include "core/log.hpp"
 #include "core/storage/engine.hpp"
+#include "core/text.hpp"
 #include "core/units.hpp"
 
 namespace nvmeofd::storage::ceph {
 namespace {
 
-/// librbd skips the parts of a discard that are not aligned to this, unless it is told otherwise.
+/// librbd's own default: smaller pieces may free nothing on an OSD.
 constexpr uint32_t discard_granularity = 64 * KiB;
 
 Outcome outcome_of_error(int error) {
@@ -72,22 +74,33 @@ ImageDisk::ImageDisk(std::shared_ptr<Session> session, const std::string& image,
       image_(session_->client().open(image, snapshot)),
       id_(image_->id()),
       is_snapshot_(!snapshot.empty()),
-      read_only_(read_only || is_snapshot_) {}
+      read_only_(read_only || is_snapshot_) {
+    if (read_only_ || image_->blocklists_on_break()) return;
+    log::warning(
+        "the RBD image {} or its pool turns rbd_blocklist_on_break_lock off, so another client that has "
+        "frozen can wake and overwrite newer data; undo that with `rbd config image remove` or `rbd config "
+        "pool remove`",
+        quote(image));
+}
 
 void ImageDisk::claim() {
     claim_.emplace(*session_, id_);
     if (is_snapshot_) return;
 
-    // A dead client may have librbd's lock too. Left to itself, librbd would wait for its watch to time out,
-    // and another librbd client would blocklist it anew, for only an hour.
+    // A dead client may also hold librbd's exclusive lock. librbd would wait for its watch to time out and
+    // then blocklist it for one hour, replacing our ten-year entry. rbd_lock_break() would do the same. A
+    // client that still watches the image is left to librbd, which delays our writes until that client has
+    // released the lock or been blocklisted.
     const std::optional<std::string> owner = image_->lock_owner();
     if (!owner) return;
-    if (!session_->has_shut_out(*owner)) {
+    if (!session_->has_blocklisted(*owner)) {
         // Asked twice, as a client that closes the image meanwhile stops watching it too.
         if (image_->is_watched_by(*owner) || image_->lock_owner() != owner) return;
-        session_->shut_out(*owner);
+        session_->blocklist(*owner);
     }
-    image_->break_lock(*owner);
+    const Lock lock = exclusive_lock_of(id_);
+    const std::optional<LockHolder> holder = session_->client().holder(lock);
+    if (holder && holder->address == *owner) session_->client().break_lock(lock, *holder);
 }
 
 std::unique_ptr<Channel> ImageDisk::attach(Engine& engine) {
@@ -100,7 +113,8 @@ Geometry ImageDisk::measure() {
     return {.size = image_->size(),
             .physical_block = page_bytes,
             .discard_granularity = discard_granularity,
-            .read_only = read_only_};
+            .read_only = read_only_,
+            .discard_zeroes = true};
 }
 
 }  // namespace nvmeofd::storage::ceph

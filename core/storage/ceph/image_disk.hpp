@@ -8,11 +8,11 @@ namespace nvmeofd::storage::ceph {
 /// An RBD image or snapshot. Making it blocks, and fails as client.hpp says.
 class ImageDisk final : public Disk {
 public:
-    /// So far it can only be measured.
+    /// Until claim(), only measure() may be used.
     ImageDisk(std::shared_ptr<Session> session, const std::string& image, const std::string& snapshot,
               bool read_only);
 
-    /// Makes this the only way to the image, until it is destroyed. Fails as Session::Claim does.
+    /// Takes exclusive access to the image until this object is destroyed. Fails as Session::Claim does.
     void claim();
 
     /// Only once it is claimed.

@@ -9,7 +9,7 @@
 namespace nvmeofd::storage::ceph {
 namespace {
 
-using Entry = decltype(&nvmeofd_rbd_connect_1);
+using Entry = decltype(&nvmeofd_rbd_connect_2);
 
 Entry load_plugin() {
     const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe");
@@ -18,7 +18,7 @@ Entry load_plugin() {
     if (!plugin) {
         throw Error(fmt::format("cannot load the plug-in for Ceph: {}; install nvmeofd-rbd", dlerror()));
     }
-    void* const entry = dlsym(plugin, "nvmeofd_rbd_connect_1");
+    void* const entry = dlsym(plugin, "nvmeofd_rbd_connect_2");
     if (!entry) {
         throw Error(
             fmt::format("{} is from another release; install the one that matches, and restart", file));

@@ -3,10 +3,12 @@
 #include <rbd/librbd.h>
 
 #include <array>
+#include <map>
 #include <system_error>
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/handle.hpp"
 #include "core/storage/ceph/client.hpp"
 #include "core/units.hpp"
 
@@ -22,16 +24,18 @@ struct Setting {
     const char* value;
 };
 
-/// What the promises about data rest on. A pool or an image can override these, so each image is checked.
+/// The data guarantees depend on these. A pool or an image can override them, so each image is checked.
 constexpr std::array image_settings{
     Setting{"rbd_cache", "false"},
     Setting{"rbd_persistent_cache_mode", "disabled"},
     Setting{"rbd_non_blocking_aio", "true"},          // or the poller would wait inside librbd
     Setting{"rbd_disable_zero_copy_writes", "true"},  // or a buffer could be read after its write has ended
     Setting{"rbd_read_from_replica_policy", "default"},
-    // That would cut our entry down to an hour: in Ceph 16.2, librbd fails with any other expiry.
-    Setting{"rbd_blocklist_on_break_lock", "false"},
 };
+
+/// librbd takes the exclusive lock from a client whose watch has ended, at any write. Without this, that
+/// client could wake and land its writes over ours.
+constexpr Setting blocklist_on_break{"rbd_blocklist_on_break_lock", "true"};
 
 constexpr std::array client_settings{
     Setting{"rados_osd_op_timeout", "0"},  // a write that has timed out could still land
@@ -42,7 +46,7 @@ constexpr std::array client_settings{
     Setting{"objecter_inflight_op_bytes", "0"},
 };
 
-/// Passes on a result that is no failure.
+/// Returns `result`, or throws Error if it is negative.
 int64_t check(int64_t result, const std::string& what) {
     if (result >= 0) return result;
     const int code = static_cast<int>(-result);
@@ -55,14 +59,6 @@ int64_t check(int64_t result, const std::string& what) {
         code);
 }
 
-template <auto close>
-struct Closer {
-    void operator()(void* handle) const { close(handle); }
-};
-
-template <auto close>
-using Handle = std::unique_ptr<void, Closer<close>>;
-
 const char* or_null(const std::string& text) {
     return text.empty() ? nullptr : text.c_str();
 }
@@ -70,7 +66,7 @@ const char* or_null(const std::string& text) {
 class RbdImage final : public Image {
 public:
     RbdImage(rados_ioctx_t pool, const std::string& name, const std::string& snapshot) : snapshot_(snapshot) {
-        // Not rbd_open_read_only(), even for reading: an image that is opened so never hears of a resize.
+        // Not rbd_open_read_only(), even for reading: such an image is not notified of a resize.
         rbd_image_t image = nullptr;
         check(rbd_open(pool, name.c_str(), &image, or_null(snapshot)), "cannot open the image");
         image_.reset(image);
@@ -129,10 +125,7 @@ public:
         return found;
     }
 
-    void break_lock(const std::string& address) override {
-        const int result = rbd_lock_break(image_.get(), RBD_LOCK_MODE_EXCLUSIVE, address.c_str());
-        if (result != -ENOENT && result != -EBUSY) check(result, "cannot break the image's exclusive lock");
-    }
+    bool blocklists_on_break() override { return !overrides(settings(), blocklist_on_break); }
 
     void start(Io& io, Listener& listener) override {
         io.scratch[0] = reinterpret_cast<uintptr_t>(&listener);
@@ -153,10 +146,11 @@ private:
         switch (io.operation) {
         case Operation::read: return rbd_aio_read(image, io.offset, io.length, data, completion);
         case Operation::write: return rbd_aio_write(image, io.offset, io.length, data, completion);
-        case Operation::discard: return rbd_aio_discard(image, io.offset, io.length, completion);
+        // rbd_aio_discard() would skip the unaligned ends. And provisioning would reserve nothing, as
+        // an OSD puts every write in new space.
+        case Operation::discard:
         case Operation::write_zeroes:
-            return rbd_aio_write_zeroes(image, io.offset, io.length, completion,
-                                        io.may_discard ? 0 : int{RBD_WRITE_ZEROES_FLAG_THICK_PROVISION}, 0);
+            return rbd_aio_write_zeroes(image, io.offset, io.length, completion, 0, 0);
         default: return -EOPNOTSUPP;
         }
     }
@@ -168,7 +162,9 @@ private:
         reinterpret_cast<Listener*>(io.scratch[0])->ended(io, result);
     }
 
-    void check_settings() {
+    using Settings = std::map<std::string, std::string>;
+
+    Settings settings() {
         std::vector<rbd_config_option_t> options;
         int count = 0;
         int result = 0;
@@ -178,23 +174,29 @@ private:
         } while (result == -ERANGE);
         check(result, "cannot read the image's settings");
 
-        std::string overridden;
-        for (int index = 0; index < count; ++index) {
-            const std::string name = options[index].name;
-            for (const Setting& setting : image_settings) {
-                if (name == setting.name && std::string_view(options[index].value) != setting.value)
-                    overridden = name;
-            }
-        }
+        Settings all;
+        for (int index = 0; index < count; ++index) all[options[index].name] = options[index].value;
         rbd_config_image_list_cleanup(options.data(), count);
-        if (overridden.empty()) return;
-        throw Error("the image or its pool overrides " + overridden +
-                    ", which is not safe here; undo that with `rbd config image remove` or `rbd config pool "
-                    "remove`");
+        return all;
+    }
+
+    static bool overrides(const Settings& actual, const Setting& ours) {
+        const auto found = actual.find(ours.name);
+        return found != actual.end() && found->second != ours.value;
+    }
+
+    void check_settings() {
+        const Settings actual = settings();
+        for (const Setting& setting : image_settings) {
+            if (!overrides(actual, setting)) continue;
+            throw Error(std::string("the image or its pool overrides ") + setting.name +
+                        ", which is not safe here; undo that with `rbd config image remove` or `rbd config "
+                        "pool remove`");
+        }
     }
 
     const std::string snapshot_;
-    Handle<rbd_close> image_;
+    Handle<void, rbd_close> image_;
 };
 
 class RadosClient final : public Client {
@@ -207,12 +209,13 @@ public:
               "cannot read " + (address.configuration.empty() ? "ceph.conf" : address.configuration));
         for (const Setting& setting : image_settings) apply(setting);
         for (const Setting& setting : client_settings) apply(setting);
+        apply(blocklist_on_break);
         const int result = rados_connect(cluster);
         check(result, result == -ENOENT ? "cannot find the monitors or the user's keyring"
                                         : "cannot connect to the cluster");
         images_ = open_pool(address);
         objects_ = open_pool(address);
-        // A full pool holds up writes. It must not take the lease, and so reading, away too.
+        // A full pool blocks writes. Lease renewals must still succeed, or reads would stop too.
         rados_set_pool_full_try(objects_.get());
     }
 
@@ -243,7 +246,7 @@ public:
     }
 
     void create(const std::string& object, const std::string& contents) override {
-        const Handle<rados_release_write_op> steps(rados_create_write_op());
+        const Handle<void, rados_release_write_op> steps(rados_create_write_op());
         rados_write_op_create(steps.get(), LIBRADOS_CREATE_EXCLUSIVE, nullptr);
         rados_write_op_write_full(steps.get(), contents.data(), contents.size());
         const int result = rados_write_op_operate(steps.get(), objects_.get(), object.c_str(), nullptr, 0);
@@ -302,22 +305,22 @@ private:
               std::string("cannot set ") + setting.name);
     }
 
-    Handle<rados_ioctx_destroy> open_pool(const PoolAddress& address) {
+    Handle<void, rados_ioctx_destroy> open_pool(const PoolAddress& address) {
         rados_ioctx_t pool = nullptr;
         check(rados_ioctx_create(cluster_.get(), address.pool.c_str(), &pool), "cannot open the pool");
         rados_ioctx_set_namespace(pool, rados_namespace_.c_str());
-        return Handle<rados_ioctx_destroy>(pool);
+        return Handle<void, rados_ioctx_destroy>(pool);
     }
 
     const std::string rados_namespace_;
-    Handle<rados_shutdown> cluster_;
-    Handle<rados_ioctx_destroy> images_;
-    Handle<rados_ioctx_destroy> objects_;
+    Handle<void, rados_shutdown> cluster_;
+    Handle<void, rados_ioctx_destroy> images_;
+    Handle<void, rados_ioctx_destroy> objects_;
 };
 
 }  // namespace
 }  // namespace nvmeofd::storage::ceph
 
-nvmeofd::storage::ceph::Client* nvmeofd_rbd_connect_1(const nvmeofd::storage::ceph::PoolAddress& address) {
+nvmeofd::storage::ceph::Client* nvmeofd_rbd_connect_2(const nvmeofd::storage::ceph::PoolAddress& address) {
     return new nvmeofd::storage::ceph::RadosClient(address);
 }

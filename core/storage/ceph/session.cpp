@@ -18,65 +18,65 @@ std::string object_of(const std::string& image_id, std::string_view what) {
     return fmt::format("nvmeofd.image.{}.{}", image_id, what);
 }
 
-Session::Session(const PoolAddress& address, Terms terms)
-    : terms_(std::move(terms)),
-      cookie_(fmt::format("gateway {}", terms_.gateway)),
-      lease_{terms_.group, lease_name},
-      request_{terms_.group, request_name},
+Session::Session(const PoolAddress& address, LeaseParams params)
+    : params_(std::move(params)),
+      cookie_(fmt::format("gateway {}", params_.gateway)),
+      lease_{params_.group, lease_name},
+      request_{params_.group, request_name},
       client_(connect(address)),
-      last_turn_(clock_.now()),
-      willing_since_(last_turn_) {}
+      last_update_(clock_.now()),
+      reachable_since_(last_update_) {}
 
 // The lease
 
-Session::Role Session::turn(Wish wish) {
-    if (!wish.willing) willing_since_ = clock_.now();
-    role_ == Role::standby ? contend(wish) : keep(wish);
-    last_turn_ = clock_.now();
+Session::Role Session::update_lease(Eligibility state) {
+    if (!state.reachable) reachable_since_ = clock_.now();
+    role_ == Role::standby ? try_to_take_lease(state) : hold_lease(state);
+    last_update_ = clock_.now();
     return role_;
 }
 
-void Session::contend(Wish wish) {
+void Session::try_to_take_lease(Eligibility state) {
     const bool taken = client_->holder(lease_).has_value();
     const Time now = clock_.now();
-    const Duration head_start = terms_.lease * 3 / 8;
+    const Duration grace_period = params_.lease * 3 / 8;
 
-    // What has held us up will have held up the owner too, which is then about to renew.
-    if (now - last_turn_ > terms_.lease / 2) calm_from_ = now + head_start;
-    if (!wish.willing || now < calm_from_) return;
+    // Whatever delayed this update probably delayed the owner too, so give it time to renew.
+    if (now - last_update_ > params_.lease / 2) backoff_until_ = now + grace_period;
+    if (!state.reachable || now < backoff_until_) return;
 
     if (taken) {
         // Hosts get time to connect here again before the group comes back.
-        if (wish.home && wish.ready && now >= willing_since_ + 2 * terms_.lease)
-            client_->lock(request_, cookie_, terms_.lease / 4);
+        if (state.home && state.ready && now >= reachable_since_ + 2 * params_.lease)
+            client_->lock(request_, cookie_, params_.lease / 4);
         return;
     }
-    if (!wish.home && (now < willing_since_ + head_start || client_->holder(request_))) return;
+    if (!state.home && (now < reachable_since_ + grace_period || client_->holder(request_))) return;
     if (!renew()) return;
-    if (wish.home) client_->unlock(request_, cookie_);
+    if (state.home) client_->unlock(request_, cookie_);
     set_role(Role::owner);
 }
 
-void Session::keep(Wish wish) {
-    if (role_ == Role::leaving && (!has_claims() || clock_.now() >= leave_by_)) {
+void Session::hold_lease(Eligibility state) {
+    if (role_ == Role::releasing && (!has_claims() || clock_.now() >= release_deadline_)) {
         // If an image has not drained in all this time, the next owner blocklists us.
         set_role(Role::standby);
         return client_->unlock(lease_, cookie_);
     }
     if (!renew()) {
-        willing_since_ = clock_.now();
+        reachable_since_ = clock_.now();
         return set_role(Role::standby);
     }
-    if (role_ == Role::owner && (!wish.willing || (!wish.home && client_->holder(request_)))) {
-        leave_by_ = clock_.now() + terms_.lease;
-        set_role(Role::leaving);
+    if (role_ == Role::owner && (!state.reachable || (!state.home && client_->holder(request_)))) {
+        release_deadline_ = clock_.now() + params_.lease;
+        set_role(Role::releasing);
     }
 }
 
 bool Session::renew() {
     // The OSD counts from when the request arrives, which is later.
-    const Time end = clock_.now() + terms_.lease * 3 / 4;
-    if (!client_->lock(lease_, cookie_, terms_.lease)) return false;
+    const Time end = clock_.now() + params_.lease * 3 / 4;
+    if (!client_->lock(lease_, cookie_, params_.lease)) return false;
     lease_end_ = end;
     return true;
 }
@@ -114,11 +114,11 @@ Session::Claim::~Claim() {
     session_.release(lock_);
 }
 
-/// A claim's cookie is the object whose lease shows whether its holder lives.
+/// A claim's cookie names the object with the holder's lease, which shows whether the holder is alive.
 void Session::acquire(const Lock& claim) {
-    if (!client_->lock(claim, terms_.group, Duration::zero())) {
+    if (!client_->lock(claim, params_.group, Duration::zero())) {
         if (const std::optional<LockHolder> holder = client_->holder(claim)) fence(claim, *holder);
-        if (!client_->lock(claim, terms_.group, Duration::zero()))
+        if (!client_->lock(claim, params_.group, Duration::zero()))
             throw Error("another daemon has just taken it", EBUSY);
     }
     // Also if it was free: whoever blocklisted its last holder may have died before taking it.
@@ -132,29 +132,29 @@ void Session::fence(const Lock& claim, const LockHolder& holder) {
                                 printable(holder.address)),
                     EBUSY);
     }
-    if (client_->holder(claim) != holder) return;  // it has left in good order meanwhile
-    shut_out(holder.address);
+    if (client_->holder(claim) != holder) return;  // it has released the claim meanwhile
+    blocklist(holder.address);
     client_->break_lock(claim, holder);
 }
 
-void Session::shut_out(const std::string& address) {
-    const std::lock_guard lock(fence_mutex_);
-    if (fenced_.contains(address)) return;
+void Session::blocklist(const std::string& address) {
+    const std::lock_guard lock(blocklist_mutex_);
+    if (blocklisted_.contains(address)) return;
     client_->blocklist(address);
     client_->catch_up();
-    fenced_.insert(address);
+    blocklisted_.insert(address);
     log::warning("blocklisted the Ceph client {}, which has fallen silent while it held an image",
                  quote(address));
 }
 
-bool Session::has_shut_out(const std::string& address) {
-    const std::lock_guard lock(fence_mutex_);
-    return fenced_.contains(address);
+bool Session::has_blocklisted(const std::string& address) {
+    const std::lock_guard lock(blocklist_mutex_);
+    return blocklisted_.contains(address);
 }
 
 void Session::release(const Lock& claim) {
     try {
-        client_->unlock(claim, terms_.group);
+        client_->unlock(claim, params_.group);
     } catch (const Error& error) {
         log::debug("{}", error.what());  // whoever wants the image next blocklists us, if need be
     }

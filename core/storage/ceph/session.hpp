@@ -15,27 +15,26 @@ namespace nvmeofd::storage::ceph {
 /// on it: it passes on once that client has drained and let go, or has been blocklisted. So the order of
 /// writes rests on no clock, nor on the gateways' configurations being alike.
 ///
-/// Everything but has_lease() blocks, and fails as client.hpp says. Once turn() has failed, make another.
+/// Everything but has_lease() blocks, and fails as client.hpp says. Replace it if update_lease() fails.
 class Session {
 public:
-    struct Terms {
+    struct LeaseParams {
         std::string group;  ///< the object that has the lease
         unsigned gateway = 0;
         Duration lease{};
 
         // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the generated comparison with 0 for one
-        auto operator<=>(const Terms&) const = default;
+        auto operator<=>(const LeaseParams&) const = default;
     };
 
-    struct Wish {
-        bool willing = false;  ///< hosts can reach the group here
-        bool home = false;     ///< this is where the group belongs while all is well
-        bool ready =
-            false;  ///< all its images can be served here, so it may be taken from one that serves it
+    struct Eligibility {
+        bool reachable = false;  ///< hosts can reach the group here
+        bool home = false;       ///< this is the group's preferred gateway
+        bool ready = false;      ///< all its images can be served here, so it may be taken over
     };
 
-    /// A gateway that is `leaving` gives the lease up once its images are closed.
-    enum class Role { standby, owner, leaving };
+    /// A gateway that is `releasing` gives the lease up once its images are closed.
+    enum class Role { standby, owner, releasing };
 
     /// While it lasts, nobody else can serve the image without blocklisting this session.
     class Claim {
@@ -51,25 +50,25 @@ public:
         const Lock lock_;
     };
 
-    Session(const PoolAddress& address, Terms terms);
+    Session(const PoolAddress& address, LeaseParams params);
 
-    /// Takes, renews or gives up the lease. To be called every turn_interval(), by one thread at a time.
-    Role turn(Wish wish);
-    static Duration turn_interval(Duration lease) { return lease / 16; }
+    /// Takes, renews or gives up the lease. To be called every update_interval(), by one thread at a time.
+    Role update_lease(Eligibility state);
+    static Duration update_interval(Duration lease) { return lease / 16; }
 
-    /// False from well before another gateway can take the lease. librbd answers some reads from what
-    /// it remembers, without asking an OSD, so blocklisting alone would not keep those from being stale.
+    /// Turns false well before another gateway can take the lease. librbd answers some reads from cached
+    /// metadata without asking an OSD, so blocklisting alone would not prevent stale reads.
     bool has_lease() const { return clock_.now() < lease_end_.load(std::memory_order_relaxed); }
 
     /// Once this returns, nothing that `address` has sent can land after what this session sends.
-    void shut_out(const std::string& address);
-    bool has_shut_out(const std::string& address);
+    void blocklist(const std::string& address);
+    bool has_blocklisted(const std::string& address);
 
     Client& client() const { return *client_; }
 
 private:
-    void keep(Wish wish);
-    void contend(Wish wish);
+    void hold_lease(Eligibility state);
+    void try_to_take_lease(Eligibility state);
     bool renew();
     void set_role(Role role);
     bool has_claims();
@@ -78,7 +77,7 @@ private:
     void fence(const Lock& claim, const LockHolder& holder);
     void release(const Lock& claim);
 
-    const Terms terms_;
+    const LeaseParams params_;
     const std::string cookie_;
     const Lock lease_;
     const Lock request_;  ///< held by the home gateway while it wants the group back
@@ -86,18 +85,18 @@ private:
     const std::unique_ptr<Client> client_;
     std::atomic<Time> lease_end_{};
 
-    // These belong to turn().
-    Time last_turn_;
-    Time willing_since_;
-    Time calm_from_{};
-    Time leave_by_{};
+    // These belong to update_lease().
+    Time last_update_;
+    Time reachable_since_;
+    Time backoff_until_{};
+    Time release_deadline_{};
 
     std::mutex mutex_;           ///< never held across a call to the cluster
-    Role role_ = Role::standby;  ///< only turn() changes it
+    Role role_ = Role::standby;  ///< only update_lease() changes it
     std::set<std::string> claims_;
 
-    std::mutex fence_mutex_;
-    std::set<std::string> fenced_;
+    std::mutex blocklist_mutex_;
+    std::set<std::string> blocklisted_;
 };
 
 /// The name of an object in which something is kept about an image.
