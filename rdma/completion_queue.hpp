@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <span>
 
 #include "rdma/device.hpp"
@@ -11,17 +12,20 @@ class CompletionChannel {
 public:
     /// Throws Error.
     explicit CompletionChannel(std::shared_ptr<Device> device);
-    CompletionChannel(const CompletionChannel&) = delete;
-    CompletionChannel& operator=(const CompletionChannel&) = delete;
 
     ibv_comp_channel* get() const { return channel_.get(); }
     int descriptor() const { return channel_->fd; }
 
-    /// Takes and acknowledges one event, after which its queue is no longer armed. Returns whether
-    /// there was one. A descriptor that is readable without one belongs to a removed device.
-    bool consume_event();
+    /// Takes and acknowledges one event, after which its queue is no longer armed. Returns that
+    /// queue, for comparing only, or null. The descriptor stays readable without an event while another
+    /// thread destroys one of the queues, and for ever on a removed device.
+    const ibv_cq* consume_event();
 
 private:
+    friend class CompletionQueue;
+
+    /// On a removed device, destroying a queue does not wait for its events to be acknowledged.
+    std::mutex destroying_;
     std::shared_ptr<Device> device_;
     Handle<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
 };
@@ -32,8 +36,7 @@ public:
     /// `vector` picks an interrupt, modulo the device's number of them. Throws Error.
     CompletionQueue(std::shared_ptr<Device> device, uint32_t entries, CompletionChannel* channel = nullptr,
                     uint32_t vector = 0);
-    CompletionQueue(const CompletionQueue&) = delete;
-    CompletionQueue& operator=(const CompletionQueue&) = delete;
+    ~CompletionQueue();
 
     ibv_cq* get() const { return queue_.get(); }
     uint32_t capacity() const { return static_cast<uint32_t>(queue_->cqe); }
@@ -46,11 +49,9 @@ public:
     /// Asks for one event on the channel at the next completion. Poll once more afterwards.
     bool arm() { return ibv_req_notify_cq(get(), 0) == 0; }
 
-    /// Not every device can. On failure the queue stays as it was.
-    bool resize(uint32_t entries) { return ibv_resize_cq(get(), static_cast<int>(entries)) == 0; }
-
 private:
     std::shared_ptr<Device> device_;
+    CompletionChannel* channel_;
     Handle<ibv_cq, ibv_destroy_cq> queue_;
 };
 

@@ -40,12 +40,6 @@ void require_scope(const Address& address) {
     throw Error(fmt::format("{0} is link-local: name its interface, as in {0}%eth0", address.ip()), EINVAL);
 }
 
-[[noreturn]] void throw_cannot_listen(const Address& address, int code) {
-    throw Error(
-        fmt::format("cannot listen on {}: {}", address.to_string(), explain_local_address(address, code)),
-        code);
-}
-
 }  // namespace
 
 ConnectionId::ConnectionId(EventChannel& channel, void* context) {
@@ -64,22 +58,23 @@ void ConnectionId::bind(const Address& address) {
 void ConnectionId::listen(const Address& address, int backlog) {
     require_scope(address);
     int on = 1;
-    // Connections that an earlier listener accepted keep the port for as long as they last.
-    if (rdma_set_option(get(), RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof on)) {
-        throw_cannot_listen(address, errno);
-    }
-    // Or [::] would take the port from 0.0.0.0.
-    if (address.is_ipv6() && rdma_set_option(get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &on, sizeof on)) {
-        throw_cannot_listen(address, errno);
-    }
-    if (rdma_bind_addr(get(), as_argument(address)) || rdma_listen(get(), backlog)) {
-        throw_cannot_listen(address, errno);
-    }
+    const auto enable = [&](int option) {
+        return rdma_set_option(get(), RDMA_OPTION_ID, option, &on, sizeof on) == 0;
+    };
+    // REUSEADDR, because connections that an earlier listener accepted keep the port while they last.
+    // AFONLY, because [::] would otherwise take the port from 0.0.0.0.
+    const bool configured =
+        enable(RDMA_OPTION_ID_REUSEADDR) && (!address.is_ipv6() || enable(RDMA_OPTION_ID_AFONLY));
+    if (configured && rdma_bind_addr(get(), as_argument(address)) == 0 && rdma_listen(get(), backlog) == 0)
+        return;
+    const int code = errno;
+    throw Error(
+        fmt::format("cannot listen on {}: {}", address.to_string(), explain_local_address(address, code)),
+        code);
 }
 
-void ConnectionId::set_type_of_service(uint8_t type_of_service) {
-    if (rdma_set_option(get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &type_of_service,
-                        sizeof type_of_service)) {
+void ConnectionId::set_type_of_service(uint8_t tos) {
+    if (rdma_set_option(get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof tos)) {
         throw_errno("cannot set the type of service");
     }
 }
@@ -115,18 +110,6 @@ void ConnectionId::reject(std::span<const std::byte> private_data) {
 
 void ConnectionId::notify_established() {
     rdma_notify(get(), IBV_EVENT_COMM_EST);  // fails harmlessly if the message has come meanwhile
-}
-
-Address ConnectionId::local_address() const {
-    return Address(id_->route.addr.src_addr);
-}
-
-Address ConnectionId::peer_address() const {
-    return Address(id_->route.addr.dst_addr);
-}
-
-const ibv_sa_path_rec* ConnectionId::path() const {
-    return id_->route.num_paths > 0 ? id_->route.path_rec : nullptr;
 }
 
 std::optional<uint8_t> ConnectionId::traffic_class() const {

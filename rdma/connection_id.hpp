@@ -5,8 +5,8 @@
 #include <optional>
 #include <span>
 
+#include "core/address.hpp"
 #include "core/clock.hpp"
-#include "rdma/address.hpp"
 #include "rdma/handle.hpp"
 
 namespace nvmeofd::rdma {
@@ -37,25 +37,25 @@ public:
 
     /// The active side, in this order. All throw Error; the last two answer with an event. An empty
     /// `source` leaves the choice to the routing table.
-    void set_type_of_service(uint8_t type_of_service);
+    void set_type_of_service(uint8_t tos);
     void resolve_address(const Address& source, const Address& destination, Duration timeout);
     void resolve_route(Duration timeout);
 
     /// Refuses a request. If that fails, the peer is gone or learns of it when the id is destroyed.
     void reject(std::span<const std::byte> private_data);
 
-    /// The answer to IBV_EVENT_COMM_EST: data has overtaken the handshake's last message.
+    /// Call it on IBV_EVENT_COMM_EST, which means that data arrived before the handshake's last message.
     void notify_established();
 
-    Address local_address() const;
-    Address peer_address() const;
+    Address local_address() const { return Address(id_->route.addr.src_addr); }
+    Address peer_address() const { return Address(id_->route.addr.dst_addr); }
 
     /// From the connection's path record, which iWARP does not have.
     std::optional<uint8_t> traffic_class() const;
     std::optional<uint32_t> path_mtu_bytes() const;
 
 private:
-    const ibv_sa_path_rec* path() const;
+    const ibv_sa_path_rec* path() const { return id_->route.num_paths > 0 ? id_->route.path_rec : nullptr; }
 
     Handle<rdma_cm_id, rdma_destroy_id> id_;
 };

@@ -5,11 +5,11 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <fstream>
 
 #include "core/file_descriptor.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "rdma/nic.hpp"
 
 namespace nvmeofd::rdma {
 namespace {
@@ -20,31 +20,18 @@ uint8_t connection_depth(int device_depth) {
 }
 
 DeviceLimits query_limits(ibv_context* context) {
-    ibv_device_attr attributes{};
-    if (const int code = ibv_query_device(context, &attributes)) {
-        throw_errno(fmt::format("cannot query the RDMA device {}", context->device->name), code);
-    }
+    const ibv_device_attr attributes = query_device(context);
     const auto count = [](int value) { return static_cast<uint32_t>(std::max(value, 0)); };
     return {
         .work_requests = count(attributes.max_qp_wr),
         .scatter_entries = count(attributes.max_sge),
         .completions = count(attributes.max_cqe),
         .shared_receives = attributes.max_srq > 0 ? count(attributes.max_srq_wr) : 0,
-        .shared_scatter_entries = count(attributes.max_srq_sge),
         .completion_vectors = std::max(count(context->num_comp_vectors), 1U),
-        .region_bytes = attributes.max_mr_size,
         .read_depths = {.initiator = connection_depth(attributes.max_qp_init_rd_atom),
                         .responder = connection_depth(attributes.max_qp_rd_atom)},
         .iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP,
-        .send_with_invalidate = (attributes.device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS) != 0,
     };
-}
-
-int read_numa_node(const ibv_device& device) {
-    if (!device.ibdev_path[0]) return -1;
-    int node = -1;
-    std::ifstream file(fmt::format("{}/device/numa_node", device.ibdev_path));
-    return file >> node ? node : -1;
 }
 
 Provider choose_provider(ibv_device* device, Provider wanted) {
@@ -62,9 +49,9 @@ ibv_context* context_of(const ConnectionId& id) {
     throw Error(fmt::format("{} is not on an RDMA device", id.local_address().host()), ENODEV);
 }
 
-/// librdmacm closes a removed device's context only when it next lists the devices and finds another,
-/// and the removal may be waiting for that. So the kernel's files are closed under the context, which
-/// keeps two harmless descriptors for the library to close.
+/// librdmacm closes a removed device's context only when it next lists the devices and finds another, and the
+/// removal may be waiting for that. So the context's descriptors are replaced with /dev/null, which closes
+/// the kernel's files and leaves the library valid descriptors to close.
 void detach_from_kernel(const ibv_context& context) {
     const FileDescriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
     if (!nothing || context.cmd_fd < 0) return;
@@ -74,11 +61,13 @@ void detach_from_kernel(const ibv_context& context) {
 
 }  // namespace
 
-Device::Device(const ConnectionId& id, Provider wanted)
+Device::Device(const ConnectionId& id, Provider wanted, const DriverOptions& options)
     : context_(context_of(id)),
       name_(context_->device->name),
       limits_(query_limits(context_)),
-      numa_node_(read_numa_node(*context_->device)),
+      driver_(identify_driver(context_, options.rdma_core)),
+      features_(driver_.features(options.overrides)),
+      numa_node_(numa_node_of(context_->device->ibdev_path)),
       provider_(choose_provider(context_->device, wanted)),
       protection_domain_(ibv_alloc_pd(context_)),
       in_sysfs_(access(context_->device->dev_path, F_OK) == 0) {
@@ -104,7 +93,7 @@ void Device::hold_open(const Address& local_address) {
         anchor.bind(local_address.with_port(0));
         if (anchor.verbs() == context_) anchor_ = std::move(anchor);
     } catch (const Error& error) {
-        // The address has just gone, which is no reason to turn away the device's other addresses.
+        // The address has just been removed. The device is still usable through its other addresses.
         log::debug("cannot hold {} open: {}", name_, error.what());
     }
 }

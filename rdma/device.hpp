@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "rdma/driver.hpp"
 #include "rdma/event_channel.hpp"
 #include "rdma/provider.hpp"
 
@@ -15,12 +16,9 @@ struct DeviceLimits {
     uint32_t scatter_entries = 0;
     uint32_t completions = 0;      ///< in a completion queue
     uint32_t shared_receives = 0;  ///< in a shared receive queue; 0 if the device has none
-    uint32_t shared_scatter_entries = 0;
     uint32_t completion_vectors = 0;
-    uint64_t region_bytes = 0;
     ReadDepths read_depths;
     bool iwarp = false;  ///< then IBV_EVENT_QP_LAST_WQE_REACHED never comes
-    bool send_with_invalidate = false;
 };
 
 /// A copy of an asynchronous event. The original is acknowledged.
@@ -30,18 +28,21 @@ struct DeviceEvent {
     std::optional<int> port;         ///< for those that concern a port
 };
 
-/// An RDMA device and our protection domain on it. What is made on it shares its ownership, and any
-/// thread may read it.
+/// An RDMA device and our protection domain, kept alive by their verbs objects. Any thread may read it.
 class Device {
 public:
     /// The device that `id` is bound to. Throws Error, also if it cannot do the `wanted` provider.
-    Device(const ConnectionId& id, Provider wanted);
+    Device(const ConnectionId& id, Provider wanted, const DriverOptions& options = {});
     ~Device();
 
     ibv_context* context() const { return context_; }
     ibv_pd* protection_domain() const { return protection_domain_.get(); }
     const std::string& name() const { return name_; }
     const DeviceLimits& limits() const { return limits_; }
+    const Driver& driver() const { return driver_; }
+
+    /// The features to use, after the driver table and the overrides.
+    const Features& features() const { return features_; }
 
     /// -1 if unknown.
     int numa_node() const { return numa_node_; }
@@ -59,7 +60,7 @@ public:
     bool has_left_sysfs() const;
     bool is_in_sysfs() const { return in_sysfs_; }
 
-    /// The device is being removed, so destroying this object is to let the removal finish.
+    /// Records that the device is being removed, so that the destructor lets the removal finish.
     void note_removal() { removed_ = true; }
 
 private:
@@ -70,6 +71,8 @@ private:
     ibv_context* context_;
     std::string name_;
     DeviceLimits limits_;
+    Driver driver_;
+    Features features_;
     int numa_node_;
     Provider provider_;
     Handle<ibv_pd, ibv_dealloc_pd> protection_domain_;

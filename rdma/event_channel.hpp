@@ -36,7 +36,7 @@ struct ConnectionEvent {
     bool ends_connection() const;
 };
 
-/// "disconnected", "address change" and so on.
+/// "disconnected", "peer unreachable" and so on.
 std::string_view to_string(rdma_cm_event_type type);
 
 /// Where rdma_cm reports on its ids. It never blocks.

@@ -2,24 +2,14 @@
 
 #include <fcntl.h>
 
-#include <memory>
-
 #include "core/error.hpp"
+#include "core/handle.hpp"
 
 namespace nvmeofd::rdma {
 
-/// Failure is ignored: it means that the device is gone, and the kernel's object with it.
-template <auto destroy>
-struct Destroyer {
-    template <class Object>
-    void operator()(Object* object) const {
-        destroy(object);
-    }
-};
-
-/// Owns an object of the C libraries.
-template <class Object, auto destroy>
-using Handle = std::unique_ptr<Object, Destroyer<destroy>>;
+/// Destroying a verbs object fails only if the device is gone, and the kernel's object with it. See
+/// allow_destroy_after_removal() for the library's object.
+using nvmeofd::Handle;
 
 inline void make_non_blocking(int descriptor) {
     const int flags = fcntl(descriptor, F_GETFL);

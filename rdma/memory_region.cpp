@@ -9,6 +9,9 @@ unsigned access_flags(const Device& device, Access access) {
     unsigned flags = IBV_ACCESS_LOCAL_WRITE;
     if (access == Access::remote) flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
     if (access == Access::read_sink && device.limits().iwarp) flags |= IBV_ACCESS_REMOTE_WRITE;
+    // Nothing here reads memory before its completion, which still follows the data: see ibv_reg_mr(3).
+    // libibverbs leaves the flag out for a kernel that is too old for it.
+    if (device.features().relaxed_ordering) flags |= IBV_ACCESS_RELAXED_ORDERING;
     return flags;
 }
 

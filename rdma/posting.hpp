@@ -2,7 +2,7 @@
 
 namespace nvmeofd::rdma {
 
-/// What became of a chain of work requests.
+/// The result of posting a chain of work requests.
 template <class Request>
 struct [[nodiscard]] Posting {
     /// An errno value, or 0.

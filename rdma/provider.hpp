@@ -9,8 +9,8 @@ namespace nvmeofd::rdma {
 enum class Provider {
     automatic,  ///< mlx5_dv where the device has it, else verbs
     verbs,      ///< rdma_cm owns the queue pair's states; ibv_post_send
-    verbs_ex,   ///< we own the states; ibv_wr_*
     mlx5_dv,    ///< as verbs_ex, created through mlx5 direct verbs
+    verbs_ex,   ///< we own the states; ibv_wr_*
 };
 
 /// "auto", "verbs", "verbs_ex" or "mlx5_dv".

@@ -4,8 +4,8 @@
 
 #include <climits>
 
-#include "rdma/external_queue_pair.hpp"
-#include "rdma/managed_queue_pair.hpp"
+#include "rdma/verbs/managed_queue_pair.hpp"
+#include "rdma/verbs_ex/external_queue_pair.hpp"
 
 namespace nvmeofd::rdma {
 

@@ -20,7 +20,7 @@ struct QueuePairOptions {
     CompletionQueue* completions = nullptr;  ///< for sends and receives
     SharedReceiveQueue* shared_receives = nullptr;
 
-    /// The least that will do, but for the inline size, which is a wish.
+    /// These are minimums, except for the inline size, which is reduced until the device accepts it.
     Capacities capacities;
 
     /// Whether the peer will read and write our memory.
@@ -55,8 +55,8 @@ public:
     void connect(std::span<const std::byte> private_data, ReadDepths depths);
     virtual void complete_connect(const ConnectionEvent& reply) = 0;
 
-    /// Enters the error state and tells the peer. Right in any state, and more than once. Returns whether
-    /// the device will flush, which a removed one does not.
+    /// Enters the error state and tells the peer. It may be called in any state, and more than once. Returns
+    /// whether the device will flush its work requests, which a removed one does not.
     virtual bool disconnect() = 0;
 
     /// Makes the device flush all work requests. Either thread may call it. Fails on a removed device.
@@ -93,13 +93,12 @@ public:
     }
 
 protected:
-    /// 0.08 ms. The connection manager's choice would stall a peer for 655 ms whenever it finds no
-    /// receive posted.
+    /// 0.08 ms. rdma_cm's default stalls a peer for 655 ms whenever it finds no receive posted.
     static constexpr uint8_t receiver_not_ready_timer = 6;
 
     QueuePair(std::shared_ptr<Device> device, ConnectionId& id) : device_(std::move(device)), id_(id.get()) {}
 
-    /// Calls `make`, which returns null and sets errno on failure, until the device agrees.
+    /// Calls `make`, which returns null and sets errno on failure, halving the inline size after each EINVAL.
     template <class Make>
     void negotiate(const QueuePairOptions& options, Make make) {
         for (uint32_t inline_bytes = options.capacities.inline_bytes;; inline_bytes /= 2) {

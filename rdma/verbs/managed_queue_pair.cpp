@@ -1,4 +1,4 @@
-#include "rdma/managed_queue_pair.hpp"
+#include "rdma/verbs/managed_queue_pair.hpp"
 
 namespace nvmeofd::rdma {
 
@@ -24,11 +24,7 @@ int ManagedQueuePair::send_request(rdma_conn_param& parameters) {
     return rdma_connect(id(), &parameters) ? errno : 0;
 }
 
-void ManagedQueuePair::complete_connect(const ConnectionEvent&) {
-    shorten_receiver_not_ready_wait();
-}
-
-/// If it fails, the connection is already over or merely slower under overload.
+/// Failure is ignored: the connection has either ended already or is only slower under overload.
 void ManagedQueuePair::shorten_receiver_not_ready_wait() {
     if (device().limits().iwarp) return;
     ibv_qp_attr attributes{.min_rnr_timer = receiver_not_ready_timer};

@@ -10,7 +10,7 @@ public:
     ManagedQueuePair(std::shared_ptr<Device> device, ConnectionId& id, const QueuePairOptions& options);
     ~ManagedQueuePair() override;
 
-    void complete_connect(const ConnectionEvent& reply) override;
+    void complete_connect(const ConnectionEvent&) override { shorten_receiver_not_ready_wait(); }
     bool disconnect() override;
 
 private:

@@ -1,4 +1,4 @@
-#include "rdma/external_queue_pair.hpp"
+#include "rdma/verbs_ex/external_queue_pair.hpp"
 
 #include <infiniband/mlx5dv.h>
 
@@ -23,7 +23,7 @@ ibv_qp* ExternalQueuePair::make(ibv_qp_init_attr_ex& attributes) const {
     // builders of the others null.
     attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     attributes.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE;
-    if (device().limits().send_with_invalidate) attributes.send_ops_flags |= IBV_QP_EX_WITH_SEND_WITH_INV;
+    if (device().features().send_with_invalidate) attributes.send_ops_flags |= IBV_QP_EX_WITH_SEND_WITH_INV;
 
     if (device().provider() == Provider::verbs_ex) return ibv_create_qp_ex(device().context(), &attributes);
     mlx5dv_qp_init_attr direct{};
@@ -46,7 +46,7 @@ int ExternalQueuePair::enter(ibv_qp_state state) {
     return ibv_modify_qp(verbs(), &attributes, mask);
 }
 
-/// INIT again, because only now are the connection's partition and port certain.
+/// Enters INIT again, because only now are the connection's partition and port known.
 int ExternalQueuePair::make_ready() {
     for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
         if (const int code = enter(state)) return code;
@@ -57,28 +57,28 @@ int ExternalQueuePair::make_ready() {
 // Enhanced connection establishment (ECE) agrees on vendor features, such as selective repeat. A
 // connection works without, so its failures are ignored.
 
-bool ExternalQueuePair::take_peer_enhancements() {
+bool ExternalQueuePair::set_remote_ece() {
     ibv_ece offer{};
     return rdma_get_remote_ece(id(), &offer) == 0 && offer.vendor_id != 0 &&
            ibv_set_ece(verbs(), &offer) == 0;
 }
 
-void ExternalQueuePair::offer_enhancements() {
+void ExternalQueuePair::set_local_ece() {
     ibv_ece offer{};
     if (ibv_query_ece(verbs(), &offer) == 0 && offer.vendor_id != 0) rdma_set_local_ece(id(), &offer);
 }
 
 int ExternalQueuePair::send_accept(rdma_conn_param& parameters) {
     depths_ = {.initiator = parameters.initiator_depth, .responder = parameters.responder_resources};
-    const bool enhanced = take_peer_enhancements();
+    const bool enhanced = set_remote_ece();
     if (const int code = make_ready()) return code;
-    if (enhanced) offer_enhancements();
+    if (enhanced) set_local_ece();
     return rdma_accept(id(), &parameters) ? errno : 0;
 }
 
 int ExternalQueuePair::send_request(rdma_conn_param& parameters) {
     depths_ = {.initiator = parameters.initiator_depth, .responder = parameters.responder_resources};
-    offer_enhancements();
+    set_local_ece();
     return rdma_connect(id(), &parameters) ? errno : 0;
 }
 
@@ -86,7 +86,7 @@ void ExternalQueuePair::complete_connect(const ConnectionEvent& reply) {
     if (reply.type == RDMA_CM_EVENT_ESTABLISHED) return;  // iWARP: the driver has done it all
     depths_.initiator = std::min(depths_.initiator, reply.read_depths.initiator);
     depths_.responder = std::min(depths_.responder, reply.read_depths.responder);
-    take_peer_enhancements();
+    set_remote_ece();
     int code = make_ready();
     if (code == 0 && rdma_establish(id())) code = errno;
     if (code == 0) return;

@@ -21,8 +21,8 @@ private:
     ibv_qp* make(ibv_qp_init_attr_ex& attributes) const;
     int enter(ibv_qp_state state);
     int make_ready();
-    bool take_peer_enhancements();
-    void offer_enhancements();
+    bool set_remote_ece();
+    void set_local_ece();
 
     Handle<ibv_qp, ibv_destroy_qp> owned_;
     ibv_qp_ex* builder_ = nullptr;
