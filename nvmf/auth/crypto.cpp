@@ -7,9 +7,8 @@
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 
-#include <memory>
-
 #include "core/error.hpp"
+#include "core/handle.hpp"
 
 namespace nvmeofd::auth {
 namespace {
@@ -17,15 +16,8 @@ namespace {
 /// RFC 7919 asks for at least 400 bits in its largest group.
 constexpr size_t exponent_bytes = 64;
 
-template <auto release>
-struct Releaser {
-    void operator()(auto* object) const { release(object); }
-};
-
-template <class T, auto release>
-using Owned = std::unique_ptr<T, Releaser<release>>;
-using Number = Owned<BIGNUM, BN_clear_free>;
-using NumberContext = Owned<BN_CTX, BN_CTX_free>;
+using Number = Handle<BIGNUM, BN_clear_free>;
+using NumberContext = Handle<BN_CTX, BN_CTX_free>;
 
 void check_openssl(bool succeeded) {
     if (succeeded) return;
@@ -57,11 +49,11 @@ Number modulus_of(Group group) {
     std::string name = fmt::format("ffdhe{}", 8 * public_value_bytes(group));
     std::array parameters{OSSL_PARAM_construct_utf8_string(OSSL_PKEY_PARAM_GROUP_NAME, name.data(), 0),
                           OSSL_PARAM_construct_end()};
-    const Owned<EVP_PKEY_CTX, EVP_PKEY_CTX_free> context(EVP_PKEY_CTX_new_from_name(nullptr, "DH", nullptr));
+    const Handle<EVP_PKEY_CTX, EVP_PKEY_CTX_free> context(EVP_PKEY_CTX_new_from_name(nullptr, "DH", nullptr));
     EVP_PKEY* made = nullptr;
     check_openssl(context && EVP_PKEY_fromdata_init(context.get()) == 1 &&
                   EVP_PKEY_fromdata(context.get(), &made, EVP_PKEY_KEY_PARAMETERS, parameters.data()) == 1);
-    const Owned<EVP_PKEY, EVP_PKEY_free> domain(made);
+    const Handle<EVP_PKEY, EVP_PKEY_free> domain(made);
     BIGNUM* modulus = nullptr;
     check_openssl(EVP_PKEY_get_bn_param(domain.get(), OSSL_PKEY_PARAM_FFC_P, &modulus) == 1);
     return Number(modulus);

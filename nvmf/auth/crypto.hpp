@@ -10,7 +10,7 @@ namespace nvmeofd::auth {
 
 using Bytes = std::span<const std::byte>;
 
-/// Bytes that are wiped when their owner lets go of them.
+/// Bytes that are wiped on destruction.
 class Secret {
 public:
     explicit Secret(size_t size = 0) : bytes_(size) {}

@@ -39,10 +39,6 @@ Message join(std::initializer_list<Bytes> parts) {
     return message;
 }
 
-Header Session::header(MessageId id) const {
-    return {static_cast<uint16_t>(id), 0, transaction_id_};
-}
-
 Nonce Session::make_nonce() {
     Nonce nonce{std::vector<std::byte>(digest_bytes(hash_))};
     random_.fill(nonce.value);

@@ -5,10 +5,13 @@
 
 #include "core/error.hpp"
 #include "nvmf/auth/crypto.hpp"
-#include "nvmf/auth/exchange.hpp"
 
 /// What the two sides of an exchange share: the messages, and how a response is computed.
 namespace nvmeofd::auth {
+
+using Message = std::vector<std::byte>;
+
+enum class State { in_progress, succeeded, failed };
 
 using Le16 = boost::endian::little_uint16_t;
 using Le32 = boost::endian::little_uint32_t;
@@ -155,11 +158,16 @@ public:
           host_nqn_(std::move(host_nqn)),
           subsystem_nqn_(std::move(subsystem_nqn)) {}
 
+    /// A controller leaves in_progress with the last message: once Success1 (one-way) or Failure1
+    /// has been fetched, or Success2 or Failure2 has arrived. So the queue may be closed as soon as the
+    /// command that brought `failed` has completed. A message out of turn after success fails it too.
     State state() const { return state_; }
+
+    /// Why it was refused, for the log; empty until then. It is set before Failure1 is fetched.
     const std::string& failure() const { return failure_; }
 
 protected:
-    Header header(MessageId id) const;
+    Header header(MessageId id) const { return {static_cast<uint16_t>(id), 0, transaction_id_}; }
     Nonce make_nonce();
 
     /// Each throws Refusal.

@@ -5,7 +5,7 @@
 namespace nvmeofd::host {
 namespace {
 
-/// The command that is outstanding owns it.
+/// The callback of the outstanding command keeps this object alive.
 class Authentication : public std::enable_shared_from_this<Authentication> {
 public:
     Authentication(Queue& queue, auth::HostExchange exchange, ResultHandler done)
@@ -20,7 +20,7 @@ private:
     }
 
     void sent(const Reply& reply) {
-        // A target may hang up on hearing of our refusal, which remains the reason.
+        // A target may disconnect when it receives our Failure2. Report the refusal, not the disconnect.
         if (exchange_.state() == auth::State::failed) return conclude();
         if (!reply.ok()) return done_(reply.failure(Step::authenticate, "Authentication Send"));
         if (exchange_.state() == auth::State::succeeded) return conclude();

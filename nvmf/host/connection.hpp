@@ -7,14 +7,14 @@
 namespace nvmeofd::host {
 
 struct Route {
-    rdma::Address target;
-    rdma::Address source;  ///< empty leaves it to the routing table
+    Address target;
+    Address source;  ///< empty leaves it to the routing table
     std::optional<uint8_t> type_of_service;
 };
 
 /// What resolving a route found.
 struct Path {
-    rdma::Address source;
+    Address source;
     std::string device;
     rdma::Provider provider{};
     std::optional<uint32_t> mtu_bytes;
@@ -27,11 +27,9 @@ class Connection {
 public:
     /// Starts to resolve the address. The events carry `context`.
     Connection(Host& host, void* context, const Route& route, Duration timeout);
-    Connection(const Connection&) = delete;
-    Connection& operator=(const Connection&) = delete;
     ~Connection();
 
-    /// The answers to ADDR_RESOLVED and ROUTE_RESOLVED.
+    /// Call these on ADDR_RESOLVED and ROUTE_RESOLVED, respectively.
     void resolve_route(Duration timeout);
     void request(uint16_t depth, std::span<const std::byte> private_data,
                  std::optional<rdma::ReadDepths> read_depths);
@@ -39,29 +37,29 @@ public:
     Path path() const;
 
     /// Null until the address is resolved.
-    std::shared_ptr<rdma::Device> device() const { return link_ ? link_->device : nullptr; }
+    std::shared_ptr<rdma::Device> device() const { return channel_ ? channel_->device : nullptr; }
 
     /// All the rest exists once request() has succeeded.
     rdma::QueuePair& queue_pair() { return *queue_pair_; }
     rdma::CompletionQueue& completions() { return *completions_; }
 
     /// Registered room for one command in each slot.
-    std::byte* command_room(size_t slot) { return memory_.data() + slot * sizeof(spec::Command); }
+    std::byte* command_buffer(size_t slot) { return memory_.data() + slot * sizeof(spec::Command); }
     uint32_t command_key() const { return region_.local_key(); }
 
     /// Work request ids: a send has its slot's number, and a receive has this bit.
     static constexpr uint64_t receive_bit = uint64_t{1} << 32;
 
-    /// What a receive has brought. It stays until the receive is posted again.
+    /// The data of a completed receive. It is valid until the receive is posted again.
     std::span<const std::byte> received(const ibv_wc& completion) const;
     void post_receive(uint64_t id);
 
 private:
-    const std::byte* response_room(uint64_t id) const;
+    const std::byte* response_buffer(uint64_t id) const;
 
     Host& host_;
     rdma::ConnectionId id_;
-    std::shared_ptr<Host::Link> link_;
+    std::shared_ptr<Host::DeviceChannel> channel_;
     size_t depth_ = 0;
     std::vector<std::byte> memory_;
     rdma::MemoryRegion region_;

@@ -37,12 +37,11 @@ auto Controller::while_current(Function function) {
 
 /// Sends an admin command without data, whose failure ends the association.
 void Controller::ask(const spec::Command& command, const char* what, std::function<void(uint64_t)> next) {
-    admin().submit(
-        {.command = command, .done = while_current([this, what, next = std::move(next)](const Reply& reply) {
-                                 if (!reply.ok())
-                                     return fail(reply.failure(step_.value_or(Step::running), what));
-                                 next(reply.result());
-                             })});
+    const auto done = [this, what, next = std::move(next)](const Reply& reply) {
+        if (!reply.ok()) return fail(reply.failure(step_.value_or(Step::running), what));
+        next(reply.result());
+    };
+    admin().submit({.command = command, .done = while_current(done)});
 }
 
 void Controller::pass(Step next) {
@@ -60,7 +59,7 @@ void Controller::end_association() {
     for (size_t queue_id = queues_.size(); queue_id-- > 0;) queues_[queue_id]->close();
 }
 
-void Controller::settle(const std::optional<Failure>& result) {
+void Controller::notify_waiters(const std::optional<Failure>& result) {
     for (ResultHandler& done : std::exchange(waiting_, {})) {
         if (done) host_.defer(this, [done = std::move(done), result] { done(result); });
     }
@@ -69,7 +68,7 @@ void Controller::settle(const std::optional<Failure>& result) {
 void Controller::fail(Failure failure) {
     const bool shutting_down = step_ == Step::shutdown;
     end_association();
-    settle(failure);
+    notify_waiters(failure);
     if (shutting_down) return;
     const bool reconnecting = !failure.lasting && reconnects_left_ > 0;
     if (reconnecting) {
@@ -84,7 +83,7 @@ void Controller::fail(Failure failure) {
 }
 
 void Controller::close() {
-    settle(Failure{step_.value_or(Step::running), "the controller was closed"});
+    notify_waiters(Failure{step_.value_or(Step::running), "the controller was closed"});
     end_association();
 }
 
@@ -155,9 +154,7 @@ void Controller::connected(uint16_t queue_id, uint64_t result, const Next& next)
     if (!asked && !wants_proof && !(result & connect_needs_secure_channel)) return next();
     if (queue_id == 0) pass(Step::authenticate);
 
-    const auto refuse = [this](const char* reason) {
-        fail({Step::authenticate, reason, std::nullopt, true});
-    };
+    const auto refuse = [this](const char* why) { fail({Step::authenticate, why, std::nullopt, true}); };
     if (result & connect_needs_secure_channel) return refuse("the target wants TLS, which NVMe/RDMA lacks");
     if (!asked) return refuse("a controller key was given, but the target has no key for this host");
     authenticate_queue(queue_id, next);
@@ -188,7 +185,7 @@ void Controller::reauthenticate(auth::Credentials credentials, ResultHandler don
 }
 
 void Controller::reauthenticate_from(uint16_t queue_id) {
-    if (queue_id > io_queue_count_) return settle(std::nullopt);
+    if (queue_id > io_queue_count_) return notify_waiters(std::nullopt);
     authenticate_queue(queue_id, [this, queue_id] { reauthenticate_from(queue_id + 1); });
 }
 
@@ -296,9 +293,9 @@ void Controller::shut_down(ResultHandler done) {
     if (!ready()) {
         close();
         waiting_.push_back(std::move(done));
-        return settle(std::nullopt);
+        return notify_waiters(std::nullopt);
     }
-    settle(Failure{Step::shutdown, "the controller is shutting down"});
+    notify_waiters(Failure{Step::shutdown, "the controller is shutting down"});
     waiting_.push_back(std::move(done));
     ++association_;  // silences keep-alive, notices and the queues' own reports
     step_ = Step::shutdown;
@@ -309,7 +306,7 @@ void Controller::shut_down(ResultHandler done) {
             await_status(spec::csts_shutdown_mask, spec::csts_shutdown_complete,
                          host_.poller().now() + options_.timeout, [this] {
                              end_association();
-                             settle(std::nullopt);
+                             notify_waiters(std::nullopt);
                          });
         });
 }

@@ -15,7 +15,7 @@ struct ControllerOptions {
     /// not ask is refused, since it has not proved itself.
     std::optional<auth::Credentials> credentials;
 
-    /// Wishes: the controller may grant less.
+    /// The controller may grant less.
     uint16_t io_queues = 1;
     uint16_t depth = 32;
 
@@ -25,7 +25,7 @@ struct ControllerOptions {
     /// For each step and each command.
     Duration timeout = std::chrono::seconds(30);
 
-    /// How often in a row to try again after a failure that is not lasting.
+    /// The number of consecutive retries after a failure that is not `lasting`.
     unsigned reconnects = 0;
     Duration reconnect_delay = std::chrono::seconds(1);
 };
@@ -50,14 +50,12 @@ struct ControllerEvents {
 class Controller {
 public:
     Controller(Host& host, ControllerOptions options, ControllerEvents events = {});
-    Controller(const Controller&) = delete;
-    Controller& operator=(const Controller&) = delete;
     ~Controller();
 
     /// Closes what was there before.
     void connect();
 
-    /// Drops the connections without a word, and does not reconnect.
+    /// Drops the connections without a shutdown, and does not reconnect.
     void close();
 
     /// Closes the I/O queues, shuts the controller down, and closes.
@@ -93,7 +91,7 @@ private:
     void pass(Step next);
     void fail(Failure failure);
     void end_association();
-    void settle(const std::optional<Failure>& result);
+    void notify_waiters(const std::optional<Failure>& result);
 
     void start();
     void open_queue(uint16_t queue_id, uint16_t depth, const Next& next);

@@ -12,7 +12,7 @@ namespace {
 constexpr unsigned max_log_readings = 10;
 constexpr size_t max_piece_bytes = 64 * KiB;
 
-/// Header, entries in pieces, header again. The command that is outstanding owns it.
+/// Reads the header, the entries in pieces, and the header again. The outstanding command keeps it alive.
 class LogReader : public std::enable_shared_from_this<LogReader> {
 public:
     LogReader(Controller& controller, std::function<void(DiscoveryLog)> done)
@@ -102,11 +102,11 @@ Discovery::Discovery(Host& host, ControllerOptions options, Events events, bool 
     options_.io_queues = 0;
     options_.keep_alive = {};
     options_.reconnects = 0;
-    visit();
+    connect_next();
 }
 
 /// Replacing the controller drops whatever callbacks the last one had left.
-void Discovery::visit() {
+void Discovery::connect_next() {
     controller_.reset();
     if (logs_.size() == services_.size()) return std::exchange(events_.done, nullptr)(std::move(logs_));
 
@@ -138,14 +138,13 @@ void Discovery::record(DiscoveryLog log) {
         if (follow_referrals_ && entry.subtype == NVME_NQN_DISC) add_referral(entry, log.service);
     }
     logs_.push_back(std::move(log));
-    visit();
+    connect_next();
 }
 
-void Discovery::add_referral(const DiscoveryEntry& entry, const rdma::Address& referrer) {
-    const rdma::Address address = entry.rdma_address.with_scope(referrer.scope());
+void Discovery::add_referral(const DiscoveryEntry& entry, const Address& referrer) {
+    const Address address = entry.rdma_address.with_scope(referrer.scope());
     if (address.empty() || address.is_wildcard() || services_.size() >= max_discovery_services) return;
-    if (std::find(services_.begin(), services_.end(), address) == services_.end())
-        services_.push_back(address);
+    if (std::ranges::count(services_, address) == 0) services_.push_back(address);
 }
 
 }  // namespace nvmeofd::host

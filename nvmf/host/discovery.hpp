@@ -6,7 +6,7 @@ namespace nvmeofd::host {
 
 /// One discovery service's log, or why it could not be read.
 struct DiscoveryLog {
-    rdma::Address service;
+    Address service;
     uint64_t generation = 0;
     std::vector<DiscoveryEntry> entries;
     std::optional<Failure> failure;
@@ -33,15 +33,15 @@ public:
     Discovery(Host& host, ControllerOptions options, Events events, bool follow_referrals = true);
 
 private:
-    void visit();
+    void connect_next();
     void record(DiscoveryLog log);
-    void add_referral(const DiscoveryEntry& entry, const rdma::Address& referrer);
+    void add_referral(const DiscoveryEntry& entry, const Address& referrer);
 
     Host& host_;
     ControllerOptions options_;
     Events events_;
     bool follow_referrals_;
-    std::vector<rdma::Address> services_;  ///< those before logs_.size() have been visited
+    std::vector<Address> services_;  ///< those before logs_.size() have been visited
     std::vector<DiscoveryLog> logs_;
     std::unique_ptr<Controller> controller_;
 };

@@ -28,7 +28,7 @@ std::string_view to_string(Step step);
 struct Failure {
     Step step{};
 
-    /// Fit to show. What the target said is quoted in it.
+    /// Safe to print: text from the target is quoted.
     std::string reason;
 
     /// If a command was refused.
@@ -37,7 +37,7 @@ struct Failure {
     /// Trying again would bring the same answer.
     bool lasting = false;
 
-    /// The connection broke or timed out, as opposed to the target saying something unwelcome.
+    /// The connection broke or timed out, as opposed to the target refusing a command.
     bool connection_ended = false;
 };
 

@@ -4,7 +4,7 @@
 
 namespace nvmeofd::host {
 
-Host::Link::Link(Poller& poller, std::shared_ptr<rdma::Device> opened)
+Host::DeviceChannel::DeviceChannel(Poller& poller, std::shared_ptr<rdma::Device> opened)
     : device(std::move(opened)),
       channel(device),
       watch(poller, channel.descriptor(), [this] { channel.consume_event(); }) {}
@@ -22,14 +22,14 @@ Host::~Host() {
     poller_.remove(*this);
 }
 
-std::shared_ptr<Host::Link> Host::link_for(const rdma::ConnectionId& id) {
+std::shared_ptr<Host::DeviceChannel> Host::channel_for(const rdma::ConnectionId& id) {
     KnownDevice& known = devices_[id.verbs()];
-    if (std::shared_ptr<Link> link = known.link.lock()) return link;
+    if (std::shared_ptr<DeviceChannel> device_channel = known.device_channel.lock()) return device_channel;
     std::shared_ptr<rdma::Device> device = known.device.lock();
     if (!device) device = std::make_shared<rdma::Device>(id, options_.provider);
-    auto link = std::make_shared<Link>(poller_, device);
-    known = {device, link};
-    return link;
+    auto device_channel = std::make_shared<DeviceChannel>(poller_, device);
+    known = {device, device_channel};
+    return device_channel;
 }
 
 void Host::defer(const void* owner, ReplyHandler handler, const Reply& reply) {
@@ -68,7 +68,7 @@ bool Host::run_deferred() {
     return true;
 }
 
-/// Users' code runs in the middle phase alone, when no queue is half-way through anything.
+/// User callbacks run only in run_deferred(), when no queue is in the middle of an update.
 bool Host::poll() {
     bool worked = false;
     if (poller_.now() >= next_event_check_) {

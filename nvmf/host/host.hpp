@@ -30,8 +30,8 @@ struct HostOptions {
 class Host final : public Source {
 public:
     /// A device, and the means to sleep on its completions.
-    struct Link {
-        Link(Poller& poller, std::shared_ptr<rdma::Device> opened);
+    struct DeviceChannel {
+        DeviceChannel(Poller& poller, std::shared_ptr<rdma::Device> opened);
 
         std::shared_ptr<rdma::Device> device;
         rdma::CompletionChannel channel;
@@ -48,7 +48,7 @@ public:
 
     /// For the device that `id` has resolved to. While any buffer or queue keeps a device, later
     /// connections get the same one, so buffers outlast a reconnect. Throws Error.
-    std::shared_ptr<Link> link_for(const rdma::ConnectionId& id);
+    std::shared_ptr<DeviceChannel> channel_for(const rdma::ConnectionId& id);
 
     /// Calls back later, in order, unless forget(owner) comes first. An empty handler is ignored.
     void defer(const void* owner, ReplyHandler handler, const Reply& reply);
@@ -69,7 +69,7 @@ private:
 
     struct KnownDevice {
         std::weak_ptr<rdma::Device> device;
-        std::weak_ptr<Link> link;
+        std::weak_ptr<DeviceChannel> device_channel;
     };
 
     bool take_events();

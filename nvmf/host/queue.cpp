@@ -10,13 +10,9 @@
 namespace nvmeofd::host {
 namespace {
 
-/// A command id is a slot's number under a generation, which exposes a repeated completion.
+/// A command id is a slot number plus a generation, so that a duplicate completion is detected.
 constexpr uint16_t slot_mask = 0x0fff;
 constexpr uint16_t one_generation = 0x1000;
-
-double in_seconds(Duration duration) {
-    return std::chrono::duration<double>(duration).count();
-}
 
 std::string describe_failed_work(ibv_wc_status status) {
     switch (status) {
@@ -77,7 +73,7 @@ void Queue::close() {
 
 void Queue::end(std::string reason) {
     if (closed()) return;
-    // An answer often explains the end, so it goes first even if its send is still unacknowledged.
+    // A response often explains the failure, so deliver it first even if its send is still unacknowledged.
     for (Slot& slot : slots_) {
         if (slot.busy && slot.reply.answered) finish(slot);
     }
@@ -95,7 +91,7 @@ void Queue::handle(const rdma::ConnectionEvent& event) {
     if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL && device()) host_.devices_.erase(device()->context());
     if (event.ends_connection()) {
         while (reap()) continue;  // the target's last answers
-        return end(describe_ending(event, options_.route.target));
+        return end(describe_close(event, options_.route.target));
     }
     try {
         advance(event);
@@ -139,7 +135,7 @@ void Queue::establish(const rdma::ConnectionEvent& reply) {
 }
 
 void Queue::expire() {
-    const double seconds = in_seconds(options_.timeout);
+    const double seconds = to_seconds(options_.timeout);
     if (!connected()) {
         return end(fmt::format(
             "{} did not answer {} within {:g} s", options_.route.target.to_string(),
@@ -238,7 +234,7 @@ uint16_t Queue::start(Request& request) {
 ibv_sge Queue::build_capsule(Request& request, uint16_t id) {
     spec::Command& command = request.command;
     const Buffer& buffer = request.buffer;
-    std::byte* start = connection_->command_room(id & slot_mask);
+    std::byte* start = connection_->command_buffer(id & slot_mask);
     uint32_t length = sizeof command;
     uint32_t key = connection_->command_key();
     command.id = id;

@@ -58,8 +58,6 @@ public:
     static constexpr uint16_t max_depth = 4095;
 
     explicit Queue(Host& host);
-    Queue(const Queue&) = delete;
-    Queue& operator=(const Queue&) = delete;
     ~Queue();
 
     /// Closes what was there before. Every failure comes through `events.ended`.
@@ -146,7 +144,7 @@ private:
     std::vector<Slot> slots_;
     std::vector<uint16_t> free_slots_;
     std::deque<Waiting> backlog_;
-    std::unique_ptr<Connection> connection_;  ///< last, so that it goes before handlers' buffers
+    std::unique_ptr<Connection> connection_;  ///< last, so that it is destroyed before the handlers' buffers
 };
 
 }  // namespace nvmeofd::host

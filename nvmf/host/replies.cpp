@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/endpoint.hpp"
 #include "core/text.hpp"
 #include "nvmf/spec/fabrics.hpp"
 #include "nvmf/spec/status.hpp"
@@ -44,13 +45,17 @@ std::string unpadded(const char (&field)[size]) {
     return std::string(text.substr(0, text.find_last_not_of(' ') + 1));
 }
 
-rdma::Address rdma_address_of(const DiscoveryEntry& entry) {
+std::string describe_status(int status, std::string_view kind) {
+    return status < 0 && status > -4096 ? errno_text(-status) : fmt::format("{} {}", kind, status);
+}
+
+Address rdma_address_of(const DiscoveryEntry& entry) {
     if (entry.transport != NVMF_TRTYPE_RDMA) return {};
     // An interface name means something only on the target's machine.
     const std::string_view ip = std::string_view(entry.address).substr(0, entry.address.find('%'));
     try {
-        if (entry.service.empty()) return rdma::Address::parse(fmt::format("[{}]", ip), spec::default_port);
-        return rdma::Address::parse(fmt::format("[{}]:{}", ip, entry.service));
+        if (entry.service.empty()) return Address::parse(fmt::format("[{}]", ip), default_port);
+        return Address::parse(fmt::format("[{}]:{}", ip, entry.service));
     } catch (const Error&) {
         return {};
     }
@@ -86,15 +91,12 @@ std::string describe_reject(int status, std::span<const std::byte> private_data)
     case invalid_gid: return "the target does not have that address; check that both use one RoCE version";
     case invalid_path_mtu: return "the target cannot use this path MTU; give both ends the same MTU";
     case too_few_responder_resources: return "the target cannot serve that many RDMA READs";
-    default: break;
+    default: return describe_status(status, "reject reason");
     }
-    return status < 0 && status > -4096 ? errno_text(-status) : fmt::format("reject reason {}", status);
 }
 
-std::string describe_ending(const rdma::ConnectionEvent& event, const rdma::Address& target) {
-    const std::string cause = event.status < 0 && event.status > -4096
-                                  ? errno_text(-event.status)
-                                  : fmt::format("status {}", event.status);
+std::string describe_close(const rdma::ConnectionEvent& event, const Address& target) {
+    const std::string cause = describe_status(event.status, "status");
     switch (event.type) {
     case RDMA_CM_EVENT_ADDR_ERROR:
         if (event.status == -ENODEV) {
@@ -152,7 +154,7 @@ ControllerInfo parse_controller(std::span<const std::byte> page, uint64_t capabi
     const uint64_t shift = data.mdts ? 12 + NVME_CAP_MPSMIN(capabilities) + data.mdts : largest_shift;
     const uint32_t max_transfer_bytes = 1U << std::min(shift, largest_shift);
 
-    // A command fills four units. We send no padding, so an offset rules in-capsule data out.
+    // IOCCSZ counts 16-byte units, four of them for the command. We send no padding, so ICDOFF must be 0.
     const bool in_capsule = (data.sgls & offset_sgls) && data.icdoff == 0 && data.ioccsz > 4;
     const uint64_t in_capsule_bytes = in_capsule ? (uint64_t{data.ioccsz} - 4) * 16 : 0;
     return {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "core/address.hpp"
 #include "nvmf/spec/capsule.hpp"
 #include "nvmf/spec/rdma_cm.hpp"
-#include "rdma/address.hpp"
 
 namespace nvmeofd::rdma {
 struct ConnectionEvent;
@@ -28,7 +28,7 @@ spec::CmAccept parse_accept(std::span<const std::byte> private_data);
 std::string describe_reject(int status, std::span<const std::byte> private_data);
 
 /// For any event that ends a connection.
-std::string describe_ending(const rdma::ConnectionEvent& event, const rdma::Address& target);
+std::string describe_close(const rdma::ConnectionEvent& event, const Address& target);
 
 spec::Completion parse_completion(std::span<const std::byte> response);
 
@@ -75,7 +75,7 @@ struct DiscoveryEntry {
     std::string service;
 
     /// Empty unless it is an RDMA entry with an IP address and a port.
-    rdma::Address rdma_address;
+    Address rdma_address;
 };
 
 DiscoveryHeader parse_discovery_header(std::span<const std::byte> header);

@@ -1,2 +1,2 @@
-nvmeofd_layer(spec SOURCES status.cpp)
+nvmeofd_layer(spec SOURCES status.cpp USES core)
 target_include_directories(nvmeofd_spec SYSTEM PUBLIC ${LIBNVME_INCLUDE_DIR})

@@ -2,7 +2,6 @@
 
 #include <nvme/types.h>
 
-#include <array>
 #include <bit>
 #include <cstdint>
 
@@ -15,6 +14,7 @@ static_assert(std::endian::native == std::endian::little, "wire structures are u
 /// An SGL descriptor's last byte: type and subtype (section 4.1.2, RDMA Transport Specification).
 enum class SglType : uint8_t {
     in_capsule = 0x01,        ///< `address` is an offset into the capsule's data
+    last_segment = 0x31,      ///< the same, and what lies there is a list of descriptors
     keyed = 0x40,             ///< memory on the host
     keyed_invalidate = 0x4f,  ///< the same, and the response may invalidate the key
 };

@@ -5,14 +5,12 @@
 #include <string_view>
 
 #include "nvmf/spec/capsule.hpp"
+#include "nvmf/spec/subsystem.hpp"
 
 namespace nvmeofd::spec {
 
-inline constexpr uint16_t default_port = 4420;
-inline constexpr std::string_view discovery_nqn = NVME_DISC_SUBSYS_NAME;
 inline constexpr size_t max_nqn_bytes = 223;
 inline constexpr uint16_t any_controller = 0xffff;
-inline constexpr uint16_t last_controller_id = 0xffef;
 inline constexpr uint16_t admin_queue_entries = 32;
 
 using HostId = std::array<uint8_t, 16>;

@@ -1,6 +1,7 @@
 #include "nvmf/spec/status.hpp"
 
-#include <cstdio>
+#include <fmt/core.h>
+
 #include <initializer_list>
 #include <utility>
 
@@ -13,6 +14,8 @@ std::string describe(Status status) {
         {invalid_field, "invalid field"},
         {invalid_namespace, "invalid namespace"},
         {sequence_error, "command sequence error"},
+        {sgl_segment_invalid, "invalid SGL segment"},
+        {sgl_count_invalid, "too many SGL descriptors"},
         {sgl_length_invalid, "invalid data length"},
         {sgl_type_invalid, "invalid SGL type"},
         {sgl_offset_invalid, "invalid SGL offset"},
@@ -45,9 +48,7 @@ std::string describe(Status status) {
     for (const auto& [known, text] : names) {
         if (code_of(known) == code_of(status)) name = text;
     }
-    std::array<char, 64> line{};
-    std::snprintf(line.data(), line.size(), "%s (0x%03x)", name, code_of(status));
-    return line.data();
+    return fmt::format("{} (0x{:03x})", name, code_of(status));
 }
 
 }  // namespace nvmeofd::spec::status

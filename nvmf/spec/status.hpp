@@ -4,8 +4,8 @@
 
 #include "nvmf/spec/capsule.hpp"
 
-/// Statuses as we send them. Do Not Retry makes Linux skip failover, or delete the controller, so
-/// only those carry it that would come again for the same command on any path.
+/// The statuses that the target sends. Do Not Retry makes Linux skip failover or delete the controller, so it
+/// is set only where the same command would fail again on every path.
 namespace nvmeofd::spec::status {
 
 inline constexpr Status do_not_retry = NVME_SC_DNR;
@@ -28,6 +28,8 @@ inline constexpr Status invalid_opcode = lasting(NVME_SCT_GENERIC, NVME_SC_INVAL
 inline constexpr Status invalid_field = lasting(NVME_SCT_GENERIC, NVME_SC_INVALID_FIELD);
 inline constexpr Status invalid_namespace = lasting(NVME_SCT_GENERIC, NVME_SC_INVALID_NS);
 inline constexpr Status sequence_error = lasting(NVME_SCT_GENERIC, NVME_SC_CMD_SEQ_ERROR);
+inline constexpr Status sgl_segment_invalid = lasting(NVME_SCT_GENERIC, NVME_SC_SGL_INVALID_LAST);
+inline constexpr Status sgl_count_invalid = lasting(NVME_SCT_GENERIC, NVME_SC_SGL_INVALID_COUNT);
 inline constexpr Status sgl_length_invalid = lasting(NVME_SCT_GENERIC, NVME_SC_SGL_INVALID_DATA);
 inline constexpr Status sgl_type_invalid = lasting(NVME_SCT_GENERIC, NVME_SC_SGL_INVALID_TYPE);
 inline constexpr Status sgl_offset_invalid = lasting(NVME_SCT_GENERIC, NVME_SC_SGL_INVALID_OFFSET);

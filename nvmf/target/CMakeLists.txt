@@ -1,9 +1,13 @@
 nvmeofd_layer(target
     SOURCES
-        admin.cpp attachments.cpp authentication.cpp buffer_desk.cpp catalogue.cpp connect.cpp
-        controller.cpp data_path.cpp end_reason.cpp events.cpp failures.cpp features.cpp identify.cpp
-        io_commands.cpp log_pages.cpp namespace.cpp queue.cpp record_commands.cpp reservations.cpp
-        routine.cpp shard.cpp statistics.cpp subsystem.cpp target.cpp throttle.cpp write_gate.cpp
+        close_reason.cpp command_task.cpp controller.cpp failures.cpp namespace.cpp poll_group.cpp queue.cpp
+        statistics.cpp subsystem.cpp target.cpp
+        admin/admin.cpp admin/authentication.cpp admin/connect.cpp admin/discovery_log.cpp admin/events.cpp
+        admin/features.cpp admin/identify.cpp admin/log_pages.cpp
+        io/buffer_allocator.cpp io/data_path.cpp io/drains.cpp io/io_commands.cpp io/namespace_channels.cpp
+        io/pool_memory.cpp io/probe.cpp io/throttle.cpp io/write_gate.cpp
+        reservations/record_commands.cpp reservations/reservations.cpp
+    FOLDERS admin io reservations
     USES core storage spec auth
     FORBIDS "<(infiniband|rdma|liburing|boost/asio|nlohmann)")
 if(NVMEOFD_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 15)

@@ -6,11 +6,12 @@
 
 namespace nvmeofd::target {
 
-enum class EndReason : uint8_t {
+enum class CloseCode : uint8_t {
     host_disconnected,
     keep_alive_expired,
     connect_timeout,
     authentication_failed,
+    key_missing,  ///< the host was asked to authenticate, and left without trying
     access_withdrawn,
     controller_ended,  ///< an I/O queue's controller was reset, shut down or lost its admin queue
     administrator,
@@ -20,13 +21,13 @@ enum class EndReason : uint8_t {
     listener_removed,
     stopping,
 };
-inline constexpr size_t end_reason_count = static_cast<size_t>(EndReason::stopping) + 1;
+inline constexpr size_t close_code_count = static_cast<size_t>(CloseCode::stopping) + 1;
 
 /// The enumerator's own name, for metrics and scripts.
-std::string_view name_of(EndReason reason);
+std::string_view name_of(CloseCode reason);
 
-struct Ending {
-    EndReason reason{};
+struct CloseReason {
+    CloseCode code{};
     std::string detail;  ///< for people; may be empty
 };
 

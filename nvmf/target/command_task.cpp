@@ -1,23 +1,23 @@
-#include "nvmf/target/routine.hpp"
+#include "nvmf/target/command_task.hpp"
 
 #include <algorithm>
 
-#include "nvmf/target/queue.hpp"
+#include "nvmf/target/io/data_path.hpp"
 #include "nvmf/target/target.hpp"
 
 namespace nvmeofd::target {
 
-Routine Routine::promise_type::get_return_object() {
-    request_.routine = std::coroutine_handle<promise_type>::from_promise(*this);
-    request_.then = [](Request& request) { request.routine.resume(); };
+CommandTask CommandTask::promise_type::get_return_object() {
+    request_.task = std::coroutine_handle<promise_type>::from_promise(*this);
+    request_.then = [](Request& request) { request.task.resume(); };
     if (Request* partner = request_.partner) {
-        partner->routine = request_.routine;
+        partner->task = request_.task;
         partner->then = request_.then;
     }
     return {};
 }
 
-Routine::promise_type::~promise_type() {
+CommandTask::promise_type::~promise_type() {
     const Status outcome = request_.status ? request_.status : returned_;
     Request* const partner = std::exchange(request_.partner, nullptr);
     finish(request_, outcome);
@@ -34,12 +34,12 @@ Status expect_data(Request& request, uint64_t bytes) {
 
 Progress receive(Request& request, uint32_t bytes) {
     if (request.capsule_data) return at_once;
-    request.queue->shard().buffers().fetch(request, bytes);
+    fetch_data(request, bytes);
     return later;
 }
 
 Progress prepare_reply(Request& request) {
-    return request.queue->shard().buffers().take(request, request.offered);
+    return request.queue->poll_group().buffers().take(request, request.offered);
 }
 
 void set_reply(Request& request, std::span<const std::byte> content) {
@@ -50,23 +50,24 @@ void set_reply(Request& request, std::span<const std::byte> content) {
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the coroutine outlives its caller
-Routine reply(Request& request, std::vector<std::byte> content) {
+CommandTask reply(Request& request, std::vector<std::byte> content) {
     co_await prepare_reply(request);
     set_reply(request, content);
     co_return status::success;
 }
 
 std::function<void()> waker(Request& request) {
-    return [&request, &poller = request.queue->shard().poller()] {
-        poller.post([&request] { request.routine.resume(); });
+    return [&request, &poller = request.queue->poll_group().poller()] {
+        poller.post([&request] { request.task.resume(); });
     };
 }
 
 void run_on_worker(Request& request, Task job) {
-    request.queue->shard().target().workers().run([job = std::move(job), wake = waker(request)]() mutable {
-        std::exchange(job, {})();
-        wake();
-    });
+    request.queue->poll_group().target().workers().run(
+        [job = std::move(job), wake = waker(request)]() mutable {
+            std::exchange(job, {})();
+            wake();
+        });
 }
 
 }  // namespace nvmeofd::target

@@ -10,20 +10,20 @@
 namespace nvmeofd::target {
 
 /// The return type of a command handler that has several steps: a coroutine whose first parameter is
-/// the request, and which returns its status. It costs an allocation, so Read and Write are not.
+/// the request, and which returns its status. It costs an allocation, so Read and Write do not use it.
 ///
-/// A routine never sees a cancellation or a disk's error. Its frame is destroyed at the co_await
+/// A task never sees a cancellation or a disk's error. Its frame is destroyed at the co_await
 /// instead, and the request ends with that status.
-struct Routine {
+struct CommandTask {
     class promise_type {
     public:
         template <class... Rest>
         explicit promise_type(Request& request, Rest&...) : request_(request) {}
 
-        /// Runs after the routine's locals are gone, however it ended.
+        /// Runs after the task's locals are gone, however it ended.
         ~promise_type();
 
-        Routine get_return_object();
+        CommandTask get_return_object();
         std::suspend_never initial_suspend() noexcept { return {}; }
         std::suspend_never final_suspend() noexcept { return {}; }
         void return_value(Status status) { returned_ = status; }
@@ -31,7 +31,7 @@ struct Routine {
 
     private:
         Request& request_;
-        Status returned_ = status::fused_failed;  // stands when only the partner was abandoned
+        Status returned_ = status::fused_failed;  // used if only the fused partner was abandoned
     };
 };
 
@@ -58,8 +58,8 @@ Progress prepare_reply(Request& request);
 /// Fills that buffer with `content`, cut short or padded with zeroes.
 void set_reply(Request& request, std::span<const std::byte> content);
 
-/// Both in one, for a command that has nothing else to wait for.
-Routine reply(Request& request, std::vector<std::byte> content);
+/// prepare_reply() and set_reply(), for a command that has nothing else to wait for.
+CommandTask reply(Request& request, std::vector<std::byte> content);
 
 template <class T>
 void append(std::vector<std::byte>& bytes, const T& value) {
@@ -75,7 +75,7 @@ std::vector<std::byte> bytes_of(const T& value) {
     return bytes;
 }
 
-/// For `co_await later`: call the result once, from any thread. The routine then goes on even if its
+/// For `co_await later`: call the result once, from any thread. The task then goes on even if its
 /// queue has closed, as it may have to finish what it began.
 std::function<void()> waker(Request& request);
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "nvmf/target/shard.hpp"
+#include "nvmf/target/poll_group.hpp"
 #include "nvmf/target/target.hpp"
 
 namespace nvmeofd::target {
@@ -38,26 +38,30 @@ struct Controller {
     bool authenticates = false;
 
     ErrorLog errors;
+    std::atomic<Time> last_admin_command{};  ///< such as Keep Alive
 
     /// Set under the subsystem's lock, before its generation changes.
     std::atomic<bool> ended = false;
-    Ending ending;  ///< readable once `ended` is set
+    CloseReason close_reason;  ///< readable once `ended` is set
 
 private:
     friend class Subsystem;  // which guards these with its lock
 
-    /// A namespace that was removed under this controller. Until the host has noticed, it would take
-    /// another with the same NSID for the old one, and write to it.
-    struct Vacancy {
+    /// A namespace that was removed while this controller was connected. Until the host has seen the removal,
+    /// a new namespace with the same NSID stays hidden, so that writes to the old one cannot reach it.
+    struct Tombstone {
         Identity identity;
         uint32_t block_size = 0;
         bool noticed = false;
     };
+    using Tombstones = std::map<uint32_t, Tombstone>;
 
     bool enabled_ = false;
     uint16_t io_queue_limit_ = 0;
+    uint64_t ending_number_ = 0;  ///< its position, from 1, among the subsystem's ended controllers
+    std::optional<auth::Credentials> proven_;  ///< what it last authenticated with
     std::map<uint16_t, QueueAddress> io_queues_;
-    std::map<uint32_t, Vacancy> vacancies_;
+    Tombstones tombstones_;
     std::set<uint32_t> used_namespaces_;
 };
 

@@ -2,7 +2,7 @@
 
 #include "nvmf/target/request.hpp"
 
-/// The unhappy branches of the data path.
+/// Error handling for the data path.
 namespace nvmeofd::target {
 
 /// What to tell the host of an operation that has failed, or that had to be durable.
@@ -12,7 +12,7 @@ Status status_of_operation(Request& request);
 /// inside the gate and passes this is one that a later fence will wait for.
 Status check_access_again(Request& request);
 
-/// A refusal by the namespace's record is final, so it becomes a path error if the record is out of date.
+/// Turns a reservation conflict or write protection into a path error if the record is stale, so hosts retry.
 Status unless_stale(const Request& request, Status failure);
 
 /// Counts it, and enters it in the controller's error log.

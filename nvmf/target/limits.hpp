@@ -4,20 +4,18 @@
 #include <cstdint>
 
 #include "core/units.hpp"
+#include "nvmf/spec/subsystem.hpp"
+#include "nvmf/spec/transport.hpp"
 
-/// What the target tells hosts, and then holds them to. Linux sizes its queues once per controller,
-/// so none of these may shrink in a later release.
+/// The limits that the target advertises and enforces. Linux sizes its queues once per controller, so none of
+/// these may shrink in a later release.
 namespace nvmeofd::target::limits {
 
 inline constexpr uint32_t transfer_bytes = MiB;
-inline constexpr uint32_t in_capsule_bytes = 4 * KiB;
 inline constexpr uint16_t queue_entries = 256;
-inline constexpr uint16_t io_queues = 1024;
-inline constexpr uint32_t last_nsid = 4096;
-inline constexpr uint32_t last_ana_group = 128;
 
 /// Where namespaces without an open disk are listed. It is Inaccessible on every port.
-inline constexpr uint32_t offline_ana_group = last_ana_group + 1;
+inline constexpr uint32_t offline_ana_group = spec::max_ana_group + 1;
 
 inline constexpr std::chrono::seconds time_to_authenticate{30};
 inline constexpr uint32_t registrants = 256;
@@ -27,7 +25,11 @@ inline constexpr uint32_t error_log_entries = 64;
 inline constexpr uint32_t copy_ranges = 128;
 inline constexpr uint32_t copy_bytes = 32 * MiB;
 
-/// Bounds how long one Deallocate can keep the write gate, and a host's timeout, waiting.
+/// Advisory limits: for a command that ONCS lists, the size limit is a recommendation, so larger commands are
+/// still executed. Linux fills its queue with commands of these sizes and gives each 30 s. Zeroing and
+/// verifying can take as long as a transfer of the same blocks.
 inline constexpr uint64_t deallocate_range_bytes = GiB;
+inline constexpr uint32_t zeroing_bytes = transfer_bytes;
+inline constexpr uint32_t verify_bytes = transfer_bytes;
 
 }  // namespace nvmeofd::target::limits

@@ -6,6 +6,12 @@
 
 namespace nvmeofd::target {
 
+WriteGate& Namespace::gate() {
+    const std::lock_guard lock(mutex_);
+    if (!gate_) gate_ = std::make_unique<WriteGate>();
+    return *gate_;
+}
+
 void Namespace::sync(Workers& workers, std::shared_ptr<storage::Disk> disk, std::function<void(bool)> done) {
     {
         const std::lock_guard lock(mutex_);

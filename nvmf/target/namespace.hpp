@@ -5,26 +5,27 @@
 #include <mutex>
 
 #include "core/workers.hpp"
+#include "nvmf/target/io/throttle.hpp"
+#include "nvmf/target/io/write_gate.hpp"
 #include "nvmf/target/settings.hpp"
-#include "nvmf/target/throttle.hpp"
-#include "nvmf/target/write_gate.hpp"
 
 namespace nvmeofd::target {
 
-/// What all pollers share about a namespace for as long as it keeps its identity, whichever disk and
-/// settings it has.
+/// The state of a namespace that all pollers share. It outlives changes of disk and settings, not identity.
 class Namespace : public std::enable_shared_from_this<Namespace> {
 public:
     Namespace(std::string subsystem, uint32_t nsid) : subsystem(std::move(subsystem)), nsid(nsid) {}
 
-    /// Flushes `disk` on a worker, where `done` then learns whether that worked. Calls share a worker,
-    /// so that a hung disk holds one and no more.
+    /// Flushes `disk` on a worker, and calls `done` there with whether it succeeded. Concurrent calls share
+    /// one worker, so that a hung disk blocks only one.
     void sync(Workers& workers, std::shared_ptr<storage::Disk> disk, std::function<void(bool)> done);
+
+    /// Made at the first call, as its table takes 32 KiB. That takes a lock, so keep the reference.
+    WriteGate& gate();
 
     const std::string subsystem;
     const uint32_t nsid;
-    WriteGate gate;
-    Timetable timetable;
+    RateLimiter rate_limiter;
 
 private:
     struct Sync {
@@ -35,6 +36,7 @@ private:
     void run_syncs();
 
     std::mutex mutex_;
+    std::unique_ptr<WriteGate> gate_;
     std::vector<Sync> syncs_;
     bool syncing_ = false;
 };
@@ -60,7 +62,7 @@ struct NamespaceView {
 
     bool record_is_stale() const { return settings().store && !settings().store->is_current(); }
 
-    /// Why no command can use it through this controller, if so.
+    /// The ANA status that fails every command through this controller, or success.
     Status path_status() const;
     Status read_status() const;
     Status write_status() const;

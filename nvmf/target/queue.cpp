@@ -1,8 +1,8 @@
 #include "nvmf/target/queue.hpp"
 
 #include "core/text.hpp"
-#include "nvmf/target/admin.hpp"
-#include "nvmf/target/authentication.hpp"
+#include "nvmf/target/admin/admin.hpp"
+#include "nvmf/target/admin/authentication.hpp"
 #include "nvmf/target/commands.hpp"
 #include "nvmf/target/subsystem.hpp"
 
@@ -13,25 +13,22 @@ namespace {
 constexpr std::chrono::seconds time_to_connect{60};
 constexpr std::chrono::milliseconds time_to_read_refusal{200};
 
-/// Enough for Identify and the ANA log without borrowing.
-constexpr size_t queue_allowance = 64 * KiB;
-
 }  // namespace
 
-Queue::Queue(Shard& shard, Link& link, QueueOrigin origin)
-    : shard_(shard),
-      poller_(shard.poller()),
+Queue::Queue(PollGroup& poll_group, TransportPoller& transport, Link& link, QueueOrigin origin)
+    : poll_group_(poll_group),
+      transport_(transport),
+      poller_(poll_group.poller()),
       last_entry_(origin.entries - 1),
       link_(link),
       origin_(std::move(origin)),
-      account_(queue_allowance, debt_, debt_),
+      peer_(poll_group.add(*this)),
       deadline_(poller_, [this] { deadline_passed(); }) {
-    shard_.add(*this);
     deadline_.start(time_to_connect);
 }
 
 Queue::~Queue() {
-    shard_.remove(*this);
+    poll_group_.remove(*this);
 }
 
 void Queue::enroll(Request& request) {
@@ -45,6 +42,7 @@ void Queue::attach(std::shared_ptr<Subsystem> subsystem, std::shared_ptr<Control
     subsystem_ = std::move(subsystem);
     controller_ = std::move(controller);
     generation_ = &subsystem_->generation();
+    poll_group_.subsystem(subsystem_->nqn()).add(*this);
     last_entry_ = command.last_entry;
     head_ = 1;  // commands that were refused before Connect belong to no queue
     if (command.attributes & spec::connect_without_flow_control) head_hidden_ = 0xffff;
@@ -65,34 +63,49 @@ void Queue::authenticated() {
 
     // Some hosts start their keep-alives only when every I/O queue is up.
     controller_->admin.post([](Queue* queue) {
-        if (queue) queue->admin()->heard_from_host();
+        if (queue) queue->admin()->restart_keep_alive();
     });
 }
 
 void Queue::failed_authentication(std::string why) {
-    if (state_ == State::doomed || closed()) return;
-    ++shard_.target().refusals().authentication_failed;
-    if (shard_.may_log()) {
+    if (state_ == State::auth_failed || closed()) return;
+    ++poll_group_.target().refusals().authentication_failed;
+    if (poll_group_.may_log()) {
         log::warning("host {} at {} failed to authenticate to {}: {}", quote(controller_->host.nqn),
                      origin_.peer, quote(subsystem_->nqn()), why);
     }
-    state_ = State::doomed;
-    doom_ = Ending{EndReason::authentication_failed, std::move(why)};
+    state_ = State::auth_failed;
+    auth_failure_ = CloseReason{CloseCode::authentication_failed, std::move(why)};
     forget_routes();
     deadline_.start(time_to_read_refusal);
 }
 
 void Queue::deadline_passed() {
     if (state_ == State::authenticating) failed_authentication("it did not finish in time");
-    close({EndReason::connect_timeout, "no Connect command succeeded in time"});
+    close({CloseCode::connect_timeout, "no Connect command succeeded in time"});
 }
 
-void Queue::close(const Ending& ending) {
+/// A host cannot report that it has no key: Linux and SPDK just disconnect.
+void Queue::note_missing_key() {
+    auth_failure_ = {CloseCode::key_missing,
+                     "it was asked to authenticate, and left without trying; give the host its key, as with "
+                     "\"nvme connect --dhchap-secret\""};
+    ++poll_group_.target().refusals().authentication_failed;
+    if (poll_group_.may_log()) {
+        log::warning("refused host {} at {} a connection to {}: {}", quote(controller_->host.nqn),
+                     origin_.peer, quote(subsystem_->nqn()), auth_failure_->detail);
+    }
+}
+
+void Queue::close(const CloseReason& reason) {
     if (closed()) return;
+    if (admin_ && state_ == State::authenticating && !authentication_->attempted() &&
+        reason.code == CloseCode::host_disconnected)
+        note_missing_key();
     state_ = State::closed;
     forget_routes();
     deadline_.cancel();
-    const Ending& cause = doom_ ? *doom_ : ending;
+    const CloseReason& cause = auth_failure_ ? *auth_failure_ : reason;
 
     // Losing an I/O queue leaves the controller alone: a host closes them first when it shuts down.
     if (admin_) {
@@ -116,16 +129,24 @@ bool Queue::abort(uint16_t command_id) {
     return false;
 }
 
+std::optional<NamespaceView> Queue::view(uint32_t nsid) const {
+    return subsystem_->view(*controller_, nsid);
+}
+
+std::vector<NamespaceView> Queue::views() const {
+    return subsystem_->views(*controller_);
+}
+
 void Queue::forget_routes() {
     routes_.clear();
     fast_routes_ = 0;
 }
 
 Route Queue::route(uint32_t nsid) {
-    // The generation is read first: a view that is newer than it says is only asked for again.
+    // The generation is read before the view, so a concurrent change causes at most one extra lookup.
     const uint32_t generation = generation_->load();
     if (std::exchange(routes_generation_, generation) != generation) forget_routes();
-    if (nsid < routes_.size() && routes_[nsid].lane) return routes_[nsid];
+    if (nsid < routes_.size() && routes_[nsid].host_channel) return routes_[nsid];
 
     const auto view = subsystem_->use(*controller_, nsid);
     if (!view || controller_->ended) {
@@ -133,8 +154,9 @@ Route Queue::route(uint32_t nsid) {
         return {.read_status = refusal, .write_status = refusal, .flush_status = refusal};
     }
     if (nsid >= routes_.size()) routes_.resize(nsid + 1);
+    NamespaceChannels& channels = poll_group_.subsystem(subsystem_->nqn());
     return routes_[nsid] = {
-               .lane = &shard_.attachments().lane(*view->listing, controller_->host.nqn),
+               .host_channel = &channels.host_channel(*view->listing, controller_->host.nqn),
                .blocks = view->listing->blocks(),
                .block_shift = static_cast<uint8_t>(std::countr_zero(view->settings().block_size)),
                .read_status = view->read_status(),
@@ -145,7 +167,7 @@ Route Queue::route(uint32_t nsid) {
 void Queue::refuse(Request& request, Status status) {
     arrive(request);
     end_unpaired_command();
-    finish(request, blame(request, dword(6), status));
+    reject(request, dword(6), status);
 }
 
 void Queue::end_unpaired_command() {
@@ -153,15 +175,15 @@ void Queue::end_unpaired_command() {
 }
 
 bool Queue::may_run(Request& request) {
-    if (controller_ && controller_->ended) close(controller_->ending);
+    if (controller_ && controller_->ended) close(controller_->close_reason);
     const unsigned psdt = request.command.flags & spec::psdt_mask;
     if (closed()) {
         finish(request, status::aborted_with_queue);
-    } else if (state_ == State::doomed) {
+    } else if (state_ == State::auth_failed) {
         ignored_.push_back(request);
     } else if (psdt == 0 || psdt == spec::psdt_mask) {  // old SPDK initiators send 10b, Linux 01b
         end_unpaired_command();
-        finish(request, blame(request, 1));
+        reject(request, 1);
     } else {
         return true;
     }
@@ -169,7 +191,8 @@ bool Queue::may_run(Request& request) {
 }
 
 void Queue::dispatch(Request& request) {
-    request.account = &account_;
+    const bool handshake = request.command.is_fabrics() && request.offered <= page_bytes;
+    request.quota = handshake ? &peer_.handshakes : &peer_.commands;
     if (!may_run(request)) return;
 
     const bool fused = request.command.flags & spec::fuse_mask;
@@ -177,7 +200,7 @@ void Queue::dispatch(Request& request) {
     if (fused && takes_io) {
         dispatch_fused(request);
     } else if (fused) {
-        finish(request, blame(request, 1));
+        reject(request, 1);
     } else {
         end_unpaired_command();
         if (request.command.is_fabrics()) return dispatch_fabrics(request);
@@ -206,14 +229,14 @@ void Queue::dispatch_fabrics(Request& request) {
     } else if (type == nvme_fabrics_type_connect || state_ == State::unconnected) {
         finish(request, status::sequence_error);
     } else if (type == nvme_fabrics_type_auth_send || type == nvme_fabrics_type_auth_receive) {
-        if (!authentication_) return finish(request, blame(request, dword(1), status::invalid_opcode));
+        if (!authentication_) return reject(request, dword(1), status::invalid_opcode);
         authentication_->execute(request);
     } else if (state_ == State::authenticating) {
         finish(request, status::authentication_required);
     } else if (admin_ && (type == nvme_fabrics_type_property_get || type == nvme_fabrics_type_property_set)) {
         admin_->access_property(request);
     } else {
-        finish(request, blame(request, dword(1), status::invalid_opcode));
+        reject(request, dword(1), status::invalid_opcode);
     }
 }
 

@@ -5,27 +5,12 @@
 
 #include "nvmf/target/controller.hpp"
 #include "nvmf/target/limits.hpp"
+#include "nvmf/target/transport.hpp"
 
 namespace nvmeofd::target {
 
 class Admin;
 class Authentication;
-
-/// The transport's end of a queue.
-class Link {
-public:
-    virtual ~Link() = default;
-
-    /// The queue has closed, at either side's wish. It may be destroyed in a later turn, once all its
-    /// requests have come back.
-    virtual void closed(const Ending& ending) = 0;
-
-    /// Its Connect command has succeeded.
-    virtual void connected(const Controller& controller, const std::string& subsystem) = 0;
-
-    /// Its host has also authenticated, if it has to.
-    virtual void admitted() = 0;
-};
 
 /// What the transport knows of a queue before its first command.
 struct QueueOrigin {
@@ -34,15 +19,16 @@ struct QueueOrigin {
     uint16_t queue_id = 0;
     uint16_t entries = 0;
     uint16_t largest_entries = limits::queue_entries;  ///< for any queue on the same device
-    std::string peer;
+    std::string peer;                                  ///< ADDRESS:PORT
     std::string local_address;
+    Transport transport = Transport::rdma;
 };
 
-/// A queue's note of how its controller sees a namespace, good for one generation of the subsystem.
+/// A queue's cached view of a namespace. It is valid for one generation of the subsystem.
 struct Route {
     static constexpr Status unknown = 0xffff;
 
-    Lane* lane = nullptr;
+    HostChannel* host_channel = nullptr;
     uint64_t blocks = 0;
     uint8_t block_shift = 0;
     Status read_status = unknown;
@@ -50,10 +36,10 @@ struct Route {
     Status flush_status = unknown;
 };
 
-/// A submission queue and its completion queue. It belongs to its shard's thread.
+/// A submission queue and its completion queue. It belongs to its poll group's thread.
 class Queue {
 public:
-    Queue(Shard& shard, Link& link, QueueOrigin origin);
+    Queue(PollGroup& poll_group, TransportPoller& transport, Link& link, QueueOrigin origin);
     ~Queue();
 
     // For the transport.
@@ -61,27 +47,34 @@ public:
     /// Once for each request, before its first use. It has to last as long as the queue.
     void enroll(Request& request);
 
-    /// Starts a command. In the end it is among the shard's answers, exactly once.
+    /// Starts a command. In the end it is among the transport's answers, exactly once.
     void submit(Request& request);
 
-    /// The same for a command whose SGL is at fault.
+    /// Like submit(), but fails the command with `status` because its SGL is invalid.
     void refuse(Request& request, Status status);
 
     /// Ends the commands that have not started on a disk, and an admin queue's controller.
-    void close(const Ending& ending);
+    void close(const CloseReason& reason);
     bool closed() const { return state_ == State::closed; }
 
     // For the rest of the target.
 
-    Shard& shard() const { return shard_; }
+    PollGroup& poll_group() const { return poll_group_; }
+    TransportPoller& transport() const { return transport_; }
     const QueueOrigin& origin() const { return origin_; }
-    QueueAddress address() const { return {&shard_.poller(), &shard_, origin_.id}; }
+    const spec::TransportTraits& traits() const { return spec::traits_of(origin_.transport); }
+    Peer& peer() const { return peer_; }
+    QueueAddress address() const { return {&poll_group_.poller(), &poll_group_, origin_.id}; }
     const std::vector<Request*>& requests() const { return requests_; }
 
     /// Null before Connect; admin() also for an I/O queue.
     Subsystem* subsystem() const { return subsystem_.get(); }
     Controller* controller() const { return controller_.get(); }
     Admin* admin() const { return admin_.get(); }
+
+    /// The namespaces as its controller sees them now.
+    std::optional<NamespaceView> view(uint32_t nsid) const;
+    std::vector<NamespaceView> views() const;
 
     /// The outcome of Connect.
     void attach(std::shared_ptr<Subsystem> subsystem, std::shared_ptr<Controller> controller,
@@ -92,17 +85,17 @@ public:
     void authenticated();
     void failed_authentication(std::string why);
 
-    /// The statuses say so when there is no such namespace.
+    /// If there is no such namespace, the route has no host channel and its statuses are errors.
     Route route(uint32_t nsid);
     void forget_routes();
 
-    /// Makes the request one of the route's namespace's, until it finishes.
+    /// Attaches the request to the route's host channel until it finishes.
     void admit(Request& request, const Route& route, Traffic Activity::*kind) const {
-        request.lane = route.lane;
-        request.traffic = &(route.lane->activity.*kind);
-        request.account = &route.lane->account;
+        request.host_channel = route.host_channel;
+        request.traffic = &(route.host_channel->activity.*kind);
+        request.quota = &route.host_channel->quota;
         request.generation = routes_generation_;
-        ++route.lane->running;
+        ++route.host_channel->running;
     }
 
     bool changed_since(const Request& request) const { return request.generation != generation_->load(); }
@@ -121,7 +114,7 @@ public:
     void refresh();
 
 private:
-    enum class State : uint8_t { unconnected, authenticating, ready, doomed, closed };
+    enum class State : uint8_t { unconnected, authenticating, ready, auth_failed, closed };
 
     void arrive(Request& request) {
         head_ = head_ == last_entry_ ? 0 : head_ + 1;
@@ -135,9 +128,11 @@ private:
     void dispatch_fused(Request& request);
     void end_unpaired_command();
     void deadline_passed();
+    void note_missing_key();
 
-    // What every command reads comes first.
-    Shard& shard_;
+    // The members that every command reads come first, to share cache lines.
+    PollGroup& poll_group_;
+    TransportPoller& transport_;
     Poller& poller_;
     const std::atomic<uint32_t>* generation_ = nullptr;
     uint32_t routes_generation_ = 0;
@@ -151,12 +146,11 @@ private:
     Link& link_;
     const QueueOrigin origin_;
     std::vector<Request*> requests_;
-    Debt debt_;
-    Account account_;
+    Peer& peer_;
     WaitList unpaired_;  ///< the first of a fused pair, until the next command
     WaitList ignored_;
     Timer deadline_;
-    std::optional<Ending> doom_;
+    std::optional<CloseReason> auth_failure_;
 
     std::shared_ptr<Subsystem> subsystem_;
     std::shared_ptr<Controller> controller_;

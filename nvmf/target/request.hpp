@@ -7,7 +7,7 @@
 #include "core/clock.hpp"
 #include "core/storage/io.hpp"
 #include "nvmf/spec/status.hpp"
-#include "nvmf/target/write_gate.hpp"
+#include "nvmf/target/io/write_gate.hpp"
 
 namespace nvmeofd::target {
 
@@ -15,15 +15,15 @@ namespace status = spec::status;
 using spec::Status;
 
 class Queue;
-struct Account;
-struct Lane;
+struct Quota;
+struct HostChannel;
 struct Traffic;
 
-using WaitHook =
-    boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+using AutoUnlink = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
+using WaitHook = boost::intrusive::list_member_hook<AutoUnlink>;
 
 /// One command, from its arrival until its response has been sent. The transport owns it and reuses
-/// it. It is its own disk operation, and is in one Fifo at a time through that.
+/// it. It is also its own disk operation, whose `next` pointer lets it be in one Fifo at a time.
 struct alignas(64) Request : storage::Io {
     // The transport sets these before Queue::submit().
     spec::Command command;
@@ -31,13 +31,13 @@ struct alignas(64) Request : storage::Io {
     storage::MemoryKey capsule_memory = storage::unregistered_memory;
     uint32_t offered = 0;  ///< the length of the data, by the SGL
 
-    // The transport reads these when it finds the request among a shard's fetches or answers.
+    // The transport reads these when it finds the request among its fetches or answers.
     uint32_t transfer = 0;     ///< bytes to fetch into `buffer`, or to send ahead of the response
     Buffer* buffer = nullptr;  ///< an answer with a transfer and no buffer sends zeroes
     spec::Completion completion;
     bool unanswered = false;  ///< it ends without a response
 
-    // The rest is the target's.
+    // Only the target uses the rest.
     enum class AtGate : uint8_t { no, waiting, inside };
 
     AtGate at_gate = AtGate::no;
@@ -45,14 +45,14 @@ struct alignas(64) Request : storage::Io {
     uint16_t blamed_byte = 0xffff;    ///< for the error log
     uint32_t generation = 0;          ///< of the subsystem, when its access was last checked
     Queue* queue = nullptr;
-    Lane* lane = nullptr;  ///< while it runs on a namespace
+    HostChannel* host_channel = nullptr;  ///< while it runs on a namespace
     Traffic* traffic = nullptr;
-    Account* account = nullptr;
+    Quota* quota = nullptr;
     Time arrived;
-    std::coroutine_handle<> routine;
+    std::coroutine_handle<> task;
 
     // A plain Read needs none of the cache lines from here on.
-    void (*then)(Request&) = nullptr;  ///< what follows its wait
+    void (*then)(Request&) = nullptr;  ///< the continuation that runs after a wait
     uint64_t wanted = 0;               ///< the bytes that it waits for a buffer or a rate limit to allow
     Request* partner = nullptr;        ///< the Write that is fused to this Compare
     WaitHook wait_hook;
@@ -70,8 +70,8 @@ inline Request& pop_first(WaitList& list) {
     return request;
 }
 
-/// The result of asking for something that a request may have to wait for. After `later`, the
-/// request's `then` runs when it is there, never from within the asking call. A routine awaits it.
+/// The result of an operation that may have to wait. After `later`, the request's `then` runs when the wait
+/// ends, never from within the call that returned it. A CommandTask can co_await it.
 struct [[nodiscard]] Progress {
     bool ready;
 
@@ -86,19 +86,24 @@ inline constexpr Progress later{false};
 /// Ends a wait: runs `then`, unless the request's queue has closed meanwhile.
 void proceed(Request& request);
 
-/// Ends a request that is not inside a routine, and hands it to the transport.
+/// Ends a request that is not inside a task, and hands it to the transport.
 void finish(Request& request, Status status);
 
-/// Ends a request whose wait is over, or cancelled, instead of letting it go on.
+/// Ends a request with `status` instead of resuming it. A task's coroutine frame is destroyed.
 void abandon(Request& request, Status status);
 
-/// Abandons a request if it waits where it can be taken out. Not if a disk, NIC or worker has it.
+/// Abandons a request that is in a wait list or waits at the gate. False if a disk, NIC or worker has it.
 bool cancel(Request& request, Status status);
 
-/// Notes which byte of the command was at fault.
+/// Records the offset of the bad field for the error log, and returns `status`.
 inline Status blame(Request& request, size_t byte, Status status = status::invalid_field) {
     request.blamed_byte = static_cast<uint16_t>(byte);
     return status;
+}
+
+/// Finishes a request with an error in the field at offset `byte` of its command.
+inline void reject(Request& request, size_t byte, Status status = status::invalid_field) {
+    finish(request, blame(request, byte, status));
 }
 
 /// The offset of a command's dword, for blame().

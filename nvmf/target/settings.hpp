@@ -8,29 +8,24 @@
 #include <string>
 #include <vector>
 
+#include "core/endpoint.hpp"
 #include "core/storage/disk.hpp"
 #include "nvmf/auth/key.hpp"
-#include "nvmf/target/record.hpp"
+#include "nvmf/target/reservations/record.hpp"
 
-/// Everything that the target serves, as one value. It is taken as valid: see limits.hpp.
+/// What the target serves. It is taken as valid: see limits.hpp.
 namespace nvmeofd::target {
 
+using spec::Access;
+using spec::AnaState;
 using PortId = uint16_t;
 
-enum class AnaState : uint8_t { optimized = 1, non_optimized = 2, inaccessible = 3, persistent_loss = 4 };
-
-struct Endpoint {
-    std::string address;  ///< numeric IPv4 or IPv6, without a scope; 0.0.0.0 and :: are wildcards
-    uint16_t port = spec::default_port;
-
-    bool operator==(const Endpoint&) const = default;
-};
-
 struct PortSettings {
-    PortId id = 0;  ///< stays the same for as long as the listener does
-    Endpoint endpoint;
-    bool advertised = true;            ///< whether discovery lists it
-    std::map<uint32_t, AnaState> ana;  ///< by group; the rest are optimized
+    PortId id = 0;                       ///< stays the same for as long as the listener does
+    Endpoint endpoint;                   ///< without a scope
+    bool advertised = true;              ///< whether discovery lists it
+    std::map<uint32_t, AnaState> ana;    ///< by group; the rest are optimized
+    bool discovers_only_itself = false;  ///< discovery through it lists no other port
 
     bool operator==(const PortSettings&) const = default;
 };
@@ -51,8 +46,6 @@ struct RateLimits {
 
     bool operator==(const RateLimits&) const = default;
 };
-
-enum class Access : uint8_t { none, read_only, read_write };
 
 struct NamespaceSettings {
     uint32_t nsid = 0;
@@ -82,6 +75,8 @@ struct NamespaceSettings {
 
     /// By host NQN. When present, hosts that it does not name do not see the namespace.
     std::optional<std::map<std::string, Access>> hosts;
+
+    bool operator==(const NamespaceSettings&) const = default;
 };
 
 struct SubsystemSettings {
@@ -93,17 +88,29 @@ struct SubsystemSettings {
     /// By host NQN. A host with credentials has to authenticate, also where any host is allowed.
     std::map<std::string, std::optional<auth::Credentials>> hosts;
 
+    /// Refuses every host without credentials, also where any host is allowed.
+    bool require_authentication = false;
+
     std::set<PortId> ports;
     uint16_t first_controller_id = 1;
-    uint16_t last_controller_id = spec::last_controller_id;
+    uint16_t last_controller_id = spec::max_controller_id;
     uint16_t io_queues = 128;
     std::vector<NamespaceSettings> namespaces;
+
+    bool operator==(const SubsystemSettings&) const = default;
 };
 
-struct Settings {
+struct PortTable {
     std::vector<PortSettings> ports;
     std::vector<Endpoint> referrals;
-    std::vector<SubsystemSettings> subsystems;
+
+    bool operator==(const PortTable&) const = default;
+};
+
+struct Update {
+    std::optional<PortTable> ports;          ///< absent if unchanged; applies to every subsystem
+    std::vector<SubsystemSettings> changed;  ///< or added; the other subsystems stay untouched
+    std::vector<std::string> removed;        ///< NQNs; removed before `changed` is applied
 };
 
 }  // namespace nvmeofd::target

@@ -1,6 +1,8 @@
 #include "nvmf/target/subsystem.hpp"
 
-#include "nvmf/target/admin.hpp"
+#include <algorithm>
+
+#include "nvmf/target/admin/admin.hpp"
 #include "nvmf/target/limits.hpp"
 #include "nvmf/target/queue.hpp"
 
@@ -13,110 +15,200 @@ Access access_for(const NamespaceSettings& settings, const std::string& host) {
     return found == settings.hosts->end() ? Access::none : found->second;
 }
 
+/// Whether a host that authenticated with `proven` would now fail with the same keys.
+bool replaces_a_key(const auth::Credentials& configured, const auth::Credentials& proven) {
+    return configured.host_key != proven.host_key ||
+           (proven.controller_key && configured.controller_key != proven.controller_key);
+}
+
 }  // namespace
 
-Subsystem::Subsystem(std::string nqn, uint16_t random, const std::vector<Shard*>& shards)
-    : nqn_(std::move(nqn)), shards_(shards), id_rotation_(random) {}
+class Subsystem::RecordCell {
+public:
+    explicit RecordCell(const NamespaceRecord& record) : record_(std::make_shared<NamespaceRecord>(record)) {}
+
+    std::shared_ptr<const NamespaceRecord> get() const {
+        const std::lock_guard lock(mutex_);
+        return record_;
+    }
+
+    void swap(std::shared_ptr<const NamespaceRecord>& record) {
+        const std::lock_guard lock(mutex_);
+        record_.swap(record);
+    }
+
+private:
+    mutable std::mutex mutex_;
+    std::shared_ptr<const NamespaceRecord> record_;
+};
+
+const Subsystem::Entry* Subsystem::Layout::find(uint32_t nsid) const {
+    const auto found = namespaces.find(nsid);
+    return found == namespaces.end() ? nullptr : &found->second;
+}
+
+const PortSettings* Subsystem::Layout::port(PortId id) const {
+    const auto found = std::ranges::find(table->ports, id, &PortSettings::id);
+    return found == table->ports.end() ? nullptr : &*found;
+}
+
+const auth::Credentials* Subsystem::Layout::credentials(const std::string& host) const {
+    const auto found = subsystem.hosts.find(host);
+    return found != subsystem.hosts.end() && found->second ? &*found->second : nullptr;
+}
+
+std::optional<CloseReason> Subsystem::Layout::refusal_for(const Controller& controller) const {
+    const auto withdrawn = [](const char* why) { return CloseReason{CloseCode::access_withdrawn, why}; };
+    const std::string& host = controller.host.nqn;
+    if (!port(controller.port)) return CloseReason{CloseCode::listener_removed, ""};
+    if (!subsystem.ports.contains(controller.port))
+        return withdrawn("the subsystem is no longer served on this listener");
+    if (!subsystem.allow_any_host && !subsystem.hosts.contains(host))
+        return withdrawn("the host is no longer allowed");
+    if (credentials(host) && !controller.authenticates) return withdrawn("the host now has to authenticate");
+    if (!credentials(host) && subsystem.require_authentication)
+        return withdrawn("authentication is required, and the host has no key");
+    return std::nullopt;
+}
+
+std::optional<NamespaceView> Subsystem::Layout::view_of(const Controller& controller,
+                                                        const Controller::Tombstones& tombstones,
+                                                        const Entry& entry) const {
+    const NamespaceSettings& settings = entry.listing->settings;
+    const Access granted = access_for(settings, controller.host.nqn);
+    const auto tombstone = tombstones.find(settings.nsid);
+    const bool mistakable =
+        tombstone != tombstones.end() && (tombstone->second.identity != settings.identity ||
+                                          tombstone->second.block_size != settings.block_size);
+    if (granted == Access::none || mistakable) return std::nullopt;
+
+    NamespaceView view{.listing = entry.listing, .ana_group = settings.ana_group, .granted = granted};
+    if (const PortSettings* const path = port(controller.port)) {
+        const auto state = path->ana.find(settings.ana_group);
+        if (state != path->ana.end()) view.ana_state = state->second;
+    }
+    if (settings.standby && !view.path_status()) view.ana_state = AnaState::inaccessible;
+    if (!settings.disk && !view.path_status()) {
+        view.ana_group = limits::offline_ana_group;
+        view.ana_state = AnaState::inaccessible;
+    }
+    const auto record = entry.record->get();
+    if (settings.reservations) view.reserved = access_under(record->reservations, controller.host);
+    view.write_protected = settings.read_only || settings.geometry.read_only ||
+                           granted == Access::read_only || (record->write_protected && !settings.standby);
+    return view;
+}
+
+Subsystem::Subsystem(std::string nqn, uint16_t random, const std::vector<PollGroup*>& poll_groups)
+    : nqn_(std::move(nqn)),
+      poll_groups_(poll_groups),
+      layout_(std::make_shared<Layout>()),
+      id_rotation_(random) {}
+
+std::shared_ptr<const Subsystem::Layout> Subsystem::layout() const {
+    const std::lock_guard lock(mutex_);
+    return layout_;
+}
 
 Subsystem::Description Subsystem::description() const {
-    const std::lock_guard lock(mutex_);
-    return {settings_.serial, settings_.model, settings_.io_queues};
+    const auto now = layout();
+    return {now->subsystem.serial, now->subsystem.model, now->subsystem.io_queues};
 }
 
-Subsystem::Entry Subsystem::carry_over(const NamespaceSettings& settings) {
-    auto listing = std::make_shared<Listing>(Listing{settings, nullptr});
-    Entry entry{listing, settings.record};
-    const auto old = namespaces_.find(settings.nsid);
-    const NamespaceSettings* const before =
-        old == namespaces_.end() ? nullptr : &old->second.listing->settings;
+Subsystem::Entry Subsystem::carry_over(const NamespaceSettings& settings, const Entry* old) const {
+    const NamespaceSettings* const before = old ? &old->listing->settings : nullptr;
     if (!before || before->identity != settings.identity || before->block_size != settings.block_size) {
-        listing->shared = std::make_shared<Namespace>(nqn_, settings.nsid);
-        return entry;
+        Listing added{settings, std::make_shared<Namespace>(nqn_, settings.nsid)};
+        return {std::make_shared<Listing>(std::move(added)), std::make_shared<RecordCell>(settings.record)};
     }
-    listing->shared = old->second.listing->shared;
-    if (!settings.disk || settings.disk == before->disk) entry.record = old->second.record;
-    if (settings.limits != before->limits) listing->shared->timetable.clear();
-    return entry;
+    if (settings.limits != before->limits) old->listing->shared->rate_limiter.clear();
+    const bool keeps_record = !settings.disk || settings.disk == before->disk;
+    return {std::make_shared<Listing>(Listing{settings, old->listing->shared}),
+            keeps_record ? old->record : std::make_shared<RecordCell>(settings.record)};
 }
 
-void Subsystem::apply(const SubsystemSettings& settings, const std::vector<PortSettings>& ports) {
-    std::map<uint32_t, Entry> entries;  // ends up with the old ones, to be freed outside the lock
-    const std::lock_guard lock(mutex_);
-    for (const NamespaceSettings& wanted : settings.namespaces) entries[wanted.nsid] = carry_over(wanted);
+void Subsystem::apply(const SubsystemSettings& settings, const std::shared_ptr<const PortTable>& ports) {
+    const auto old = layout();
+    const auto next = std::make_shared<Layout>(Layout{.subsystem = settings, .table = ports});
+    next->subsystem.namespaces = std::vector<NamespaceSettings>();
+    for (const NamespaceSettings& wanted : settings.namespaces)
+        next->namespaces[wanted.nsid] = carry_over(wanted, old->find(wanted.nsid));
+    install(next);
+}
 
-    for (const auto& [nsid, old] : namespaces_) {
-        const auto kept = entries.find(nsid);
-        if (kept != entries.end() && kept->second.listing->shared == old.listing->shared) continue;
-        for (const auto& [id, controller] : controllers_) {
-            if (view_of(*controller, old))
-                controller->vacancies_[nsid] = {old.listing->settings.identity,
-                                                old.listing->settings.block_size};
-        }
+void Subsystem::set_ports(const std::shared_ptr<const PortTable>& ports) {
+    const auto old = layout();
+    if (old->table != ports)
+        install(std::make_shared<Layout>(Layout{old->subsystem, ports, old->namespaces}));
+}
+
+void Subsystem::install(const std::shared_ptr<const Layout>& next) {
+    const auto old = layout();  // so that it is freed outside the lock
+    std::vector<const Entry*> removed;
+    for (const auto& [nsid, entry] : old->namespaces) {
+        const Entry* const kept = next->find(nsid);
+        if (!kept || kept->listing->shared != entry.listing->shared) removed.push_back(&entry);
     }
-    namespaces_.swap(entries);
-    settings_ = settings;
-    settings_.namespaces.clear();
-    ana_.clear();
-    for (const PortSettings& port : ports) ana_[port.id] = port.ana;
 
-    for (auto next = controllers_.begin(); next != controllers_.end();) {
-        const std::shared_ptr<Controller> controller = (next++)->second;
-        if (const auto objection = objection_to(*controller)) end_locked(*controller, *objection);
+    const std::lock_guard lock(mutex_);
+    layout_ = next;
+    for (auto each = controllers_.begin(); each != controllers_.end();) {
+        const std::shared_ptr<Controller> controller = (each++)->second;
+        if (const auto refusal = next->refusal_for(*controller)) {
+            end_locked(*controller, *refusal);
+            continue;
+        }
+        for (const Entry* entry : removed) {
+            const NamespaceSettings& gone = entry->listing->settings;
+            if (old->view_of(*controller, controller->tombstones_, *entry))
+                controller->tombstones_[gone.nsid] = {gone.identity, gone.block_size};
+        }
     }
     ++generation_;
 }
 
-std::optional<Ending> Subsystem::objection_to(const Controller& controller) const {
-    const auto host = settings_.hosts.find(controller.host.nqn);
-    if (!ana_.contains(controller.port)) return Ending{EndReason::listener_removed, ""};
-    if (!settings_.ports.contains(controller.port)) {
-        return Ending{EndReason::access_withdrawn, "the subsystem is no longer served on this listener"};
-    }
-    if (host == settings_.hosts.end()) {
-        if (settings_.allow_any_host) return std::nullopt;
-        return Ending{EndReason::access_withdrawn, "the host is no longer allowed"};
-    }
-    if (host->second && !controller.authenticates) {
-        return Ending{EndReason::access_withdrawn, "the host now has to authenticate"};
-    }
-    return std::nullopt;
-}
-
 Subsystem::Admission Subsystem::admit(const std::shared_ptr<Controller>& controller) {
     const std::lock_guard lock(mutex_);
-    if (!settings_.ports.contains(controller->port)) return Admission::not_on_this_port;
-    const auto host = settings_.hosts.find(controller->host.nqn);
-    const bool listed = host != settings_.hosts.end();
-    if (!listed && !settings_.allow_any_host) return Admission::host_not_allowed;
+    const SubsystemSettings& settings = layout_->subsystem;
+    const bool has_key = layout_->credentials(controller->host.nqn) != nullptr;
+    if (!settings.ports.contains(controller->port)) return Admission::not_on_this_port;
+    if (!settings.allow_any_host && !settings.hosts.contains(controller->host.nqn))
+        return Admission::host_not_allowed;
+    if (settings.require_authentication && !has_key) return Admission::host_without_key;
 
-    const uint32_t ids = settings_.last_controller_id - settings_.first_controller_id + 1;
+    const uint32_t ids = settings.last_controller_id - settings.first_controller_id + 1;
     for (uint32_t tried = 0; tried < ids; ++tried) {
-        const auto id = static_cast<uint16_t>(settings_.first_controller_id + id_rotation_++ % ids);
-        if (!controllers_.emplace(id, controller).second) continue;
+        const auto id = static_cast<uint16_t>(settings.first_controller_id + id_rotation_++ % ids);
+        if (!controllers_.try_emplace(id, controller).second) continue;
         controller->id = id;
-        controller->authenticates = listed && host->second;
-        controller->io_queue_limit_ = settings_.io_queues;
+        controller->authenticates = has_key;
+        controller->io_queue_limit_ = settings.io_queues;
         return Admission::admitted;
     }
     return Admission::no_controller_id;
 }
 
 std::optional<auth::Credentials> Subsystem::credentials(const std::string& host) const {
-    const std::lock_guard lock(mutex_);
-    const auto found = settings_.hosts.find(host);
-    return found == settings_.hosts.end() ? std::nullopt : found->second;
+    const auto now = layout();
+    const auth::Credentials* const found = now->credentials(host);
+    return found ? std::optional(*found) : std::nullopt;
 }
 
-void Subsystem::close_io_queues(Controller& controller, const Ending& ending) {
-    for (const auto& [id, queue] : std::exchange(controller.io_queues_, {})) queue.close(ending);
+void Subsystem::note_authentication(Controller& controller, const auth::Credentials& credentials) {
+    const std::lock_guard lock(mutex_);
+    controller.proven_ = credentials;
+}
+
+void Subsystem::close_io_queues(Controller& controller, const CloseReason& reason) {
+    for (const auto& [id, queue] : std::exchange(controller.io_queues_, {})) queue.close(reason);
 }
 
 void Subsystem::set_enabled(Controller& controller, bool enabled) {
     const std::lock_guard lock(mutex_);
     controller.enabled_ = enabled;
     if (enabled) return;
-    controller.io_queue_limit_ = settings_.io_queues;
-    close_io_queues(controller, {EndReason::controller_ended, "the host reset or shut down its controller"});
+    controller.io_queue_limit_ = layout_->subsystem.io_queues;
+    close_io_queues(controller, {CloseCode::controller_ended, "the host reset or shut down its controller"});
 }
 
 bool Subsystem::limit_io_queues(Controller& controller, uint16_t count) {
@@ -154,27 +246,30 @@ std::optional<QueueAddress> Subsystem::io_queue(const Controller& controller, ui
     return found == controller.io_queues_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Subsystem::end_locked(Controller& controller, const Ending& ending) {
+void Subsystem::end_locked(Controller& controller, const CloseReason& reason) {
     if (controller.ended) return;
-    controller.ending = ending;
+    controller.close_reason = reason;
+    controller.ending_number_ = ++endings_;
     controller.ended = true;
-    close_io_queues(controller, ending);
-    controller.admin.close(ending);
+    close_io_queues(controller, reason);
+    controller.admin.close(reason);
     controllers_.erase(controller.id);
     ++generation_;
 }
 
-bool Subsystem::end(uint16_t controller_id, const Ending& ending) {
+bool Subsystem::disconnect(uint16_t controller_id) {
     const std::lock_guard lock(mutex_);
     const auto found = controllers_.find(controller_id);
     if (found == controllers_.end()) return false;
-    end_locked(*std::shared_ptr(found->second), ending);
+    const std::shared_ptr<Controller> controller = found->second;
+    end_locked(*controller, {CloseCode::administrator, ""});
+    disconnected_[controller->host.nqn] = endings_;
     return true;
 }
 
-void Subsystem::end(Controller& controller, const Ending& ending) {
+void Subsystem::end(Controller& controller, const CloseReason& reason) {
     const std::lock_guard lock(mutex_);
-    end_locked(controller, ending);
+    end_locked(controller, reason);
 }
 
 std::vector<ControllerInfo> Subsystem::controllers() const {
@@ -182,14 +277,17 @@ std::vector<ControllerInfo> Subsystem::controllers() const {
     std::vector<ControllerInfo> all;
     all.reserve(controllers_.size());
     for (const auto& [id, controller] : controllers_) {
-        all.push_back({.subsystem = nqn_,
-                       .id = id,
-                       .host = controller->host,
-                       .port = controller->port,
-                       .peer = controller->peer,
-                       .io_queues = static_cast<unsigned>(controller->io_queues_.size()),
-                       .authenticated = controller->authenticates && controller->enabled_,
-                       .since = controller->since});
+        const auth::Credentials* const keys = layout_->credentials(controller->host.nqn);
+        all.push_back(
+            {.subsystem = nqn_,
+             .id = id,
+             .host = controller->host,
+             .port = controller->port,
+             .peer = controller->peer,
+             .io_queues = static_cast<unsigned>(controller->io_queues_.size()),
+             .authenticated = controller->authenticates && controller->enabled_,
+             .key_outdated = keys && controller->proven_ && replaces_a_key(*keys, *controller->proven_),
+             .since = controller->since});
     }
     return all;
 }
@@ -204,56 +302,49 @@ uint16_t Subsystem::controller_of(const HostIdentity& host) const {
 
 std::shared_ptr<const Listing> Subsystem::listing(uint32_t nsid) const {
     const std::lock_guard lock(mutex_);
-    const auto found = namespaces_.find(nsid);
-    return found == namespaces_.end() ? nullptr : found->second.listing;
+    const Entry* const entry = layout_->find(nsid);
+    return entry ? entry->listing : nullptr;
 }
 
-std::optional<NamespaceView> Subsystem::view_of(const Controller& controller, const Entry& entry) const {
-    const NamespaceSettings& settings = entry.listing->settings;
-    const Access granted = access_for(settings, controller.host.nqn);
-    const auto vacancy = controller.vacancies_.find(settings.nsid);
-    const bool mistakable =
-        vacancy != controller.vacancies_.end() &&
-        (vacancy->second.identity != settings.identity || vacancy->second.block_size != settings.block_size);
-    if (granted == Access::none || mistakable) return std::nullopt;
-
-    NamespaceView view{.listing = entry.listing, .ana_group = settings.ana_group, .granted = granted};
-    if (const auto port = ana_.find(controller.port); port != ana_.end()) {
-        const auto state = port->second.find(settings.ana_group);
-        if (state != port->second.end()) view.ana_state = state->second;
-    }
-    if (settings.standby && !view.path_status()) view.ana_state = AnaState::inaccessible;
-    if (!settings.disk && !view.path_status()) {
-        view.ana_group = limits::offline_ana_group;
-        view.ana_state = AnaState::inaccessible;
-    }
-    if (settings.reservations) view.reserved = access_under(entry.record.reservations, controller.host);
-    view.write_protected = settings.read_only || settings.geometry.read_only ||
-                           granted == Access::read_only ||
-                           (entry.record.write_protected && !settings.standby);
-    return view;
+std::optional<NamespaceView> Subsystem::view_locked(const Controller& controller, uint32_t nsid) const {
+    const Entry* const entry = layout_->find(nsid);
+    return entry ? layout_->view_of(controller, controller.tombstones_, *entry) : std::nullopt;
 }
 
 std::optional<NamespaceView> Subsystem::view(const Controller& controller, uint32_t nsid) const {
     const std::lock_guard lock(mutex_);
-    const auto found = namespaces_.find(nsid);
-    return found == namespaces_.end() ? std::nullopt : view_of(controller, found->second);
+    return view_locked(controller, nsid);
 }
 
 std::vector<NamespaceView> Subsystem::views(const Controller& controller) const {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    const auto now = layout_;
+    const Controller::Tombstones tombstones = controller.tombstones_;
+    lock.unlock();
+
     std::vector<NamespaceView> all;
-    for (const auto& [nsid, entry] : namespaces_) {
-        if (auto seen = view_of(controller, entry)) all.push_back(std::move(*seen));
+    for (const auto& [nsid, entry] : now->namespaces) {
+        if (auto seen = now->view_of(controller, tombstones, entry)) all.push_back(std::move(*seen));
     }
     return all;
 }
 
+bool Subsystem::has_withdrawn(const Controller& controller, const NamespaceChannel& ns) const {
+    const std::lock_guard lock(mutex_);
+    const auto disconnected = disconnected_.find(controller.host.nqn);
+    if (controller.ended && disconnected != disconnected_.end() &&
+        controller.ending_number_ <= disconnected->second)
+        return true;
+    if (layout_->refusal_for(controller)) return true;
+
+    const auto view = view_locked(controller, ns.shared->nsid);
+    if (!view || view->listing->shared != ns.shared || view->settings().disk != ns.disk) return true;
+    return view->path_status() || view->granted != Access::read_write || view->settings().read_only;
+}
+
 std::optional<NamespaceView> Subsystem::use(Controller& controller, uint32_t nsid) {
     const std::lock_guard lock(mutex_);
-    const auto found = namespaces_.find(nsid);
-    if (found == namespaces_.end()) return std::nullopt;
-    auto seen = view_of(controller, found->second);
+    auto seen = view_locked(controller, nsid);
     if (seen && !seen->write_status()) controller.used_namespaces_.insert(nsid);
     return seen;
 }
@@ -262,45 +353,46 @@ std::vector<std::shared_ptr<const Listing>> Subsystem::used(const Controller& co
     const std::lock_guard lock(mutex_);
     std::vector<std::shared_ptr<const Listing>> all;
     for (const uint32_t nsid : controller.used_namespaces_) {
-        const auto found = namespaces_.find(nsid);
-        if (found != namespaces_.end() && found->second.listing->settings.disk)
-            all.push_back(found->second.listing);
+        const Entry* const entry = layout_->find(nsid);
+        if (entry && entry->listing->settings.disk) all.push_back(entry->listing);
     }
     return all;
 }
 
-bool Subsystem::notice_vacancies(Controller& controller, uint32_t first, uint32_t last) {
+bool Subsystem::mark_tombstones_seen(Controller& controller, uint32_t first, uint32_t last) {
     const std::lock_guard lock(mutex_);
     bool news = false;
-    for (auto& [nsid, vacancy] : controller.vacancies_) {
-        if (nsid >= first && nsid <= last) news |= !std::exchange(vacancy.noticed, true);
+    for (auto& [nsid, tombstone] : controller.tombstones_) {
+        if (nsid >= first && nsid <= last) news |= !std::exchange(tombstone.noticed, true);
     }
     return news;
 }
 
-void Subsystem::reopen_vacancies(Controller& controller) {
+void Subsystem::drop_seen_tombstones(Controller& controller) {
     const std::lock_guard lock(mutex_);
-    std::erase_if(controller.vacancies_, [](const auto& vacancy) { return vacancy.second.noticed; });
+    std::erase_if(controller.tombstones_, [](const auto& tombstone) { return tombstone.second.noticed; });
     ++generation_;
 }
 
 std::optional<NamespaceRecord> Subsystem::record(uint32_t nsid) const {
-    const std::lock_guard lock(mutex_);
-    const auto found = namespaces_.find(nsid);
-    return found == namespaces_.end() ? std::nullopt : std::optional(found->second.record);
+    const auto now = layout();
+    const Entry* const entry = now->find(nsid);
+    return entry ? std::optional(*entry->record->get()) : std::nullopt;
 }
 
 bool Subsystem::publish(const Namespace& shared, NamespaceRecord record,
                         const std::vector<ReservationNotice>& notices) {
+    const bool write_protected = record.write_protected;
+    auto swapped = std::make_shared<const NamespaceRecord>(std::move(record));
     const std::lock_guard lock(mutex_);
-    const auto found = namespaces_.find(shared.nsid);
-    if (found == namespaces_.end() || found->second.listing->shared.get() != &shared) return false;
-    const bool protection_changed = record.write_protected != found->second.record.write_protected;
-    found->second.record = std::move(record);
+    const Entry* const entry = layout_->find(shared.nsid);
+    if (!entry || entry->listing->shared.get() != &shared) return false;
+    entry->record->swap(swapped);
+    const bool protection_changed = write_protected != swapped->write_protected;
     ++generation_;
 
     for (const auto& [id, controller] : controllers_) {
-        if (!view_of(*controller, found->second)) continue;
+        if (!view_locked(*controller, shared.nsid)) continue;
         for (const ReservationNotice& notice : notices) {
             if (notice.host != controller->host) continue;
             controller->admin.post([nsid = shared.nsid, type = notice.type](Queue* queue) {

@@ -1,17 +1,18 @@
 #pragma once
 
 #include "nvmf/target/controller.hpp"
-#include "nvmf/target/reservations.hpp"
+#include "nvmf/target/reservations/reservations.hpp"
 
 namespace nvmeofd::target {
 
 /// One subsystem's settings, namespaces and controllers, for any thread.
 ///
-/// A lock guards them, but the data path does not take it: queues keep what they learnt, and ask again
-/// when generation() has moved on. Nothing slow happens under the lock.
+/// A lock guards them, but the data path does not take it: queues cache routes, and look them up again when
+/// generation() changes. Settings are built outside the lock, swapped in, and never changed afterwards, so
+/// the lock is not held for a pass over all namespaces.
 class Subsystem {
 public:
-    enum class Admission { admitted, not_on_this_port, host_not_allowed, no_controller_id };
+    enum class Admission { admitted, not_on_this_port, host_not_allowed, host_without_key, no_controller_id };
     enum class Joining { joined, no_controller, wrong_host, not_enabled, bad_queue_id, queue_id_in_use };
 
     struct Description {
@@ -20,29 +21,32 @@ public:
         uint16_t io_queues = 0;
     };
 
-    /// `random` places the first controller id, so that a restart does not repeat the ids that
+    /// `random` selects the first controller id, so that a restart does not repeat the ids that
     /// reconnecting hosts still hold.
-    Subsystem(std::string nqn, uint16_t random, const std::vector<Shard*>& shards);
+    Subsystem(std::string nqn, uint16_t random, const std::vector<PollGroup*>& poll_groups);
 
     const std::string& nqn() const { return nqn_; }
     bool is_discovery() const { return nqn_ == spec::discovery_nqn; }
     const std::atomic<uint32_t>& generation() const { return generation_; }
-    const std::vector<Shard*>& shards() const { return shards_; }
+    const std::vector<PollGroup*>& poll_groups() const { return poll_groups_; }
     Description description() const;
 
-    /// Ends the controllers that may no longer be here. Shards have to be refreshed afterwards.
-    void apply(const SubsystemSettings& settings, const std::vector<PortSettings>& ports);
+    /// Both end the controllers that are no longer allowed. Poll groups have to be refreshed afterwards.
+    /// One caller at a time.
+    void apply(const SubsystemSettings& settings, const std::shared_ptr<const PortTable>& ports);
+    void set_ports(const std::shared_ptr<const PortTable>& ports);
 
     // Controllers
 
     /// Gives the controller its id, and says whether it has to authenticate.
     Admission admit(const std::shared_ptr<Controller>& controller);
     std::optional<auth::Credentials> credentials(const std::string& host) const;
+    void note_authentication(Controller& controller, const auth::Credentials& credentials);
 
     /// Disabling closes the I/O queues.
     void set_enabled(Controller& controller, bool enabled);
 
-    /// False once it has I/O queues.
+    /// Returns false, and changes nothing, if the controller already has I/O queues.
     bool limit_io_queues(Controller& controller, uint16_t count);
 
     Joining join(uint16_t controller_id, const HostIdentity& host, PortId port, uint16_t queue_id,
@@ -50,9 +54,9 @@ public:
     void leave(Controller& controller, uint16_t queue_id, uint64_t address_id);
     std::optional<QueueAddress> io_queue(const Controller& controller, uint16_t queue_id) const;
 
-    /// Closes all its queues. False if there is no such controller.
-    bool end(uint16_t controller_id, const Ending& ending);
-    void end(Controller& controller, const Ending& ending);
+    /// Both close the controller's queues. disconnect() is for the administrator; false if the id is unused.
+    bool disconnect(uint16_t controller_id);
+    void end(Controller& controller, const CloseReason& reason);
     std::vector<ControllerInfo> controllers() const;
 
     // Namespaces
@@ -61,18 +65,22 @@ public:
     std::optional<NamespaceView> view(const Controller& controller, uint32_t nsid) const;
     std::vector<NamespaceView> views(const Controller& controller) const;
 
-    /// A view for I/O. used() lists what a shutdown has to flush.
+    /// Whether the administrator has taken away the controller's right to write to the namespace channel's
+    /// disk. A reservation does not count, nor does a controller that ended for another reason.
+    bool has_withdrawn(const Controller& controller, const NamespaceChannel& ns) const;
+
+    /// Like view(), but adds a writable namespace to used(), which a controller shutdown has to flush.
     std::optional<NamespaceView> use(Controller& controller, uint32_t nsid);
     std::vector<std::shared_ptr<const Listing>> used(const Controller& controller) const;
 
-    /// The host has just been told that the vacant NSIDs in this range are not there. Returns whether
-    /// that is news; some time later, reopen_vacancies() lets it see what has taken their place.
-    bool notice_vacancies(Controller& controller, uint32_t first, uint32_t last);
-    void reopen_vacancies(Controller& controller);
+    /// Marks the removed namespaces in this NSID range as reported to the host. Returns whether any was not
+    /// marked before. Some time later, drop_seen_tombstones() makes their replacements visible.
+    bool mark_tombstones_seen(Controller& controller, uint32_t first, uint32_t last);
+    void drop_seen_tombstones(Controller& controller);
 
     std::optional<NamespaceRecord> record(uint32_t nsid) const;
 
-    /// Puts a saved record in force, and tells the hosts. False if the namespace has been removed.
+    /// Applies a saved record, and notifies the hosts. False if the namespace has been removed.
     bool publish(const Namespace& shared, NamespaceRecord record,
                  const std::vector<ReservationNotice>& notices);
 
@@ -80,28 +88,48 @@ public:
     uint16_t controller_of(const HostIdentity& host) const;
 
 private:
+    /// A namespace's reservations and write protection. It has its own lock, and successive layouts share it.
+    class RecordCell;
+
     struct Entry {
         std::shared_ptr<const Listing> listing;
-        NamespaceRecord record;
+        std::shared_ptr<RecordCell> record;
     };
 
+    /// The immutable settings from one call of apply() or set_ports().
+    struct Layout {
+        SubsystemSettings subsystem;  ///< without the namespaces
+        std::shared_ptr<const PortTable> table;
+        std::map<uint32_t, Entry> namespaces;
+
+        const Entry* find(uint32_t nsid) const;
+        const PortSettings* port(PortId id) const;
+        const auth::Credentials* credentials(const std::string& host) const;
+        std::optional<CloseReason> refusal_for(const Controller& controller) const;
+        std::optional<NamespaceView> view_of(const Controller& controller,
+                                             const Controller::Tombstones& tombstones,
+                                             const Entry& entry) const;
+    };
+
+    std::shared_ptr<const Layout> layout() const;
+    Entry carry_over(const NamespaceSettings& settings, const Entry* old) const;
+    void install(const std::shared_ptr<const Layout>& next);
+
     // These expect the lock to be held.
-    Entry carry_over(const NamespaceSettings& settings);
-    std::optional<Ending> objection_to(const Controller& controller) const;
-    std::optional<NamespaceView> view_of(const Controller& controller, const Entry& entry) const;
-    void close_io_queues(Controller& controller, const Ending& ending);
-    void end_locked(Controller& controller, const Ending& ending);
+    std::optional<NamespaceView> view_locked(const Controller& controller, uint32_t nsid) const;
+    void close_io_queues(Controller& controller, const CloseReason& reason);
+    void end_locked(Controller& controller, const CloseReason& reason);
 
     const std::string nqn_;
-    const std::vector<Shard*>& shards_;                 ///< the target's
+    const std::vector<PollGroup*>& poll_groups_;        ///< the target's
     alignas(64) std::atomic<uint32_t> generation_ = 1;  // read by every command: away from the lock
 
     alignas(64) mutable std::mutex mutex_;
-    SubsystemSettings settings_;  ///< without the namespaces
-    std::map<PortId, std::map<uint32_t, AnaState>> ana_;
-    std::map<uint32_t, Entry> namespaces_;
+    std::shared_ptr<const Layout> layout_;
     std::map<uint16_t, std::shared_ptr<Controller>> controllers_;
     uint32_t id_rotation_;
+    uint64_t endings_ = 0;                          ///< how many controllers have ended
+    std::map<std::string, uint64_t> disconnected_;  ///< by host NQN: `endings_` after its last disconnect()
 };
 
 }  // namespace nvmeofd::target

@@ -2,87 +2,87 @@
 
 #include <tuple>
 
-#include "nvmf/target/catalogue.hpp"
 #include "nvmf/target/subsystem.hpp"
 
 namespace nvmeofd::target {
 namespace {
 
-SubsystemSettings discovery_settings(const Settings& settings) {
+SubsystemSettings discovery_settings(const PortTable& table) {
     SubsystemSettings discovery{.nqn = std::string(spec::discovery_nqn),
                                 .serial = "discovery",
                                 .allow_any_host = true,
                                 .io_queues = 0};
-    for (const PortSettings& port : settings.ports) discovery.ports.insert(port.id);
+    for (const PortSettings& port : table.ports) discovery.ports.insert(port.id);
     return discovery;
 }
-
-/// Adds up the shards' answers, and hands on the sum when the last of them lets go.
-class UsageSum {
-public:
-    explicit UsageSum(std::function<void(std::vector<Usage>)> done, size_t parts)
-        : done_(std::move(done)), parts_(parts) {}
-
-    void add(const std::vector<Usage>& part) {
-        std::unique_lock lock(mutex_);
-        for (const Usage& usage : part) sums_[{usage.subsystem, usage.nsid, usage.host}] += usage.activity;
-        if (--parts_) return;
-        lock.unlock();
-
-        std::vector<Usage> all;
-        all.reserve(sums_.size());
-        for (const auto& [key, activity] : sums_)
-            all.push_back({get<0>(key), get<1>(key), get<2>(key), activity});
-        done_(std::move(all));
-    }
-
-private:
-    std::function<void(std::vector<Usage>)> done_;
-    std::mutex mutex_;
-    size_t parts_;
-    std::map<std::tuple<std::string, uint32_t, std::string>, Activity> sums_;
-};
 
 }  // namespace
 
 Target::Target(const Clock& clock, Random& random, Workers& workers)
-    : random_(random), workers_(workers), started_(clock.now()), catalogue_(std::make_shared<Catalogue>()) {
-    apply({});
+    : random_(random), workers_(workers), started_(clock.now()) {
+    serve(discovery_settings(*ports_));
 }
 
-Target::~Target() = default;
+void Target::apply(const Update& update, std::function<void()> applied) {
+    const bool new_ports = update.ports && *update.ports != *ports_;
+    if (new_ports) ports_ = std::make_shared<PortTable>(*update.ports);
 
-void Target::apply(const Settings& settings) {
-    Subsystems old = subsystems();
-    Subsystems current;
-    const auto serve = [&](const SubsystemSettings& wanted) {
-        auto kept = old.extract(wanted.nqn);
-        auto subsystem = kept ? std::move(kept.mapped())
-                              : std::make_shared<Subsystem>(wanted.nqn, random_.make<uint16_t>(), shards_);
-        subsystem->apply(wanted, settings.ports);
-        current[wanted.nqn] = std::move(subsystem);
-    };
-    for (const SubsystemSettings& wanted : settings.subsystems) serve(wanted);
-    serve(discovery_settings(settings));
-
-    auto listed = std::make_shared<const Catalogue>(Catalogue::of(settings, *catalogue()));
-    {
-        const std::lock_guard lock(mutex_);
-        subsystems_.swap(current);
-        catalogue_.swap(listed);
+    std::set<std::string> touched(update.removed.begin(), update.removed.end());
+    for (const std::string& nqn : update.removed) stop_serving(nqn);
+    for (const SubsystemSettings& settings : update.changed) {
+        serve(settings);
+        touched.insert(settings.nqn);
     }
-    for (const auto& [nqn, removed] : old) removed->apply({.nqn = nqn}, settings.ports);
-    for (Shard* shard : shards_) shard->poller().post([shard] { shard->refresh(); });
+    if (new_ports) {
+        serve(discovery_settings(*ports_));
+        for (const auto& subsystem : subsystems()) {
+            subsystem->set_ports(ports_);
+            touched.insert(subsystem->nqn());
+        }
+    }
+    // Last, so that a host can connect to whatever it discovers.
+    if (discovery_log_.apply(update)) touched.emplace(spec::discovery_nqn);
+
+    const auto refresh = [touched = std::move(touched)](PollGroup& group, const Done& refreshed) {
+        for (const std::string& nqn : touched) group.refresh(nqn);
+        refreshed();
+    };
+    ask_poll_groups(refresh, applied ? std::move(applied) : Done([] {}));
 }
 
-Target::Subsystems Target::subsystems() const {
+void Target::serve(const SubsystemSettings& settings) {
+    auto subsystem = find(settings.nqn);
+    if (!subsystem)
+        subsystem = std::make_shared<Subsystem>(settings.nqn, random_.make<uint16_t>(), poll_groups_);
+    subsystem->apply(settings, ports_);
     const std::lock_guard lock(mutex_);
-    return subsystems_;
+    subsystems_.try_emplace(settings.nqn, subsystem);
 }
 
-std::shared_ptr<const Catalogue> Target::catalogue() const {
+void Target::stop_serving(const std::string& nqn) {
+    std::unique_lock lock(mutex_);
+    const auto removed = subsystems_.extract(nqn);
+    lock.unlock();
+    // Empty settings end its controllers, and refuse a Connect that has found it already.
+    if (removed) removed.mapped()->apply({.nqn = nqn}, ports_);
+}
+
+void Target::ask_poll_groups(const std::function<void(PollGroup&, const Done&)>& ask, Done done) {
+    if (poll_groups_.empty()) return done();
+    const Done answered = [done = std::move(done),
+                           left = std::make_shared<std::atomic<size_t>>(poll_groups_.size())] {
+        if (--*left == 0) done();
+    };
+    for (PollGroup* group : poll_groups_)
+        group->poller().post([group, ask, answered] { ask(*group, answered); });
+}
+
+std::vector<std::shared_ptr<Subsystem>> Target::subsystems() const {
     const std::lock_guard lock(mutex_);
-    return catalogue_;
+    std::vector<std::shared_ptr<Subsystem>> all;
+    all.reserve(subsystems_.size());
+    for (const auto& [nqn, subsystem] : subsystems_) all.push_back(subsystem);
+    return all;
 }
 
 std::shared_ptr<Subsystem> Target::find(std::string_view nqn) const {
@@ -91,9 +91,13 @@ std::shared_ptr<Subsystem> Target::find(std::string_view nqn) const {
     return found == subsystems_.end() ? nullptr : found->second;
 }
 
-std::vector<ControllerInfo> Target::controllers() const {
+std::vector<ControllerInfo> Target::controllers(const std::optional<std::string>& nqn) const {
     std::vector<ControllerInfo> all;
-    for (const auto& [nqn, subsystem] : subsystems()) {
+    if (nqn) {
+        const auto found = find(*nqn);
+        return found ? found->controllers() : all;
+    }
+    for (const auto& subsystem : subsystems()) {
         for (ControllerInfo& info : subsystem->controllers()) all.push_back(std::move(info));
     }
     return all;
@@ -101,7 +105,14 @@ std::vector<ControllerInfo> Target::controllers() const {
 
 bool Target::disconnect(const std::string& subsystem, uint16_t controller_id) {
     const auto found = find(subsystem);
-    return found && found->end(controller_id, {EndReason::administrator, ""});
+    return found && found->disconnect(controller_id);
+}
+
+void Target::when_drained(std::function<void()> done, const DrainScope& scope) {
+    const auto drain = [scope](PollGroup& group, const Done& drained) {
+        group.drains().start(scope, drained);
+    };
+    ask_poll_groups(drain, std::move(done));
 }
 
 std::optional<NamespaceRecord> Target::record(const std::string& subsystem, uint32_t nsid) const {
@@ -110,15 +121,27 @@ std::optional<NamespaceRecord> Target::record(const std::string& subsystem, uint
 }
 
 void Target::collect_usage(std::function<void(std::vector<Usage>)> done) {
-    if (shards_.empty()) return done({});
-    const auto sum = std::make_shared<UsageSum>(std::move(done), shards_.size());
-    for (Shard* shard : shards_) {
-        shard->poller().post([shard, sum] {
-            std::vector<Usage> part;
-            shard->attachments().report(part);
-            sum->add(part);
-        });
-    }
+    struct Sums {
+        std::mutex mutex;
+        std::map<std::tuple<std::string, uint32_t, std::string>, Activity> by_key;
+    };
+    const auto sums = std::make_shared<Sums>();
+    const auto add = [sums](PollGroup& group, const Done& added) {
+        std::vector<Usage> part;
+        for (const auto& [nqn, channels] : group.subsystems()) channels.report(part);
+        std::unique_lock lock(sums->mutex);
+        for (const Usage& usage : part)
+            sums->by_key[{usage.subsystem, usage.nsid, usage.host}] += usage.activity;
+        lock.unlock();
+        added();
+    };
+    ask_poll_groups(add, [sums, done = std::move(done)] {
+        std::vector<Usage> all;
+        all.reserve(sums->by_key.size());
+        for (const auto& [key, activity] : sums->by_key)
+            all.push_back({get<0>(key), get<1>(key), get<2>(key), activity});
+        done(std::move(all));
+    });
 }
 
 }  // namespace nvmeofd::target

@@ -7,14 +7,13 @@
 
 #include "core/random.hpp"
 #include "core/workers.hpp"
-#include "nvmf/target/settings.hpp"
+#include "nvmf/target/admin/discovery_log.hpp"
 #include "nvmf/target/statistics.hpp"
 
 namespace nvmeofd::target {
 
-class Shard;
+class PollGroup;
 class Subsystem;
-struct Catalogue;
 
 struct ControllerInfo {
     std::string subsystem;  ///< may be the discovery NQN
@@ -24,7 +23,16 @@ struct ControllerInfo {
     std::string peer;  ///< the address of its admin queue's other end
     unsigned io_queues = 0;
     bool authenticated = false;
+    bool key_outdated = false;  ///< a key that it last authenticated with has been replaced since
     Time since;
+};
+
+/// Which writes to wait for. What is not given matches all.
+struct DrainScope {
+    std::optional<std::string> subsystem;
+    std::optional<std::string> host;
+    std::optional<uint32_t> nsid;
+    std::optional<PortId> port;
 };
 
 /// Connect commands and authentications that were turned down.
@@ -35,25 +43,32 @@ struct Refusals {
 };
 
 /// The NVM subsystems and the discovery subsystem, whatever transport reaches them. Commands run
-/// in shards, one to a poller; this is what they share. Any thread may call it, and nothing blocks.
+/// in poll groups, one to a poller; this is what they share. Any thread may call it, and nothing blocks.
 class Target {
 public:
     Target(const Clock& clock, Random& random, Workers& workers);
-    ~Target();
 
-    /// Serves `settings` from now on: every command that starts later sees them. Connected hosts
-    /// hear of what changed, and those no longer allowed are disconnected. One caller at a time.
-    void apply(const Settings& settings);
+    /// Every command that starts later sees the update. Connected hosts are notified of changes, and those no
+    /// longer allowed are disconnected. One caller at a time. `applied` runs on the last poller to process
+    /// the update, or within this call if there is no poll group. It does not wait for any disk.
+    void apply(const Update& update, std::function<void()> applied = {});
 
-    std::vector<ControllerInfo> controllers() const;
+    /// Of one subsystem, or of all.
+    std::vector<ControllerInfo> controllers(const std::optional<std::string>& nqn = {}) const;
 
     /// Ends a controller's association; its host is free to connect again. False if there is none.
     bool disconnect(const std::string& subsystem, uint16_t controller_id);
 
+    /// Runs `done` on a poller once no write in `scope` that an earlier apply() or disconnect() has forbidden
+    /// can still land. A write is forbidden if its host may no longer write to that disk by that path, or was
+    /// disconnected. That includes writes of the host's earlier controllers. Allowed writes are not waited
+    /// for. A hung disk delays `done` without limit. It never runs if the poll groups are destroyed first.
+    void when_drained(std::function<void()> done, const DrainScope& scope = {});
+
     /// The present reservations and write protection.
     std::optional<NamespaceRecord> record(const std::string& subsystem, uint32_t nsid) const;
 
-    /// Asks every shard. `done` runs on the last poller to answer.
+    /// Asks every poll group. `done` runs on the last poller to answer.
     void collect_usage(std::function<void(std::vector<Usage>)> done);
 
     /// `failed` runs on a poller, at most once a second for each namespace and poller, when a disk
@@ -63,13 +78,13 @@ public:
 
     Refusals& refusals() { return refusals_; }
 
-    // For shards.
+    // For poll groups.
 
     /// Only while no poller runs.
-    void add(Shard& shard) { shards_.push_back(&shard); }
-    void remove(Shard& shard) { std::erase(shards_, &shard); }
+    void add(PollGroup& poll_group) { poll_groups_.push_back(&poll_group); }
+    void remove(PollGroup& poll_group) { std::erase(poll_groups_, &poll_group); }
 
-    std::shared_ptr<const Catalogue> catalogue() const;
+    const DiscoveryLog& discovery_log() const { return discovery_log_; }
     std::shared_ptr<Subsystem> find(std::string_view nqn) const;
     const DiskFailed& disk_failed() const { return disk_failed_; }
     Random& random() const { return random_; }
@@ -77,20 +92,26 @@ public:
     Time started() const { return started_; }
 
 private:
-    using Subsystems = std::map<std::string, std::shared_ptr<Subsystem>, std::less<>>;
+    using Done = std::function<void()>;
 
-    Subsystems subsystems() const;
+    std::vector<std::shared_ptr<Subsystem>> subsystems() const;
+    void serve(const SubsystemSettings& settings);
+    void stop_serving(const std::string& nqn);
+
+    /// Runs `ask` on every poll group's thread. `done` runs once each has called the callback given to `ask`.
+    void ask_poll_groups(const std::function<void(PollGroup&, const Done&)>& ask, Done done);
 
     Random& random_;
     Workers& workers_;
     const Time started_;
-    std::vector<Shard*> shards_;
+    std::vector<PollGroup*> poll_groups_;
     DiskFailed disk_failed_;
     Refusals refusals_;
+    DiscoveryLog discovery_log_;
+    std::shared_ptr<const PortTable> ports_ = std::make_shared<PortTable>();  ///< only apply() uses it
 
     mutable std::mutex mutex_;
-    Subsystems subsystems_;
-    std::shared_ptr<const Catalogue> catalogue_;
+    std::map<std::string, std::shared_ptr<Subsystem>, std::less<>> subsystems_;
 };
 
 }  // namespace nvmeofd::target

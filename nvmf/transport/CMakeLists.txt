@@ -1,6 +1,9 @@
 nvmeofd_layer(transport
     SOURCES
-        acceptor.cpp connection.cpp devices.cpp handshake.cpp history.cpp listeners.cpp reactor.cpp
-        receive_ring.cpp server.cpp station.cpp supplies.cpp
+        connection_table.cpp server.cpp
+        rdma/acceptor.cpp rdma/connection.cpp rdma/device_poller.cpp rdma/devices.cpp rdma/handshake.cpp
+        rdma/listeners.cpp rdma/port_state.cpp rdma/rdma_poll_group.cpp rdma/receive_ring.cpp
+        rdma/resources.cpp rdma/segments.cpp
+    FOLDERS rdma
     USES rdma target
     FORBIDS "<(liburing|boost/asio|nlohmann)")

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "nvmf/target/end_reason.hpp"
+#include "nvmf/target/close_reason.hpp"
 #include "nvmf/target/settings.hpp"
 
-/// What the transport tells about itself.
+/// The transport's status reports.
 namespace nvmeofd::transport {
 
 struct ListenerState {
@@ -22,7 +22,7 @@ struct ListenerState {
     bool operator==(const ListenerState&) const = default;
 };
 
-/// One queue pair. Who is behind it is known from its Connect command on.
+/// One queue pair. The host, subsystem and controller are set by its Connect command.
 struct ConnectionInfo {
     uint64_t id = 0;  ///< never reused
     target::PortId port = 0;
@@ -43,7 +43,7 @@ struct ConnectionInfo {
 
 struct EndedConnection {
     ConnectionInfo connection;
-    target::Ending ending;
+    target::CloseReason close_reason;
     Time at;
 };
 
@@ -56,7 +56,7 @@ struct Report {
     std::vector<ListenerState> listeners;
     std::vector<ConnectionInfo> connections;
     std::vector<EndedConnection> recently_ended;  ///< oldest first
-    std::array<uint64_t, target::end_reason_count> ended_by_reason{};
+    std::array<uint64_t, target::close_code_count> ended_by_reason{};
     uint64_t accepted = 0;
     uint64_t rejected = 0;             ///< by the connection manager, before any Connect command
     std::vector<BufferUsage> buffers;  ///< by I/O poller

@@ -7,20 +7,22 @@
 #include "core/storage/engine.hpp"
 #include "core/units.hpp"
 #include "nvmf/target/target.hpp"
-#include "nvmf/transport/reports.hpp"
+#include "nvmf/transport/connection_table.hpp"
+#include "rdma/driver.hpp"
 
 namespace nvmeofd::transport {
 
 class Acceptor;
-class Reactor;
+class RdmaPollGroup;
 
 struct ListenerSettings {
     target::PortId port = 0;
-    std::string address;  ///< numeric; link-local IPv6 with its %scope
-    uint16_t service = spec::default_port;
+    Endpoint endpoint;
 
     bool operator==(const ListenerSettings&) const = default;
 };
+
+using OnListeners = std::function<void(std::vector<ListenerState>)>;
 
 struct Options {
     std::string provider = "auto";    ///< or verbs, mlx5_dv, verbs_ex
@@ -31,6 +33,7 @@ struct Options {
     /// is lowered to fit a quarter of `buffer_bytes`.
     size_t shared_receives = 1536;
     storage::EngineOptions storage;
+    rdma::DriverOptions drivers;
 };
 
 struct IoPoller {
@@ -56,11 +59,10 @@ public:
 
     /// Listens on these and no others; connections made through any other are closed. One that cannot
     /// listen (no device, no such address, a busy port) keeps trying. `done` follows the first try.
-    void listen(std::vector<ListenerSettings> listeners,
-                std::function<void(std::vector<ListenerState>)> done);
+    void listen(std::vector<ListenerSettings> listeners, OnListeners done);
 
     /// `changed` runs when a listener starts or stops listening by itself. Set it before listen().
-    void on_listener_change(std::function<void(std::vector<ListenerState>)> changed);
+    void on_listener_change(OnListeners changed);
 
     /// Involves the listener's thread alone.
     void report(std::function<void(Report)> done);
@@ -72,7 +74,9 @@ public:
 
 private:
     Poller& listener_;
-    std::vector<std::unique_ptr<Reactor>> reactors_;
+    std::vector<std::unique_ptr<target::PollGroup>> poll_groups_;  ///< the admin poller's is first
+    ConnectionTable table_;
+    std::vector<std::unique_ptr<RdmaPollGroup>> rdma_groups_;
     std::unique_ptr<Acceptor> acceptor_;
 };
 

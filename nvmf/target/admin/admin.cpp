@@ -1,4 +1,4 @@
-#include "nvmf/target/admin.hpp"
+#include "nvmf/target/admin/admin.hpp"
 
 #include <algorithm>
 
@@ -10,7 +10,7 @@ namespace nvmeofd::target {
 namespace {
 
 /// A host sends Keep Alive at half its timeout, so this only adds room for a busy one.
-constexpr std::chrono::seconds keep_alive_grace{1};
+constexpr std::chrono::seconds kato_grace{1};
 constexpr std::chrono::seconds idle_discovery_limit{120};
 
 constexpr uint32_t ready_timeout = 15;  // in half seconds; we are ready at once
@@ -57,34 +57,34 @@ uint32_t admin_command_effects(uint8_t opcode) {
 Admin::Admin(Queue& queue, uint32_t keep_alive_ms)
     : queue_(queue),
       keep_alive_ms_(keep_alive_ms),
-      keep_alive_(queue.shard().poller(),
+      keep_alive_(queue.poll_group().poller(),
                   [this] {
-                      queue_.close({EndReason::keep_alive_expired, "the host fell silent"});
+                      queue_.close({CloseCode::keep_alive_expired, "the host fell silent"});
                   }),
       events_(queue) {}
 
-void Admin::heard_from_host() {
-    if (keep_alive_ms_)
-        return keep_alive_.start(std::chrono::milliseconds(keep_alive_ms_) + keep_alive_grace);
+void Admin::restart_keep_alive() {
+    if (keep_alive_ms_) return keep_alive_.start(std::chrono::milliseconds(keep_alive_ms_) + kato_grace);
     if (queue_.subsystem()->is_discovery()) return keep_alive_.start(idle_discovery_limit);
     keep_alive_.cancel();
 }
 
 void Admin::set_keep_alive_ms(uint32_t milliseconds) {
     keep_alive_ms_ = milliseconds;
-    heard_from_host();
+    restart_keep_alive();
 }
 
 void Admin::execute(Request& request) {
-    heard_from_host();
+    queue_.controller()->last_admin_command = request.arrived;
+    restart_keep_alive();
     if (!(status_ & spec::csts_ready) || (status_ & spec::csts_shutdown_mask)) {
-        // A Keep Alive can cross a shutdown, and its failure would alarm the host.
+        // A Keep Alive can race with a shutdown, and the host would treat its failure as a controller error.
         const bool harmless = request.command.opcode == nvme_admin_keep_alive && (status_ & spec::csts_ready);
         return finish(request, harmless ? status::success : status::sequence_error);
     }
     const AdminCommand* const command = find_admin_command(request.command.opcode);
     if (!command || (queue_.subsystem()->is_discovery() && !command->for_discovery)) {
-        return finish(request, blame(request, 0, status::invalid_opcode));
+        return reject(request, 0, status::invalid_opcode);
     }
     command->start(request);
 }
@@ -101,18 +101,18 @@ std::optional<uint64_t> Admin::property(uint32_t offset, bool wide) const {
 }
 
 void Admin::access_property(Request& request) {
-    heard_from_host();
+    restart_keep_alive();
     const spec::Command& command = request.command;
     const uint32_t size = command.cdw10 & 7;
     if (const Status wrong = expect_data(request, 0)) return finish(request, wrong);
-    if (size > spec::property_is_64_bits) return finish(request, blame(request, dword(10)));
+    if (size > spec::property_is_64_bits) return reject(request, dword(10));
 
     if (command.fabrics_type() == nvme_fabrics_type_property_get) {
         const std::optional<uint64_t> value = property(command.cdw11, size);
         request.completion.result = value.value_or(0);
         return finish(request, value ? status::success : blame(request, dword(11)));
     }
-    if (command.cdw11 != NVME_REG_CC || size) return finish(request, blame(request, dword(11)));
+    if (command.cdw11 != NVME_REG_CC || size) return reject(request, dword(11));
     configure(command.cdw12);
     finish(request, status::success);
 }
@@ -120,7 +120,7 @@ void Admin::access_property(Request& request) {
 void Admin::configure(uint32_t configuration) {
     const uint32_t before = std::exchange(configuration_, configuration);
     const bool enable = configuration & spec::cc_enable;
-    if (enable != static_cast<bool>(before & spec::cc_enable)) ++shutdowns_;  // one under way is void
+    if (enable != static_cast<bool>(before & spec::cc_enable)) ++shutdowns_;  // cancels a shutdown
     if (enable && !(before & spec::cc_enable)) {
         // Command set, page size and arbitration have one value each. Old SPDK initiators read the
         // discovery log without waiting, so readiness cannot be put off.
@@ -150,7 +150,7 @@ void Admin::shut_down() {
         });
     };
     for (const auto& listing : used)
-        listing->shared->sync(queue_.shard().target().workers(), listing->settings.disk, report);
+        listing->shared->sync(queue_.poll_group().target().workers(), listing->settings.disk, report);
 }
 
 void Admin::flushed_for_shutdown(unsigned shutdown, bool worked) {
@@ -159,7 +159,7 @@ void Admin::flushed_for_shutdown(unsigned shutdown, bool worked) {
     if (--flushes_left_ == 0) status_ = (status_ & ~spec::csts_shutdown_mask) | spec::csts_shutdown_complete;
 }
 
-Routine Admin::abort(Request& request) {
+CommandTask Admin::abort(Request& request) {
     Queue& queue = *request.queue;
     Admin& self = *queue.admin();
     const auto queue_id = static_cast<uint16_t>(request.command.cdw10);

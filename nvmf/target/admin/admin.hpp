@@ -1,8 +1,8 @@
 #pragma once
 
-#include "nvmf/target/events.hpp"
-#include "nvmf/target/features.hpp"
-#include "nvmf/target/routine.hpp"
+#include "nvmf/target/admin/events.hpp"
+#include "nvmf/target/admin/features.hpp"
+#include "nvmf/target/command_task.hpp"
 
 namespace nvmeofd::target {
 
@@ -16,7 +16,7 @@ public:
     void access_property(Request& request);
     void execute(Request& request);
 
-    void heard_from_host();
+    void restart_keep_alive();
     uint32_t keep_alive_ms() const { return keep_alive_ms_; }
     void set_keep_alive_ms(uint32_t milliseconds);
 
@@ -26,7 +26,7 @@ public:
     Events& events() { return events_; }
     Features& features() { return features_; }
 
-    static Routine abort(Request& request);
+    static CommandTask abort(Request& request);
 
 private:
     std::optional<uint64_t> property(uint32_t offset, bool wide) const;

@@ -1,16 +1,16 @@
-#include "nvmf/target/authentication.hpp"
+#include "nvmf/target/admin/authentication.hpp"
 
 #include "nvmf/target/queue.hpp"
 #include "nvmf/target/subsystem.hpp"
 
 namespace nvmeofd::target {
 
-class Authentication::Turn {
+class Authentication::BusyGuard {
 public:
-    explicit Turn(bool& busy) : busy_(busy) { busy_ = true; }
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn() { busy_ = false; }
+    explicit BusyGuard(bool& busy) : busy_(busy) { busy_ = true; }
+    BusyGuard(const BusyGuard&) = delete;
+    BusyGuard& operator=(const BusyGuard&) = delete;
+    ~BusyGuard() { busy_ = false; }
 
 private:
     bool& busy_;
@@ -18,47 +18,49 @@ private:
 
 Authentication::Authentication(Queue& queue)
     : queue_(queue),
-      stalled_(queue.shard().poller(), [this] { queue_.failed_authentication("it stalled"); }) {}
+      stalled_(queue.poll_group().poller(), [this] { queue_.failed_authentication("it stalled"); }) {}
 
 void Authentication::execute(Request& request) {
+    attempted_ = true;
     const uint32_t length = request.command.cdw11;
     const bool sending = request.command.sends_data();
-    if ((request.command.cdw10 & ~0xffU) != spec::authentication_protocol)
-        return finish(request, blame(request, dword(10)));
-    if (length == 0 || (sending && length > auth::max_message_bytes))
-        return finish(request, blame(request, dword(11)));
+    if ((request.command.cdw10 & ~0xffU) != spec::authentication_protocol) return reject(request, dword(10));
+    if (length == 0 || (sending && length > auth::max_message_bytes)) return reject(request, dword(11));
     if (const Status wrong = expect_data(request, length)) return finish(request, wrong);
     if (busy_ || (!sending && !exchange_)) return finish(request, status::sequence_error);
     sending ? take_message(request, *this) : give_message(request, *this);
 }
 
-Routine Authentication::take_message(Request& request, Authentication& self) {
-    const Turn turn(self.busy_);
+CommandTask Authentication::take_message(Request& request, Authentication& self) {
+    const BusyGuard guard(self.busy_);
     Queue& queue = self.queue_;
     co_await receive(request, request.offered);
     const auth::Message message(payload(request), payload(request) + request.offered);
-    queue.shard().release(request);
+    queue.poll_group().release(request);
 
     if (!self.exchange_ || auth::starts_transaction(message)) {
         const std::string& host = queue.controller()->host.nqn;
         std::optional<auth::Credentials> credentials = queue.subsystem()->credentials(host);
         if (!credentials) co_return status::invalid_field;  // its key has been taken out since it connected
-        self.exchange_.emplace(std::move(*credentials), host, queue.subsystem()->nqn(),
-                               queue.shard().target().random());
+        self.exchange_.emplace(*credentials, host, queue.subsystem()->nqn(),
+                               queue.poll_group().target().random());
+        self.credentials_ = std::move(credentials);
         if (!self.stalled_.running()) self.stalled_.start(limits::time_to_authenticate);
     }
 
-    // Anyone who can connect can ask for Diffie-Hellman, so only a few run at once.
-    co_await queue.shard().key_exchanges().wait_for_place(request);
-    const Turnstile::Place place(queue.shard().key_exchanges());
+    // Any peer can request Diffie-Hellman, so concurrent exchanges are limited for each peer and each poller.
+    co_await queue.peer().key_exchanges.wait_for_place(request);
+    const Semaphore::Place peers_place(queue.peer().key_exchanges);
+    co_await queue.poll_group().key_exchanges().wait_for_place(request);
+    const Semaphore::Place place(queue.poll_group().key_exchanges());
     run_on_worker(request, [&] { self.exchange_->receive(message); });
     co_await later;
     self.act_on_outcome();
     co_return status::success;
 }
 
-Routine Authentication::give_message(Request& request, Authentication& self) {
-    const Turn turn(self.busy_);
+CommandTask Authentication::give_message(Request& request, Authentication& self) {
+    const BusyGuard guard(self.busy_);
     co_await prepare_reply(request);
     set_reply(request, self.exchange_->reply());
     self.act_on_outcome();
@@ -69,11 +71,13 @@ void Authentication::act_on_outcome() {
     if (exchange_->state() == auth::State::in_progress) return;
     stalled_.cancel();
     if (exchange_->state() == auth::State::succeeded) {
+        queue_.subsystem()->note_authentication(*queue_.controller(), *credentials_);
         queue_.authenticated();
     } else {
         queue_.failed_authentication(exchange_->failure());
     }
     exchange_.reset();
+    credentials_.reset();
 }
 
 }  // namespace nvmeofd::target

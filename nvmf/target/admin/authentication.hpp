@@ -2,7 +2,7 @@
 
 #include "core/poller.hpp"
 #include "nvmf/auth/exchange.hpp"
-#include "nvmf/target/routine.hpp"
+#include "nvmf/target/command_task.hpp"
 
 namespace nvmeofd::target {
 
@@ -14,16 +14,21 @@ public:
 
     void execute(Request& request);
 
-private:
-    /// Keeps a second command away from the exchange, which may be on a worker.
-    class Turn;
+    /// Whether the host has sent any Authentication command.
+    bool attempted() const { return attempted_; }
 
-    static Routine take_message(Request& request, Authentication& self);
-    static Routine give_message(Request& request, Authentication& self);
+private:
+    /// Sets `busy_`, which stops a second command from using the exchange while it may be on a worker.
+    class BusyGuard;
+
+    static CommandTask take_message(Request& request, Authentication& self);
+    static CommandTask give_message(Request& request, Authentication& self);
     void act_on_outcome();
 
     Queue& queue_;
     std::optional<auth::ControllerExchange> exchange_;
+    std::optional<auth::Credentials> credentials_;  ///< the exchange's
+    bool attempted_ = false;
     bool busy_ = false;
     Timer stalled_;
 };

@@ -1,6 +1,7 @@
 #include <cstddef>
 
 #include "core/text.hpp"
+#include "core/uuid.hpp"
 #include "nvmf/target/commands.hpp"
 #include "nvmf/target/queue.hpp"
 #include "nvmf/target/subsystem.hpp"
@@ -10,16 +11,24 @@
 namespace nvmeofd::target {
 namespace {
 
+/// SPDK's tools send an empty NQN unless they are given one. Such a host is named after its host id, as
+/// nvme-cli would name it, so that logs, counts and reservations can tell one from another.
+HostIdentity host_of(const nvmf_connect_data& data) {
+    HostIdentity host{std::string(spec::text_of(data.hostnqn)), std::bit_cast<spec::HostId>(data.hostid)};
+    if (host.nqn.empty()) host.nqn = uuid_nqn(host.id);
+    return host;
+}
+
 class Connecting {
 public:
     explicit Connecting(Request& request)
         : request_(request),
           queue_(*request.queue),
-          target_(queue_.shard().target()),
+          target_(queue_.poll_group().target()),
           command_(std::bit_cast<spec::ConnectCommand>(request.command)),
           data_(payload_as<nvmf_connect_data>(request)),
           nqn_(spec::text_of(data_.subsysnqn)),
-          host_{std::string(spec::text_of(data_.hostnqn)), std::bit_cast<spec::HostId>(data_.hostid)} {}
+          host_(host_of(data_)) {}
 
     Status run() {
         if (queue_.subsystem()) return status::sequence_error;  // another Connect's data came first
@@ -36,7 +45,7 @@ public:
 
 private:
     Status refuse(Status status, std::string_view why) {
-        if (queue_.shard().may_log()) {
+        if (queue_.poll_group().may_log()) {
             log::warning("refused host {} at {} a connection to {}: {}", quote(host_.nqn),
                          queue_.origin().peer, quote(nqn_), why);
         }
@@ -62,8 +71,8 @@ private:
             return refuse_field(offsetof(spec::ConnectCommand, last_entry),
                                 "its queue size does not fit the connection");
         }
-        if (host_.nqn.empty() || host_.nqn.size() > spec::max_nqn_bytes) {
-            return refuse_data(offsetof(nvmf_connect_data, hostnqn), "its NQN is empty or too long");
+        if (host_.nqn.size() > spec::max_nqn_bytes) {
+            return refuse_data(offsetof(nvmf_connect_data, hostnqn), "its NQN is too long");
         }
         return status::success;
     }
@@ -71,6 +80,13 @@ private:
     Status refuse_subsystem(std::string_view why) {
         ++target_.refusals().unknown_subsystem;
         return refuse_data(offsetof(nvmf_connect_data, subsysnqn), why);
+    }
+
+    Status refuse_host(std::string why) {
+        ++target_.refusals().host_not_allowed;
+        if (spec::text_of(data_.hostnqn).empty())
+            why += "; it sent no NQN, so give it one (SPDK: \"hostnqn:\" in the transport id) and allow that";
+        return refuse(status::connect_invalid_host, why);
     }
 
     Status create_controller() {
@@ -82,7 +98,7 @@ private:
         controller_->host = host_;
         controller_->port = queue_.origin().port;
         controller_->peer = queue_.origin().peer;
-        controller_->since = queue_.shard().poller().now();
+        controller_->since = queue_.poll_group().poller().now();
         controller_->admin = queue_.address();
 
         switch (subsystem_->admit(controller_)) {
@@ -93,14 +109,16 @@ private:
             return refuse(status::connect_busy,
                           "all its controller ids are in use; widen \"controller_ids\"");
         case Subsystem::Admission::host_not_allowed:
-            ++target_.refusals().host_not_allowed;
-            return refuse(status::connect_invalid_host, "the host is not among the subsystem's \"hosts\"");
+            return refuse_host("the host is not among the subsystem's \"hosts\"");
+        case Subsystem::Admission::host_without_key:
+            return refuse_host(
+                "\"require_authentication\" is set, and the subsystem's \"hosts\" have no key for it");
         }
         return status::success;
     }
 
-    /// The controller may have ended since the host made it, and its id may be another's by now. The
-    /// host gets past either by starting over.
+    /// The controller may have ended since the host created it, and its id may have been reused. The host
+    /// recovers from both by reconnecting, so Do Not Retry is not set.
     Status join_controller() {
         using Joining = Subsystem::Joining;
         constexpr Status try_again = status::code_of(status::connect_invalid);
@@ -136,7 +154,7 @@ private:
 
 }  // namespace
 
-Routine connect(Request& request) {
+CommandTask connect(Request& request) {
     if (const Status wrong = expect_data(request, sizeof(nvmf_connect_data))) co_return wrong;
     co_await receive(request, sizeof(nvmf_connect_data));
     const Status outcome = Connecting(request).run();

@@ -1,9 +1,9 @@
-#include "nvmf/target/events.hpp"
+#include "nvmf/target/admin/events.hpp"
 
 #include <algorithm>
 
+#include "nvmf/target/command_task.hpp"
 #include "nvmf/target/queue.hpp"
-#include "nvmf/target/routine.hpp"
 #include "nvmf/target/subsystem.hpp"
 
 namespace nvmeofd::target {
@@ -12,34 +12,25 @@ namespace {
 constexpr uint32_t discovery_changes = 1U << 31;
 constexpr size_t kept_notifications = 255;
 
-/// For a host to take a block device down once it has seen its namespace go.
+/// The time that a host gets to remove its block device after it has seen that the namespace is gone.
 constexpr std::chrono::seconds time_to_remove_device{2};
-
-constexpr uint32_t event_result(uint8_t type, uint8_t information, uint8_t log_page) {
-    return type | information << 8 | log_page << 16;
-}
 
 }  // namespace
 
 Events::Events(Queue& queue)
     : queue_(queue),
       events_{{
-          {NVME_LOG_LID_CHANGED_NS,
-           event_result(NVME_AER_NOTICE, NVME_AER_NOTICE_NS_CHANGED, NVME_LOG_LID_CHANGED_NS),
-           NVME_CTRL_OAES_NA},
-          {NVME_LOG_LID_ANA, event_result(NVME_AER_NOTICE, NVME_AER_NOTICE_ANA, NVME_LOG_LID_ANA),
-           NVME_CTRL_OAES_ANA},
-          {NVME_LOG_LID_DISCOVER,
-           event_result(NVME_AER_NOTICE, NVME_AER_NOTICE_DISC_CHANGED, NVME_LOG_LID_DISCOVER),
-           discovery_changes},
-          {NVME_LOG_LID_RESERVATION, event_result(NVME_AER_CSS, 0, NVME_LOG_LID_RESERVATION), 0},
+          {NVME_LOG_LID_CHANGED_NS, NVME_AER_NOTICE, NVME_AER_NOTICE_NS_CHANGED, NVME_CTRL_OAES_NA},
+          {NVME_LOG_LID_ANA, NVME_AER_NOTICE, NVME_AER_NOTICE_ANA, NVME_CTRL_OAES_ANA},
+          {NVME_LOG_LID_DISCOVER, NVME_AER_NOTICE, NVME_AER_NOTICE_DISC_CHANGED, discovery_changes},
+          {NVME_LOG_LID_RESERVATION, NVME_AER_CSS, 0, 0},
       }},
-      vacancies_noticed_(queue.shard().poller(), [this] {
-          queue_.subsystem()->reopen_vacancies(*queue_.controller());
+      tombstone_timer_(queue.poll_group().poller(), [this] {
+          queue_.subsystem()->drop_seen_tombstones(*queue_.controller());
           look_for_changes();
       }) {
     look_for_changes();
-    reset();  // the first look is no change
+    reset();  // the initial state raises no event
 }
 
 uint32_t Events::supported() const {
@@ -87,7 +78,7 @@ void Events::deliver() {
         event.pending = false;
         event.masked = true;
         Request& request = pop_first(requests_);
-        request.completion.result = event.result;
+        request.completion.result = event.type | event.information << 8 | event.log_page << 16;
         finish(request, status::success);
     }
 }
@@ -97,31 +88,27 @@ void Events::acknowledge(uint8_t log_page, bool read_from_start) {
     if (!event) return;
     event->masked = false;
 
-    // A change between the pieces of a long log is still news.
+    // An event raised between two partial reads of a long log stays pending.
     if (read_from_start) event->pending = log_page == NVME_LOG_LID_RESERVATION && !notifications_.empty();
     deliver();
 }
 
 void Events::look_for_changes() {
     if (queue_.controller()->ended) return;
-    queue_.subsystem()->is_discovery() ? look_at_catalogue() : look_at_namespaces();
+    queue_.subsystem()->is_discovery() ? look_at_discovery_log() : look_at_namespaces();
 }
 
-void Events::look_at_catalogue() {
-    const auto before = std::exchange(catalogue_, queue_.shard().target().catalogue());
-    if (before == catalogue_) return;
+void Events::look_at_discovery_log() {
+    const DiscoveryLog& source = queue_.poll_group().target().discovery_log();
     const QueueOrigin& origin = queue_.origin();
-    auto entries = catalogue_->entries_for(queue_.controller()->host.nqn, origin.port, origin.local_address);
-    discovery_entries_.swap(entries);
-    if (entries == discovery_entries_) return;
-    discovery_generation_ = catalogue_->generation;
-    raise(NVME_LOG_LID_DISCOVER);
+    if (source.refresh(discovery_, queue_.controller()->host.nqn, origin.port, origin.local_address))
+        raise(NVME_LOG_LID_DISCOVER);
 }
 
 void Events::look_at_namespaces() {
     std::map<uint32_t, Seen> seen;
     std::map<uint32_t, Group> groups;
-    for (const NamespaceView& view : queue_.subsystem()->views(*queue_.controller())) {
+    for (const NamespaceView& view : queue_.views()) {
         const NamespaceSettings& settings = view.settings();
         seen[settings.nsid] = {settings.identity, settings.block_size, settings.geometry,
                                view.write_protected, settings.reservations};
@@ -149,9 +136,9 @@ void Events::look_at_namespaces() {
     raise(NVME_LOG_LID_ANA);
 }
 
-void Events::told_absent(uint32_t first_nsid, uint32_t last_nsid) {
-    if (queue_.subsystem()->notice_vacancies(*queue_.controller(), first_nsid, last_nsid)) {
-        vacancies_noticed_.start(time_to_remove_device);
+void Events::reported_absent(uint32_t first_nsid, uint32_t last_nsid) {
+    if (queue_.subsystem()->mark_tombstones_seen(*queue_.controller(), first_nsid, last_nsid)) {
+        tombstone_timer_.start(time_to_remove_device);
     }
 }
 
@@ -203,7 +190,7 @@ std::vector<std::byte> Events::ana_log(bool groups_only) const {
         append(log, Descriptor{id, static_cast<uint32_t>(nsids.size()), ana_changes_, group.state, {}});
         for (const uint32_t nsid : nsids) append(log, nsid);
     }
-    log.resize(sizeof(Header) + sizeof(Descriptor) * limits::offline_ana_group + 4 * limits::last_nsid);
+    log.resize(sizeof(Header) + sizeof(Descriptor) * limits::offline_ana_group + 4 * spec::max_nsid);
     return log;
 }
 
@@ -211,12 +198,12 @@ std::vector<std::byte> Events::discovery_log(size_t first, size_t most_records) 
     static_assert(sizeof(nvmf_discovery_log) == sizeof(nvmf_disc_log_entry));
     std::vector<std::byte> log;
     if (first == 0) {
-        log = bytes_of(std::array<uint64_t, 2>{discovery_generation_, discovery_entries_.size()});
+        log = bytes_of(std::array<uint64_t, 2>{discovery_.generation, discovery_.entries.size()});
         log.resize(sizeof(nvmf_discovery_log));
     }
     const size_t end = std::min(first + most_records, discovery_records());
     for (size_t record = std::max<size_t>(first, 1); record < end; ++record) {
-        append(log, discovery_entries_[record - 1].record());
+        append(log, discovery_.entries[record - 1].record());
     }
     return log;
 }

@@ -5,13 +5,13 @@
 #include <set>
 
 #include "core/poller.hpp"
-#include "nvmf/target/catalogue.hpp"
+#include "nvmf/target/admin/discovery_log.hpp"
 #include "nvmf/target/namespace.hpp"
 
 namespace nvmeofd::target {
 
-/// A controller's asynchronous events (section 5.2), and the logs that they point to. It finds changes
-/// by comparing what the controller sees with what it saw, so a host hears only of its own.
+/// A controller's asynchronous events (section 5.2) and their log pages. It compares the controller's current
+/// view with the previous one, so a host is notified only of changes that are visible to it.
 class Events {
 public:
     explicit Events(Queue& queue);
@@ -28,22 +28,22 @@ public:
 
     void look_for_changes();
 
-    /// The host has been told that there is no namespace in this range, but for those it can see.
-    void told_absent(uint32_t first_nsid, uint32_t last_nsid);
+    /// Identify has reported to the host that the NSIDs in this range that it cannot see are inactive.
+    void reported_absent(uint32_t first_nsid, uint32_t last_nsid);
 
     void note_reservation(uint32_t nsid, uint8_t type);
 
     /// Feature 0x82: a set bit suppresses the notification of that type.
     std::map<uint32_t, uint32_t> reservation_masks;
 
-    /// Reading the first two empties them.
+    /// The two take_ functions clear what they return.
     std::vector<std::byte> take_changed_namespaces();
     std::vector<std::byte> take_reservation_notification();
     std::vector<std::byte> ana_log(bool groups_only) const;
 
     /// The discovery log from record `first` on, the header being record 0. Hosts read it in small pieces.
     std::vector<std::byte> discovery_log(size_t first, size_t most_records) const;
-    size_t discovery_records() const { return 1 + discovery_entries_.size(); }
+    size_t discovery_records() const { return 1 + discovery_.entries.size(); }
 
     /// The log was read without Retain Asynchronous Event, so its event may come again.
     void acknowledge(uint8_t log_page, bool read_from_start);
@@ -51,7 +51,8 @@ public:
 private:
     struct Event {
         uint8_t log_page;
-        uint32_t result;
+        uint8_t type;
+        uint8_t information;
         uint32_t enabled_by;  ///< bits of the configuration; 0 if always
         bool pending = false;
         bool masked = false;
@@ -75,7 +76,7 @@ private:
     };
 
     void look_at_namespaces();
-    void look_at_catalogue();
+    void look_at_discovery_log();
     Event* find(uint8_t log_page);
     void raise(uint8_t log_page);
     void deliver();
@@ -89,14 +90,12 @@ private:
     std::set<uint32_t> changed_;
     std::map<uint32_t, Group> groups_;
     uint64_t ana_changes_ = 0;
-    Timer vacancies_noticed_;
+    Timer tombstone_timer_;
 
     std::deque<nvme_resv_notification_log> notifications_;
     uint64_t notification_count_ = 0;
 
-    std::shared_ptr<const Catalogue> catalogue_;  ///< holds the entries' text
-    std::vector<Catalogue::Entry> discovery_entries_;
-    uint64_t discovery_generation_ = 0;
+    DiscoveryLog::View discovery_;
 };
 
 }  // namespace nvmeofd::target

@@ -1,8 +1,8 @@
-#include "nvmf/target/features.hpp"
+#include "nvmf/target/admin/features.hpp"
 
 #include <algorithm>
 
-#include "nvmf/target/admin.hpp"
+#include "nvmf/target/admin/admin.hpp"
 #include "nvmf/target/commands.hpp"
 #include "nvmf/target/queue.hpp"
 #include "nvmf/target/subsystem.hpp"
@@ -46,15 +46,11 @@ const Feature* feature_of(const Request& request) {
     return find_feature(request.command.cdw10 & 0xff, request.queue->subsystem()->is_discovery());
 }
 
-bool sees_namespace(const Request& request) {
-    return request.queue->subsystem()->view(*request.queue->controller(), request.command.nsid).has_value();
-}
-
 /// The namespaces that a Set Features command names.
 std::vector<uint32_t> named_namespaces(const Request& request) {
     if (request.command.nsid != NVME_NSID_ALL) return {request.command.nsid};
     std::vector<uint32_t> all;
-    for (const NamespaceView& view : request.queue->subsystem()->views(*request.queue->controller())) {
+    for (const NamespaceView& view : request.queue->views()) {
         all.push_back(view.settings().nsid);
     }
     return all;
@@ -81,10 +77,9 @@ uint32_t selector(const Request& request, uint8_t id) {
 }
 
 void get_host_id(Request& request) {
-    if (!(request.command.cdw11 & 1))
-        return finish(request, blame(request, dword(11)));  // Fabrics has only the long form
+    if (!(request.command.cdw11 & 1)) return reject(request, dword(11));  // Fabrics has only 128-bit ids
     if (request.offered < sizeof(spec::HostId) || request.offered > page_bytes) {
-        return finish(request, blame(request, dword(8), status::sgl_length_invalid));
+        return reject(request, dword(8), status::sgl_length_invalid);
     }
     reply(request, bytes_of(request.queue->controller()->host.id));
 }
@@ -108,7 +103,7 @@ RecordEdit edit_write_protection(Request& request, NamespaceRecord& record) {
 
 void set_in_record(Request& request, uint8_t id) {
     const Route route = request.queue->route(request.command.nsid);
-    if (!route.lane) return finish(request, blame(request, dword(1), route.read_status));
+    if (!route.host_channel) return reject(request, dword(1), route.read_status);
     request.queue->admit(request, route, &Activity::others);
     edit_record(request, 0, id == NVME_FEAT_FID_RESV_PERSIST ? edit_persistence : edit_write_protection);
 }
@@ -126,7 +121,7 @@ uint32_t Features::effects(uint8_t id, bool discovery) {
 void Features::get(Request& request) {
     const Feature* const feature = feature_of(request);
     const uint32_t select = request.command.cdw10 >> 8 & 7;
-    if (!feature || select > capabilities) return finish(request, blame(request, dword(10)));
+    if (!feature || select > capabilities) return reject(request, dword(10));
     if (select == capabilities) {
         request.completion.result = feature->per_namespace << 1 | feature->changeable << 2;
         return finish(request, status::success);
@@ -134,8 +129,9 @@ void Features::get(Request& request) {
     if (feature->id == NVME_FEAT_FID_HOST_ID) return get_host_id(request);
 
     // nvme-cli asks for the error recovery of "all namespaces" unless it is told one.
-    if (feature->per_namespace && feature->id != NVME_FEAT_FID_ERR_RECOVERY && !sees_namespace(request)) {
-        return finish(request, blame(request, dword(1), status::invalid_namespace));
+    const bool needs_namespace = feature->per_namespace && feature->id != NVME_FEAT_FID_ERR_RECOVERY;
+    if (needs_namespace && !request.queue->view(request.command.nsid)) {
+        return reject(request, dword(1), status::invalid_namespace);
     }
     const uint32_t initial = initial_value(request, feature->id);
     request.completion.result = select == current_value ? current(request, feature->id, initial) : initial;
@@ -161,17 +157,16 @@ uint32_t Features::current(const Request& request, uint8_t id, uint32_t initial)
 void Features::set(Request& request) {
     const Feature* const feature = feature_of(request);
     const uint32_t nsid = request.command.nsid;
-    if (!feature) return finish(request, blame(request, dword(10)));
+    if (!feature) return reject(request, dword(10));
 
-    // The record is kept whether or not the host asks for that.
+    // These features are always saved, whatever the Save bit says.
     if (feature->id == NVME_FEAT_FID_RESV_PERSIST || feature->id == NVME_FEAT_FID_WRITE_PROTECT) {
         return set_in_record(request, feature->id);
     }
-    if (request.command.cdw10 >> 31)
-        return finish(request, blame(request, dword(10) + 3, status::not_saveable));
-    if (nsid != NVME_NSID_ALL && (feature->per_namespace ? !sees_namespace(request) : nsid != 0)) {
+    if (request.command.cdw10 >> 31) return reject(request, dword(10) + 3, status::not_saveable);
+    if (nsid != NVME_NSID_ALL && (feature->per_namespace ? !request.queue->view(nsid) : nsid != 0)) {
         const Status refusal = feature->per_namespace ? status::invalid_namespace : status::not_per_namespace;
-        return finish(request, blame(request, dword(1), refusal));
+        return reject(request, dword(1), refusal);
     }
     finish(request, change(request, feature->id));
 }
@@ -194,8 +189,8 @@ Status Features::change(Request& request, uint8_t id) {
     case NVME_FEAT_FID_NUM_QUEUES: return change_queue_count(request);
     case NVME_FEAT_FID_KATO: admin.set_keep_alive_ms(value); return status::success;
     case NVME_FEAT_FID_ASYNC_EVENT:
-        if (value & ~(admin.events().supported() | 0xff))
-            return blame(request, dword(11));  // 0xff: SMART warnings
+        // The low byte enables SMART warnings.
+        if (value & ~(admin.events().supported() | 0xff)) return blame(request, dword(11));
         admin.events().configure(value);
         return status::success;
     case NVME_FEAT_FID_RESV_MASK:
@@ -212,7 +207,7 @@ Status Features::change_queue_count(Request& request) {
     const uint32_t completion = request.command.cdw11 >> 16;
     if (submission == 0xffff || completion == 0xffff) return blame(request, dword(11));
 
-    // The first answer stands until a reset.
+    // The first allocation stays in force until a controller reset.
     const Key key{NVME_FEAT_FID_NUM_QUEUES, 0};
     const uint32_t count =
         remembered_.contains(key)

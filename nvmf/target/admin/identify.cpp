@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "nvmf/target/admin.hpp"
+#include "nvmf/target/admin/admin.hpp"
 #include "nvmf/target/commands.hpp"
 #include "nvmf/target/queue.hpp"
 #include "nvmf/target/subsystem.hpp"
@@ -9,11 +9,10 @@
 namespace nvmeofd::target {
 namespace {
 
-constexpr uint32_t sgl_support = 1 << 0 | 1 << 2 | 1 << 20;  // SGLs; keyed; offsets into the capsule
-constexpr uint8_t flush_of_one_namespace_only = 2 << 1;      // VWC
-constexpr uint8_t reservations_of_every_type = 0xff;         // RESCAP, with persistence
+constexpr uint8_t flush_of_one_namespace_only = 2 << 1;  // VWC
+constexpr uint8_t reservations_of_every_type = 0xff;     // RESCAP, with persistence
 
-void describe_io_controller(nvme_id_ctrl& id) {
+void describe_io_controller(nvme_id_ctrl& id, const spec::TransportTraits& traits) {
     id.cntrltype = NVME_CTRL_CNTRLTYPE_IO;
     id.cmic = NVME_CTRL_CMIC_MULTI_PORT | NVME_CTRL_CMIC_MULTI_CTRL | NVME_CTRL_CMIC_MULTI_ANA_REPORTING;
     id.acl = limits::concurrent_aborts - 1;
@@ -26,7 +25,7 @@ void describe_io_controller(nvme_id_ctrl& id) {
     id.anagrpmax = id.nanagrpid = limits::offline_ana_group;
     id.sqes = 0x66;
     id.cqes = 0x44;
-    id.nn = id.mnan = limits::last_nsid;
+    id.nn = id.mnan = spec::max_nsid;
     id.oncs = NVME_CTRL_ONCS_COMPARE | NVME_CTRL_ONCS_DSM | NVME_CTRL_ONCS_WRITE_ZEROES |
               NVME_CTRL_ONCS_SAVE_FEATURES | NVME_CTRL_ONCS_RESERVATIONS | NVME_CTRL_ONCS_VERIFY |
               NVME_CTRL_ONCS_COPY;
@@ -34,7 +33,7 @@ void describe_io_controller(nvme_id_ctrl& id) {
     id.vwc = NVME_CTRL_VWC_PRESENT | flush_of_one_namespace_only;
     id.nwpc = NVME_CTRL_NWPC_WRITE_PROTECT;
     id.ocfs = 1;  // Copy's descriptor format 0
-    id.ioccsz = (sizeof(spec::Command) + limits::in_capsule_bytes) / 16;
+    id.ioccsz = (sizeof(spec::Command) + traits.in_capsule_bytes) / 16;
     id.iorcsz = sizeof(spec::Completion) / 16;
 }
 
@@ -55,9 +54,9 @@ nvme_id_ctrl describe_controller(const Queue& queue) {
     id.lpa = NVME_CTRL_LPA_EXTENDED;
     id.kas = 1;
     id.maxcmd = queue.origin().largest_entries;
-    id.sgls = sgl_support;
-    id.msdbd = 1;
-    if (!queue.subsystem()->is_discovery()) describe_io_controller(id);
+    id.sgls = queue.traits().sgl_support;
+    id.msdbd = queue.traits().sgl_descriptors;
+    if (!queue.subsystem()->is_discovery()) describe_io_controller(id, queue.traits());
     return id;
 }
 
@@ -67,9 +66,18 @@ nvme_id_ctrl_nvm describe_command_limits() {
     id.dmrl = 255;
     id.dmrsl = limits::deallocate_range_bytes / 512;
     id.dmsl = id.dmrsl;
-    id.wzsl = std::countr_zero(limits::copy_bytes / page_bytes);
-    id.vsl = id.wzsl;
+    id.wzsl = std::countr_zero(limits::zeroing_bytes / page_bytes);
+    id.vsl = std::countr_zero(limits::verify_bytes / page_bytes);
     return id;
+}
+
+/// The largest divisor of `bytes` that is a multiple of `unit` and fits in one transfer. Several writes of
+/// that size still fill a stripe exactly.
+uint32_t share_within_transfer(uint32_t bytes, uint32_t unit) {
+    if (bytes <= limits::transfer_bytes) return bytes;
+    uint32_t share = limits::transfer_bytes / unit * unit;
+    while (share > unit && bytes % share != 0) share -= unit;
+    return share;
 }
 
 void describe_geometry(nvme_id_ns& id, const storage::Geometry& geometry, uint32_t block_size) {
@@ -78,10 +86,12 @@ void describe_geometry(nvme_id_ns& id, const storage::Geometry& geometry, uint32
     };
     // Linux takes the lesser of the preferred and the atomic write as the physical block.
     id.nsfeat |= NVME_NS_FEAT_NATOMIC | NVME_NS_FEAT_IO_OPT;
-    id.npwg = id.npwa = blocks_less_one(geometry.physical_block);
+    const uint32_t physical =
+        share_within_transfer(std::max(geometry.physical_block, block_size), block_size);
+    id.npwg = id.npwa = blocks_less_one(physical);
     id.nawun = id.nawupf = id.nabsn = id.nabspf = id.npwg;
     id.npdg = id.npda = blocks_less_one(std::max(geometry.discard_granularity, geometry.physical_block));
-    id.nows = blocks_less_one(std::max(geometry.optimal_io, geometry.physical_block));
+    id.nows = blocks_less_one(share_within_transfer(std::max(geometry.optimal_io, physical), physical));
 }
 
 nvme_id_ns describe_namespace(const NamespaceView& view) {
@@ -91,7 +101,9 @@ nvme_id_ns describe_namespace(const NamespaceView& view) {
     id.nuse = view.path_status() ? 0 : id.ncap;
     id.nmic = NVME_NS_NMIC_SHARED;
     id.rescap = settings.reservations ? reservations_of_every_type : 0;
+    // Linux asks Write Zeroes to deallocate only if deallocated blocks read as zeroes.
     id.dlfeat = NVME_NS_DLFEAT_WRITE_ZEROES;
+    if (settings.geometry.discard_zeroes) id.dlfeat |= NVME_NS_DLFEAT_RB_ALL_0S;
     id.mcl = limits::copy_bytes / settings.block_size;
     id.mssrl = std::min<uint32_t>(id.mcl, 0xffff);
     id.msrc = limits::copy_ranges - 1;
@@ -130,32 +142,31 @@ std::vector<std::byte> describe_identity(const Identity& identity) {
 void list_namespaces(Request& request) {
     const Queue& queue = *request.queue;
     const uint32_t above = request.command.nsid;
-    if (above >= NVME_NSID_ALL - 1)
-        return finish(request, blame(request, dword(1), status::invalid_namespace));
+    if (above >= NVME_NSID_ALL - 1) return reject(request, dword(1), status::invalid_namespace);
 
     std::vector<std::byte> list;
-    uint32_t covered = limits::last_nsid;
-    for (const NamespaceView& view : queue.subsystem()->views(*queue.controller())) {
+    uint32_t covered = spec::max_nsid;
+    for (const NamespaceView& view : queue.views()) {
         if (view.settings().nsid > above) append(list, view.settings().nsid);
         if (list.size() < NVME_IDENTIFY_DATA_SIZE) continue;
         covered = view.settings().nsid;
         break;
     }
-    queue.admin()->events().told_absent(above + 1, covered);
+    queue.admin()->events().reported_absent(above + 1, covered);
     reply(request, std::move(list));
 }
 
 void identify_namespace(Request& request, uint8_t what) {
     const Queue& queue = *request.queue;
     const uint32_t nsid = request.command.nsid;
-    const auto view = queue.subsystem()->view(*queue.controller(), nsid);
-    if (nsid == 0 || nsid > limits::last_nsid || (!view && what == NVME_IDENTIFY_CNS_NS_DESC_LIST)) {
-        if (nsid) queue.admin()->events().told_absent(nsid, nsid);
-        return finish(request, blame(request, dword(1), status::invalid_namespace));
+    const auto view = queue.view(nsid);
+    if (nsid == 0 || nsid > spec::max_nsid || (!view && what == NVME_IDENTIFY_CNS_NS_DESC_LIST)) {
+        if (nsid) queue.admin()->events().reported_absent(nsid, nsid);
+        return reject(request, dword(1), status::invalid_namespace);
     }
-    std::vector<std::byte> content;  // zeroes say "inactive", and are all that CNS 5 has for us
+    std::vector<std::byte> content;  // all zeroes for an inactive NSID, and for CNS 5
     if (!view) {
-        queue.admin()->events().told_absent(nsid, nsid);
+        queue.admin()->events().reported_absent(nsid, nsid);
     } else if (what == NVME_IDENTIFY_CNS_NS) {
         content = bytes_of(describe_namespace(*view));
     } else if (what == NVME_IDENTIFY_CNS_NS_DESC_LIST) {
@@ -172,12 +183,12 @@ void identify(Request& request) {
     const auto what = static_cast<uint8_t>(request.command.cdw10);
     if (const Status wrong = expect_data(request, NVME_IDENTIFY_DATA_SIZE)) return finish(request, wrong);
     if (what != NVME_IDENTIFY_CNS_CTRL && request.queue->subsystem()->is_discovery()) {
-        return finish(request, blame(request, dword(10)));
+        return reject(request, dword(10));
     }
     const bool names_command_set =
         what >= NVME_IDENTIFY_CNS_CSI_NS && what <= NVME_IDENTIFY_CNS_CSI_NS_ACTIVE_LIST;
     if (names_command_set && request.command.cdw11 >> 24 != NVME_CSI_NVM)
-        return finish(request, blame(request, dword(11) + 3));
+        return reject(request, dword(11) + 3);
 
     switch (what) {
     case NVME_IDENTIFY_CNS_CTRL: reply(request, bytes_of(describe_controller(*request.queue))); break;
@@ -188,7 +199,7 @@ void identify(Request& request) {
     case NVME_IDENTIFY_CNS_NS_DESC_LIST:
     case NVME_IDENTIFY_CNS_CSI_NS:
     case NVME_IDENTIFY_CNS_CSI_INDEPENDENT_ID_NS: identify_namespace(request, what); break;
-    default: finish(request, blame(request, dword(10)));
+    default: reject(request, dword(10));
     }
 }
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "nvmf/target/admin.hpp"
+#include "nvmf/target/admin/admin.hpp"
 #include "nvmf/target/commands.hpp"
 #include "nvmf/target/queue.hpp"
 #include "nvmf/target/subsystem.hpp"
@@ -11,7 +11,7 @@ namespace {
 
 using Page = std::vector<std::byte>;
 
-/// What a page is made from. Only the SMART page has the activity, which takes a word with every poller.
+/// The inputs of a log page. `activity` is collected from every poller, and only for the SMART page.
 struct PageSource {
     Request& request;
     Queue& queue = *request.queue;
@@ -34,14 +34,14 @@ Page error_page(const PageSource& source) {
 
 /// The namespace that the command names, or all that this host can see.
 std::vector<NamespaceView> named_views(const PageSource& source) {
-    std::vector<NamespaceView> views = source.queue.subsystem()->views(*source.queue.controller());
+    std::vector<NamespaceView> views = source.queue.views();
     const uint32_t named = source.command.nsid;
     if (named == 0 || named == NVME_NSID_ALL) return views;
     std::erase_if(views, [named](const NamespaceView& view) { return view.settings().nsid != named; });
     return views;
 }
 
-/// Counts are every host's, since the daemon started.
+/// The counts cover all hosts, since the daemon started.
 Page smart_page(const PageSource& source) {
     nvme_smart_log page{};
     for (const NamespaceView& view : named_views(source)) {
@@ -51,13 +51,13 @@ Page smart_page(const PageSource& source) {
     const Activity& sum = source.activity;
     const auto put = [](uint8_t(&field)[16], uint64_t value) { std::memcpy(field, &value, sizeof value); };
     const auto data_units = [](uint64_t bytes) { return (bytes + 511'999) / 512'000; };
-    const Shard& shard = source.queue.shard();
+    const PollGroup& group = source.queue.poll_group();
     page.avail_spare = 100;
     put(page.data_units_read, data_units(sum.reads.bytes));
     put(page.data_units_written, data_units(sum.writes.bytes));
     put(page.host_reads, sum.reads.commands());
     put(page.host_writes, sum.writes.commands());
-    put(page.power_on_hours, (shard.poller().now() - shard.target().started()) / std::chrono::hours(1));
+    put(page.power_on_hours, (group.poller().now() - group.target().started()) / std::chrono::hours(1));
     put(page.media_errors, sum.media_errors);
     put(page.num_err_log_entries, source.queue.controller()->errors.count());
     return bytes_of(page);
@@ -88,7 +88,7 @@ Page feature_effects_page(const PageSource& source) {
 
 constexpr size_t discovery_record_bytes = sizeof(nvmf_disc_log_entry);
 
-/// Only the records that the command touches. Beyond the end there are none, from the end on.
+/// The page starts at the record that contains the offset, or at the log's end if the offset is beyond it.
 uint64_t discovery_page_start(const PageSource& source) {
     const uint64_t record = source.offset() / discovery_record_bytes;
     return std::min<uint64_t>(record, source.events().discovery_records()) * discovery_record_bytes;
@@ -136,22 +136,25 @@ Page supported_pages(const PageSource& source) {
     return bytes_of(page);
 }
 
-/// Wakes the request once `shard` has added its counts.
-void start_counting(Shard& shard, PageSource& source) {
+/// Adds the poll group's counts to `source` on its thread, and then wakes the request.
+void start_counting(PollGroup& group, PageSource& source) {
     std::vector<std::shared_ptr<Namespace>> namespaces;
     for (const NamespaceView& view : named_views(source)) namespaces.push_back(view.listing->shared);
-    shard.poller().post(
-        [&shard, &sum = source.activity, namespaces = std::move(namespaces), wake = waker(source.request)] {
-            for (const auto& shared : namespaces) sum += shard.attachments().activity_of(shared);
+    group.poller().post(
+        [&group, &sum = source.activity, namespaces = std::move(namespaces), wake = waker(source.request)] {
+            for (const auto& shared : namespaces) {
+                const auto found = group.subsystems().find(shared->subsystem);
+                if (found != group.subsystems().end()) sum += found->second.activity_of(shared);
+            }
             wake();
         });
 }
 
-Routine send_log_page(Request& request, const LogPage& log) {
+CommandTask send_log_page(Request& request, const LogPage& log) {
     PageSource source{request};
     if (log.id == NVME_LOG_LID_SMART) {
-        for (Shard* shard : source.queue.subsystem()->shards()) {
-            start_counting(*shard, source);
+        for (PollGroup* group : source.queue.subsystem()->poll_groups()) {
+            start_counting(*group, source);
             co_await later;
         }
     }
@@ -175,16 +178,15 @@ void get_log_page(Request& request) {
     const Queue& queue = *request.queue;
     const uint64_t dwords = (command.cdw10 >> 16 | (command.cdw11 & 0xffff) << 16) + uint64_t{1};
     const LogPage* const log = find_log_page(command.cdw10 & 0xff, queue.subsystem()->is_discovery());
-    if (!log) return finish(request, blame(request, dword(10), status::invalid_log_page));
+    if (!log) return reject(request, dword(10), status::invalid_log_page);
     if (const Status wrong = expect_data(request, 4 * dwords)) return finish(request, wrong);
-    if (command.cdw12 % 4) return finish(request, blame(request, dword(12)));
-    if (command.cdw14 >> 23)
-        return finish(request, blame(request, dword(14) + 2));  // index offsets; other command sets
+    if (command.cdw12 % 4) return reject(request, dword(12));
+    if (command.cdw14 >> 23) return reject(request, dword(14) + 2);  // index offsets; other command sets
 
     const bool names_namespace =
         log->id == NVME_LOG_LID_SMART && command.nsid != 0 && command.nsid != NVME_NSID_ALL;
-    if (names_namespace && !queue.subsystem()->view(*queue.controller(), command.nsid)) {
-        return finish(request, blame(request, dword(1), status::invalid_namespace));
+    if (names_namespace && !queue.view(command.nsid)) {
+        return reject(request, dword(1), status::invalid_namespace);
     }
     send_log_page(request, *log);
 }

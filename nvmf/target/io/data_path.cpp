@@ -1,18 +1,29 @@
-#include "nvmf/target/data_path.hpp"
+#include "nvmf/target/io/data_path.hpp"
 
-#include "nvmf/target/queue_path.hpp"
+#include "nvmf/target/io/queue_path.hpp"
 
 namespace nvmeofd::target {
 
 Progress steps::wait_at_gate(Request& request) {
     request.at_gate = Request::AtGate::waiting;
-    request.lane->attachment.gate.wait(request.ticket, [&request, &poller = request.queue->shard().poller()] {
-        poller.post([&request] {
-            request.at_gate = Request::AtGate::inside;
-            proceed(request);
+    const bool inside = request.host_channel->ns.gate.wait(
+        request.ticket, [&request, &poller = request.queue->poll_group().poller()] {
+            poller.post([&request] {
+                request.at_gate = Request::AtGate::inside;
+                proceed(request);
+            });
         });
-    });
-    return later;
+    if (inside) request.at_gate = Request::AtGate::inside;
+    return {inside};
+}
+
+void steps::read_after_wait(Request& request) {
+    use_buffer(request);
+    if (request.host_channel->ns.disk_places.wait_for_place(request)) submit_to_disk(request);
+}
+
+void steps::buffer_after_wait(Request& request) {
+    after<read_after_wait>(request.queue->poll_group().buffers().take(request, request.offered), request);
 }
 
 void start_read(Request& request, const Route& route) {
@@ -29,22 +40,22 @@ Progress enter_gate(Request& request) {
 
 void leave_gate(Request& request) {
     if (std::exchange(request.at_gate, Request::AtGate::no) != Request::AtGate::inside) return;
-    request.lane->attachment.gate.leave(request.ticket);
+    request.host_channel->ns.gate.leave(request.ticket);
 }
 
 Progress perform(Request& request) {
-    if (request.lane->attachment.disk_places.wait_for_place(request)) submit_to_disk(request);
+    if (request.host_channel->ns.disk_places.wait_for_place(request)) submit_to_disk(request);
     return later;
 }
 
 void submit_to_disk(Request& request) {
-    Attachment& attachment = request.lane->attachment;
+    NamespaceChannel& ns = request.host_channel->ns;
     if (request.queue->changed_since(request)) request.status = check_access_again(request);
-    if (!request.status) return steps::send_to_disk(request, attachment);
+    if (!request.status) return steps::send_to_disk(request, ns);
 
-    // Through the engine, as a routine cannot be ended from within its own call.
-    attachment.disk_places.enter();
-    attachment.shard.engine().complete(request, storage::Outcome::failed);
+    // The failure is completed through the engine, because a running coroutine cannot be destroyed.
+    ns.disk_places.enter();
+    ns.poll_group.engine().complete(request, storage::Outcome::failed);
 }
 
 void proceed(Request& request) {
@@ -52,34 +63,34 @@ void proceed(Request& request) {
 }
 
 void finish(Request& request, Status status) {
-    Shard& shard = request.queue->shard();
+    PollGroup& poll_group = request.queue->poll_group();
     if (status) {
         status = unless_stale(request, status);
         note_failure(request, status);
     }
     if (status || request.command.sends_data()) request.transfer = 0;
-    if (!request.transfer) shard.release(request);
-    if (request.lane) {
+    if (!request.transfer) poll_group.release(request);
+    if (request.host_channel) {
         leave_gate(request);
-        steps::leave_namespace(request, shard.poller().now());
+        steps::leave_namespace(request, poll_group.poller().now());
     }
-    request.routine = nullptr;
+    request.task = nullptr;
     request.status = status::success;
     request.queue->stamp(request, status);
-    shard.answers().push(request);
+    request.queue->transport().answers.push(request);
 }
 
 void abandon(Request& request, Status status) {
-    if (!request.routine) return finish(request, status);
+    if (!request.task) return finish(request, status);
     request.status = status;
-    std::coroutine_handle<>(request.routine).destroy();
+    std::coroutine_handle<>(request.task).destroy();
 }
 
 bool cancel(Request& request, Status status) {
     if (request.wait_hook.is_linked()) {
         request.wait_hook.unlink();
     } else if (request.at_gate == Request::AtGate::waiting &&
-               request.lane->attachment.gate.give_up(request.ticket)) {
+               request.host_channel->ns.gate.give_up(request.ticket)) {
         request.at_gate = Request::AtGate::no;
     } else {
         return false;

@@ -8,8 +8,9 @@
 ///     write   rate limit, buffer, fetch, gate, disk     when the data is on the host
 ///             gate, rate limit, disk                    when it came with the command, or there is none
 ///
-/// A modifying command goes to the gate as soon as it no longer needs its host, which may have given
-/// up on it by then. Inside the gate it waits for nothing that others hold outside.
+/// A modifying command enters the write gate as soon as it has its data, because its host may time it out and
+/// resend it. To avoid deadlock, it takes pool buffers before entering the gate. After any wait, access is
+/// checked again just before each operation is submitted to the disk.
 namespace nvmeofd::target {
 
 /// Sets the request's offset and length from a range of blocks.
@@ -41,20 +42,31 @@ namespace nvmeofd::target {
 void start_read(Request& request, const Route& route);
 void start_write(Request& request, const Route& route);
 
+/// Has the transport fill the request's buffer with `bytes` from the host.
+inline void start_fetch(Request& request, uint32_t bytes) {
+    request.transfer = bytes;
+    request.queue->transport().fetches.push(request);
+}
+
+/// Takes a buffer first. The request's `then` runs once the data is there.
+[[gnu::always_inline]] inline void fetch_data(Request& request, uint32_t bytes) {
+    if (request.queue->poll_group().buffers().take(request, bytes)) start_fetch(request, bytes);
+}
+
 /// Points the operation at the host's data.
 inline void use_payload(Request& request) {
     request.data = request.capsule_data ? request.capsule_data : request.buffer->data;
     request.memory = request.capsule_data ? request.capsule_memory : request.buffer->key;
 }
 
-/// With the request's ticket. It leaves when it finishes, if not before.
+/// Enters the write gate with the request's ticket. finish() leaves the gate if leave_gate() has not.
 Progress enter_gate(Request& request);
 void leave_gate(Request& request);
 
 /// Has the disk carry out the request's operation. A failure ends the request.
 Progress perform(Request& request);
 
-/// The half of perform() that follows the wait for a place.
+/// The part of perform() that runs once the channel has room for another operation.
 void submit_to_disk(Request& request);
 
 }  // namespace nvmeofd::target

@@ -2,50 +2,14 @@
 #include <cstdlib>
 
 #include "nvmf/target/commands.hpp"
-#include "nvmf/target/data_path.hpp"
+#include "nvmf/target/io/data_path.hpp"
+#include "nvmf/target/io/scratch.hpp"
 
-// The NVM command set, but for plain Read and Write (data_path.cpp) and reservations.
+// The NVM command set, except for plain Read and Write (queue_path.hpp) and reservations.
 namespace nvmeofd::target {
 namespace {
 
 using Range = WriteGate::Ticket::Range;
-
-/// Memory for reading the disk into. Await the attachment's `scratch` turnstile first.
-class Scratch {
-public:
-    Scratch(Request& request, uint64_t wanted)
-        : place_(request.lane->attachment.scratch),
-          bytes_(
-              std::min<uint64_t>((wanted + page_bytes - 1) & ~(page_bytes - 1), Attachment::scratch_bytes)),
-          memory_(static_cast<std::byte*>(operator new(bytes_, alignment))) {}
-    Scratch(const Scratch&) = delete;
-    Scratch& operator=(const Scratch&) = delete;
-    ~Scratch() { operator delete(memory_, alignment); }
-
-    /// Reads as much of `range` as fits; the request's `length` says how much that is.
-    Progress read(Request& request, Range range) const {
-        request.operation = storage::Operation::read;
-        request.durable = false;
-        request.offset = range.offset;
-        request.length = std::min(range.length, bytes_);
-        request.data = memory_;
-        request.memory = storage::unregistered_memory;
-        return perform(request);
-    }
-
-    /// What was just read.
-    const std::byte* contents(const Request& request) const {
-        if (request.outcome == storage::Outcome::zeroes) std::memset(memory_, 0, request.length);
-        return memory_;
-    }
-
-private:
-    static constexpr std::align_val_t alignment{page_bytes};
-
-    Turnstile::Place place_;
-    uint64_t bytes_;
-    std::byte* memory_;
-};
 
 void advance(Range& range, uint64_t bytes) {
     range.offset += bytes;
@@ -57,7 +21,7 @@ bool forces_unit_access(const Request& request) {
 }
 
 Progress throttle(Request& request, uint64_t bytes) {
-    return request.lane->attachment.throttle.admit(request, bytes);
+    return request.host_channel->ns.throttle.admit(request, bytes);
 }
 
 Progress perform(Request& request, storage::Operation operation, Range range, bool durable) {
@@ -82,13 +46,13 @@ Status locate_without_data(Request& request, const Route& route) {
     return locate(request, route, request.command.first_block(), request.command.block_count());
 }
 
-Routine flush(Request& request, Route /*route*/) {
+CommandTask flush(Request& request, Route /*route*/) {
     if (const Status wrong = expect_data(request, 0)) co_return wrong;
     co_await flush_disk(request);
     co_return status::success;
 }
 
-Routine read_from_media(Request& request, Route route) {
+CommandTask read_from_media(Request& request, Route route) {
     if (const Status wrong = locate_transfer(request, route)) co_return wrong;
     const Range range{request.offset, request.length};
     co_await throttle(request, range.length);
@@ -96,13 +60,13 @@ Routine read_from_media(Request& request, Route route) {
     co_await prepare_reply(request);
     use_payload(request);
     co_await perform(request, storage::Operation::read, range, false);
-    if (request.outcome == storage::Outcome::zeroes) request.queue->shard().release(request);
+    if (request.outcome == storage::Outcome::zeroes) request.queue->poll_group().release(request);
     request.transfer = request.offered;
     request.traffic->bytes += range.length;
     co_return status::success;
 }
 
-Routine write_zeroes(Request& request, Route route) {
+CommandTask write_zeroes(Request& request, Route route) {
     if (const Status wrong = locate_without_data(request, route)) co_return wrong;
     const Range range{request.offset, request.length};
     request.ticket.cover(range.offset, range.length);
@@ -113,7 +77,7 @@ Routine write_zeroes(Request& request, Route route) {
     co_return status::success;
 }
 
-Routine manage_dataset(Request& request, Route route) {
+CommandTask manage_dataset(Request& request, Route route) {
     // Linux offers 4096 bytes whatever the number of ranges.
     const uint32_t count = (request.command.cdw10 & 0xff) + 1;
     const uint32_t bytes = count * sizeof(nvme_dsm_range);
@@ -128,7 +92,7 @@ Routine manage_dataset(Request& request, Route route) {
         if (const Status wrong = locate(request, route, given.slba, given.nlb)) co_return wrong;
         ranges.push_back({request.offset, request.length});
     }
-    request.queue->shard().release(request);
+    request.queue->poll_group().release(request);
     if (ranges.empty()) co_return status::success;
 
     request.ticket.cover_many(ranges);
@@ -138,8 +102,8 @@ Routine manage_dataset(Request& request, Route route) {
     co_return status::success;
 }
 
-/// Compare and Verify: the second is the first without the host's data.
-Routine check_blocks(Request& request, Route route) {
+/// Compare and Verify. Verify reads the blocks, but has no data to compare them with.
+CommandTask check_blocks(Request& request, Route route) {
     const bool comparing = request.command.opcode == nvme_cmd_compare;
     const Status wrong = comparing ? locate_transfer(request, route) : locate_without_data(request, route);
     if (wrong) co_return wrong;
@@ -148,7 +112,7 @@ Routine check_blocks(Request& request, Route route) {
     if (comparing) co_await receive(request, request.offered);
     co_await flush_if_forced(request);
 
-    co_await request.lane->attachment.scratch.wait_for_place(request);
+    co_await request.host_channel->ns.scratch.wait_for_place(request);
     const Scratch scratch(request, whole.length);
     for (Range left = whole; left.length; advance(left, request.length)) {
         co_await scratch.read(request, left);
@@ -173,7 +137,7 @@ Status plan_copy(Request& request, const Route& route, uint32_t count, std::vect
     if (blocks << route.block_shift > limits::copy_bytes) return status::size_limit_exceeded;
     if (const Status wrong = locate(request, route, request.command.first_block(), blocks)) return wrong;
 
-    // The specification leaves the result of this open; we would rather say so than scramble data.
+    // The specification leaves the result of an overlapping copy undefined, so it is refused.
     const auto overlaps = [&](Range source) {
         return source.offset < request.offset + request.length &&
                request.offset < source.offset + source.length;
@@ -181,7 +145,7 @@ Status plan_copy(Request& request, const Route& route, uint32_t count, std::vect
     return std::ranges::any_of(sources, overlaps) ? status::overlapping_ranges : status::success;
 }
 
-Routine copy(Request& request, Route route) {
+CommandTask copy(Request& request, Route route) {
     const uint32_t count = (request.command.cdw12 & 0xff) + 1;
     const uint32_t bytes = count * sizeof(nvme_copy_range);
     if (request.command.cdw12 >> 8 & 0xf) co_return blame(request, dword(12) + 1);  // descriptor format
@@ -190,13 +154,13 @@ Routine copy(Request& request, Route route) {
     co_await receive(request, bytes);
     std::vector<Range> sources;
     if (const Status wrong = plan_copy(request, route, count, sources)) co_return wrong;
-    request.queue->shard().release(request);
+    request.queue->poll_group().release(request);
 
     Range destination{request.offset, request.length};
     request.ticket.cover(destination.offset, destination.length);
     co_await enter_gate(request);
     co_await throttle(request, destination.length);
-    co_await request.lane->attachment.scratch.wait_for_place(request);
+    co_await request.host_channel->ns.scratch.wait_for_place(request);
     const Scratch scratch(request, destination.length);
 
     // After a failure, the result is the first range that was not copied.
@@ -221,20 +185,20 @@ Routine copy(Request& request, Route route) {
 }
 
 /// The gate is held from before the read until after the write, so no other write comes between.
-Routine compare_and_write(Request& compare, Request& write) {
+CommandTask compare_and_write(Request& compare, Request& write) {
     const Range range{write.offset, write.length};
 
-    // One buffer at a time: a command that holds one while it waits for another could wait for ever.
+    // One buffer at a time, because holding one while waiting for another could deadlock.
     co_await receive(compare, compare.offered);
     const std::vector<std::byte> expected(payload(compare), payload(compare) + range.length);
-    compare.queue->shard().release(compare);
+    compare.queue->poll_group().release(compare);
     co_await receive(write, write.offered);
 
     write.ticket.cover(range.offset, range.length);
     co_await enter_gate(write);
     co_await throttle(write, 2 * range.length);
     co_await flush_if_forced(compare);
-    co_await compare.lane->attachment.scratch.wait_for_place(compare);
+    co_await compare.host_channel->ns.scratch.wait_for_place(compare);
     {
         const Scratch scratch(compare, range.length);
         co_await scratch.read(compare, range);
@@ -248,22 +212,14 @@ Routine compare_and_write(Request& compare, Request& write) {
     co_return status::success;
 }
 
-template <Routine (*routine)(Request&, Route)>
+template <CommandTask (*task)(Request&, Route)>
 void run(Request& request, const Route& route) {
-    routine(request, route);
+    task(request, route);
 }
 
 void read_blocks(Request& request, const Route& route) {
     if (!forces_unit_access(request)) return start_read(request, route);
     read_from_media(request, route);
-}
-
-void reservation_change(Request& request, const Route& /*route*/) {
-    change_reservation(request);
-}
-
-void reservation_report(Request& request, const Route& /*route*/) {
-    report_reservations(request);
 }
 
 struct IoCommand {
@@ -282,10 +238,10 @@ constexpr std::array io_commands{
     IoCommand{nvme_cmd_compare, &Route::read_status, &Activity::reads, run<check_blocks>},
     IoCommand{nvme_cmd_verify, &Route::read_status, &Activity::reads, run<check_blocks>},
     IoCommand{nvme_cmd_copy, &Route::write_status, &Activity::others, run<copy>},
-    IoCommand{nvme_cmd_resv_register, nullptr, &Activity::others, reservation_change},
-    IoCommand{nvme_cmd_resv_acquire, nullptr, &Activity::others, reservation_change},
-    IoCommand{nvme_cmd_resv_release, nullptr, &Activity::others, reservation_change},
-    IoCommand{nvme_cmd_resv_report, nullptr, &Activity::others, reservation_report},
+    IoCommand{nvme_cmd_resv_register, nullptr, &Activity::others, change_reservation},
+    IoCommand{nvme_cmd_resv_acquire, nullptr, &Activity::others, change_reservation},
+    IoCommand{nvme_cmd_resv_release, nullptr, &Activity::others, change_reservation},
+    IoCommand{nvme_cmd_resv_report, nullptr, &Activity::others, report_reservations},
 };
 
 const IoCommand* find_io_command(uint8_t opcode) {
@@ -316,9 +272,9 @@ uint32_t io_command_effects(uint8_t opcode) {
 
 void execute_io(Request& request) {
     const IoCommand* const command = find_io_command(request.command.opcode);
-    if (!command) return finish(request, blame(request, 0, status::invalid_opcode));
+    if (!command) return reject(request, 0, status::invalid_opcode);
     const Route route = request.queue->route(request.command.nsid);
-    if (!route.lane) return finish(request, blame(request, dword(1), route.read_status));
+    if (!route.host_channel) return reject(request, dword(1), route.read_status);
 
     request.queue->admit(request, route, command->kind);
     if (command->permission && route.*command->permission) return finish(request, route.*command->permission);
@@ -328,7 +284,7 @@ void execute_io(Request& request) {
 void execute_fused(Request& compare, Request& write) {
     Queue& queue = *compare.queue;
     const Route route = queue.route(compare.command.nsid);
-    if (route.lane) {
+    if (route.host_channel) {
         queue.admit(compare, route, &Activity::reads);
         queue.admit(write, route, &Activity::writes);
     }

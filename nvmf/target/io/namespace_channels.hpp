@@ -1,25 +1,26 @@
 #pragma once
 
-#include <list>
-
 #include "core/poller.hpp"
-#include "nvmf/target/attachment.hpp"
+#include "nvmf/target/io/namespace_channel.hpp"
 
 namespace nvmeofd::target {
 
-/// A shard's attachments: made when a command first needs one, and dropped, with their hold on the
-/// disk, once they are outdated and their commands have ended. Their counts are kept.
-class Attachments {
+/// One poll group's queues and namespace channels for one subsystem NQN, so that a change to a subsystem
+/// touches no others. A channel is created when a command first needs it. It is destroyed, releasing the
+/// disk, once it is outdated and its commands have ended. Its counts are kept.
+class NamespaceChannels {
 public:
-    explicit Attachments(Shard& shard);
+    NamespaceChannels(PollGroup& poll_group, std::string nqn);
 
-    Lane& lane(const Listing& listing, const std::string& host);
+    /// A queue is listed from its Connect command until its destruction.
+    void add(Queue& queue);
+    void remove(Queue& queue);
+    void for_each_request(const std::function<void(Request&)>& visit) const;
 
-    /// After the settings have changed.
+    HostChannel& host_channel(const Listing& listing, const std::string& host);
+
+    /// After the settings have changed. It may destroy this object.
     void refresh();
-
-    /// After a queue has gone, which may have been its host's last.
-    void prune_soon();
 
     void report(std::vector<Usage>& usage) const;
 
@@ -31,11 +32,12 @@ private:
     static constexpr size_t remembered_hosts = 256;
 
     void prune();
-    void retire(const Attachment& attachment, const std::string& host, const Lane& lane);
+    void retire(const NamespaceChannel& ns, const std::string& host, const HostChannel& channel);
 
-    Shard& shard_;
-    std::multimap<const Namespace*, Attachment> attachments_;
-    std::map<std::string, std::weak_ptr<Debt>> host_debts_;
+    PollGroup& poll_group_;
+    const std::string nqn_;
+    std::map<uint64_t, Queue*> queues_;
+    std::multimap<const Namespace*, NamespaceChannel> channels_;
     std::map<std::shared_ptr<Namespace>, std::map<std::string, Activity>> past_;
     Timer pruning_;
     Duration prune_delay_{};

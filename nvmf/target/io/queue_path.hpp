@@ -1,10 +1,10 @@
 #pragma once
 
-#include "nvmf/target/data_path.hpp"
 #include "nvmf/target/failures.hpp"
+#include "nvmf/target/io/data_path.hpp"
 
-// What a Read or Write passes through when nothing makes it wait. Inline, so that the compiler sees
-// a transport's turn whole; whatever is unusual leaves through a call into data_path.cpp.
+// The fast path of a Read or Write that does not wait. It is inline, so that the compiler optimises a
+// transport's whole turn together. The other cases call into data_path.cpp.
 namespace nvmeofd::target {
 namespace steps {
 
@@ -19,48 +19,57 @@ using storage::Outcome;
     request.then(request);
 }
 
-/// Goes on with `step`, now or after the wait.
-template <void (*step)(Request&)>
+/// Goes on with `step` now, or with `step_after_wait` later.
+template <void (*step)(Request&), void (*step_after_wait)(Request&) = step>
 [[gnu::always_inline]] inline void after(Progress progress, Request& request) {
     if (progress) [[likely]] {
         return step(request);
     }
-    request.then = step;
+    request.then = step_after_wait;
 }
 
-[[gnu::always_inline]] inline void send_to_disk(Request& request, Attachment& attachment) {
-    attachment.disk_places.enter();
-    attachment.channel->submit(request);
+[[gnu::always_inline]] inline void send_to_disk(Request& request, NamespaceChannel& ns) {
+    ns.disk_places.enter();
+    ns.channel->submit(request);
+}
+
+[[gnu::always_inline]] inline void use_buffer(Request& request) {
+    request.data = request.buffer->data;
+    request.memory = request.buffer->key;
 }
 
 [[gnu::always_inline]] inline void read_from_disk(Request& request) {
-    request.data = request.buffer->data;
-    request.memory = request.buffer->key;
-    Attachment& attachment = request.lane->attachment;
-    if (attachment.disk_places.wait_for_place(request)) send_to_disk(request, attachment);
+    use_buffer(request);
+    NamespaceChannel& ns = request.host_channel->ns;
+    if (ns.disk_places.wait_for_place(request)) send_to_disk(request, ns);
 }
 
+/// The same steps for a Read that has waited, whose access has to be checked again.
+void read_after_wait(Request& request);
+void buffer_after_wait(Request& request);
+
 [[gnu::always_inline]] inline void buffer_for_read(Request& request) {
-    after<read_from_disk>(request.queue->shard().buffers().take(request, request.offered), request);
+    after<read_from_disk, read_after_wait>(
+        request.queue->poll_group().buffers().take(request, request.offered), request);
 }
 
 [[gnu::always_inline]] inline void write_to_disk(Request& request) {
-    Attachment& attachment = request.lane->attachment;
-    if (!attachment.disk_places.wait_for_place(request)) return;
+    NamespaceChannel& ns = request.host_channel->ns;
+    if (!ns.disk_places.wait_for_place(request)) return;
     if (request.queue->changed_since(request)) [[unlikely]] {
         return submit_to_disk(request);
     }
-    send_to_disk(request, attachment);
+    send_to_disk(request, ns);
 }
 
 [[gnu::always_inline]] inline void throttle_in_gate(Request& request) {
-    after<write_to_disk>(request.lane->attachment.throttle.admit(request, request.length), request);
+    after<write_to_disk>(request.host_channel->ns.throttle.admit(request, request.length), request);
 }
 
 Progress wait_at_gate(Request& request);
 
 [[gnu::always_inline]] inline Progress pass_gate(Request& request) {
-    if (!request.lane->attachment.gate.try_enter(request.ticket)) [[unlikely]] {
+    if (!request.host_channel->ns.gate.try_enter(request.ticket)) [[unlikely]] {
         return wait_at_gate(request);
     }
     request.at_gate = Request::AtGate::inside;
@@ -69,14 +78,13 @@ Progress wait_at_gate(Request& request);
 
 inline void gate_fetched_write(Request& request) {
     request.transfer = 0;
-    request.data = request.buffer->data;
-    request.memory = request.buffer->key;
+    use_buffer(request);
     after<write_to_disk>(pass_gate(request), request);
 }
 
 [[gnu::always_inline]] inline void fetch_for_write(Request& request) {
     request.then = gate_fetched_write;
-    request.queue->shard().buffers().fetch(request, request.offered);
+    fetch_data(request, request.offered);
 }
 
 [[gnu::always_inline]] inline void begin_read(Request& request, const Route& route) {
@@ -85,7 +93,8 @@ inline void gate_fetched_write(Request& request) {
     }
     request.operation = Operation::read;
     request.durable = false;
-    after<buffer_for_read>(route.lane->attachment.throttle.admit(request, request.length), request);
+    after<buffer_for_read, buffer_after_wait>(route.host_channel->ns.throttle.admit(request, request.length),
+                                              request);
 }
 
 [[gnu::always_inline]] inline void begin_write(Request& request, const Route& route) {
@@ -96,7 +105,7 @@ inline void gate_fetched_write(Request& request) {
     request.durable = request.command.cdw12 & spec::force_unit_access;
     request.ticket.cover(request.offset, request.length);
     if (!request.capsule_data) {
-        return after<fetch_for_write>(route.lane->attachment.throttle.admit(request, request.length),
+        return after<fetch_for_write>(route.host_channel->ns.throttle.admit(request, request.length),
                                       request);
     }
     request.data = request.capsule_data;
@@ -106,34 +115,34 @@ inline void gate_fetched_write(Request& request) {
 
 [[gnu::always_inline]] inline void leave_namespace(Request& request, Time now) {
     request.traffic->count(now - request.arrived);
-    --std::exchange(request.lane, nullptr)->running;
+    --std::exchange(request.host_channel, nullptr)->running;
 }
 
 /// finish(), for a Read or Write that has succeeded.
-[[gnu::always_inline]] inline void finish_transfer(Request& request, Shard& shard, Time now) {
+[[gnu::always_inline]] inline void finish_transfer(Request& request, PollGroup& poll_group, Time now) {
     if (request.operation == Operation::read) {
         request.transfer = request.offered;
-        if (request.outcome == Outcome::zeroes) shard.buffers().give_back(request);
+        if (request.outcome == Outcome::zeroes) poll_group.buffers().give_back(request);
     } else {
         request.at_gate = Request::AtGate::no;
-        request.lane->attachment.gate.leave(request.ticket);
-        shard.release(request);
+        request.host_channel->ns.gate.leave(request.ticket);
+        poll_group.release(request);
     }
     request.traffic->bytes += request.length;
     leave_namespace(request, now);
     request.queue->stamp(request, status::success);
-    shard.answers().push(request);
+    request.queue->transport().answers.push(request);
 }
 
-[[gnu::always_inline]] inline void back_from_disk(Request& request, Shard& shard, Time now) {
-    request.lane->attachment.disk_places.leave();
+[[gnu::always_inline]] inline void back_from_disk(Request& request, PollGroup& poll_group, Time now) {
+    request.host_channel->ns.disk_places.leave();
     if (request.outcome > Outcome::zeroes || request.durable) [[unlikely]] {
         if (const Status failure = status_of_operation(request)) return abandon(request, failure);
     }
-    if (request.routine) [[unlikely]] {
+    if (request.task) [[unlikely]] {
         return proceed(request);
     }
-    finish_transfer(request, shard, now);
+    finish_transfer(request, poll_group, now);
 }
 
 }  // namespace steps
@@ -157,10 +166,11 @@ inline void gate_fetched_write(Request& request) {
     dispatch(request);
 }
 
-[[gnu::always_inline]] inline bool Shard::run() {
+[[gnu::always_inline]] inline bool PollGroup::run() {
     bool worked = buffers_.serve();
+    memory_.grow_if_short();
     if (!congested_.empty()) [[unlikely]] {
-        worked |= serve_turnstiles();
+        worked |= serve_semaphores();
     }
     worked |= engine_.poll();
     if (engine_.finished().empty()) return worked;

@@ -5,29 +5,28 @@
 namespace nvmeofd::target {
 
 /// Lets a fixed number of requests do something at once, first come first served.
-class Turnstile
-    : public boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+class Semaphore : public boost::intrusive::list_base_hook<AutoUnlink> {
 public:
-    /// A shard's turnstiles that have requests waiting. It calls serve() on them every turn.
-    using Congested = boost::intrusive::list<Turnstile, boost::intrusive::constant_time_size<false>>;
+    /// A poll group's semaphores that have requests waiting. It calls serve() on them every turn.
+    using Congested = boost::intrusive::list<Semaphore, boost::intrusive::constant_time_size<false>>;
 
     /// `admit` continues a request that has waited.
-    Turnstile(unsigned places, Congested& congested, void (*admit)(Request&) = proceed)
+    Semaphore(unsigned places, Congested& congested, void (*admit)(Request&) = proceed)
         : free_(places), congested_(congested), admit_(admit) {}
 
-    /// Once this is over, call enter() before waiting for anything else.
+    /// When the wait ends, call enter() before waiting for anything else.
     [[gnu::always_inline]] Progress wait_for_place(Request& request) {
         if (free_ && !is_linked()) [[likely]] {
             return at_once;
         }
-        join_line(request);
+        enqueue(request);
         return later;
     }
 
     void enter() { --free_; }
     void leave() { ++free_; }
 
-    /// Returns whether any request went on.
+    /// Resumes waiting requests while there is room. Returns whether there were any.
     bool serve() {
         bool any = false;
         for (; free_ && !waiting_.empty(); any = true) admit_(pop_first(waiting_));
@@ -38,17 +37,17 @@ public:
 
     class Place {
     public:
-        explicit Place(Turnstile& turnstile) : turnstile_(turnstile) { turnstile_.enter(); }
+        explicit Place(Semaphore& semaphore) : semaphore_(semaphore) { semaphore_.enter(); }
         Place(const Place&) = delete;
         Place& operator=(const Place&) = delete;
-        ~Place() { turnstile_.leave(); }
+        ~Place() { semaphore_.leave(); }
 
     private:
-        Turnstile& turnstile_;
+        Semaphore& semaphore_;
     };
 
 private:
-    [[gnu::noinline]] void join_line(Request& request) {
+    [[gnu::noinline]] void enqueue(Request& request) {
         waiting_.push_back(request);
         if (!is_linked()) congested_.push_back(*this);
     }

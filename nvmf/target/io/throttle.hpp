@@ -8,8 +8,8 @@
 
 namespace nvmeofd::target {
 
-/// A namespace's timetable, shared by all pollers: each command books the next free moment.
-class Timetable {
+/// A namespace's rate limiter, shared by all pollers. Each command reserves the next free time slot.
+class RateLimiter {
 public:
     /// When a command of `bytes` may start.
     Time book(Time now, const RateLimits& limits, uint64_t bytes);
@@ -22,11 +22,11 @@ private:
     std::atomic<Time> bytes_free_at_{};
 };
 
-/// One poller's commands that wait for a namespace's rate limits. Only the first has a booking, so
-/// that pollers take turns and a cancelled command leaves no debt.
+/// One poller's commands that wait for a namespace's rate limits. Only the first has reserved a time slot, so
+/// that pollers take turns and cancelled commands do not use up the rate.
 class Throttle {
 public:
-    Throttle(Poller& poller, Timetable& timetable);
+    Throttle(Poller& poller, RateLimiter& rate_limiter);
 
     void set(const RateLimits& limits);
 
@@ -41,7 +41,7 @@ private:
     bool limited_ = false;
     RateLimits limits_;
     Poller& poller_;
-    Timetable& timetable_;
+    RateLimiter& rate_limiter_;
     WaitList waiting_;
     Timer booking_;
 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -42,18 +41,20 @@ struct NamespaceRecord {
     bool operator==(const NamespaceRecord&) const = default;
 };
 
-/// Whether commands could have led to `reservations`. For whoever reads a stored record.
+/// Validates a stored record: whether some sequence of commands could have produced `reservations`.
 bool is_consistent(const Reservations& reservations);
 
 class RecordStore {
 public:
     virtual ~RecordStore() = default;
 
-    /// Returns once the record is on stable media, or throws Error and leaves the old one whole.
+    /// Returns once the record is on stable media, or throws Error and leaves the old one whole. If it
+    /// cannot tell which of the two is stored, is_current() is false by the time that it throws.
     /// Called on a worker, one at a time, and only while the namespace's disk is held open.
     virtual void save(const NamespaceRecord& record) = 0;
 
-    /// False once another machine may have changed the record. Called on a poller, while the disk is open.
+    /// False once the stored record may differ from the one in force, as when another machine has
+    /// changed it. Called on a poller, while the disk is open.
     virtual bool is_current() const { return true; }
 };
 

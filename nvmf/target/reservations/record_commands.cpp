@@ -1,27 +1,24 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "nvmf/target/commands.hpp"
-#include "nvmf/target/data_path.hpp"
+#include "nvmf/target/io/data_path.hpp"
 #include "nvmf/target/subsystem.hpp"
 
 // The commands that change or report a namespace's record.
 namespace nvmeofd::target {
 namespace {
 
-std::optional<NamespaceView> view_for(const Request& request) {
-    return request.queue->subsystem()->view(*request.queue->controller(), request.command.nsid);
-}
-
 /// Whether the namespace that the request was admitted to is still there for it, with the same disk.
 Status check_still_there(const Request& request, const std::optional<NamespaceView>& view) {
-    const Attachment& attachment = request.lane->attachment;
-    if (!view || view->listing->shared != attachment.shared) return status::path_error;
+    const NamespaceChannel& ns = request.host_channel->ns;
+    if (!view || view->listing->shared != ns.shared) return status::path_error;
     if (const Status path = view->path_status()) return path;
     if (view->record_is_stale()) return status::path_error;
-    return view->settings().disk == attachment.disk ? status::success : status::path_error;
+    return view->settings().disk == ns.disk ? status::success : status::path_error;
 }
 
-Status check_reservations_offered(Request& request, const std::optional<NamespaceView>& view) {
+Status check_reservations_offered(Request& request) {
+    const auto view = request.queue->view(request.command.nsid);
     if (const Status gone = check_still_there(request, view)) return gone;
     return view->settings().reservations ? status::success : blame(request, 0, status::invalid_opcode);
 }
@@ -29,7 +26,7 @@ Status check_reservations_offered(Request& request, const std::optional<Namespac
 void start_saving(Request& request, std::shared_ptr<RecordStore> store, const NamespaceRecord& record,
                   bool& saved) {
     run_on_worker(request,
-                  [store = std::move(store), &record, &saved, &shared = *request.lane->attachment.shared] {
+                  [store = std::move(store), &record, &saved, &shared = *request.host_channel->ns.shared] {
                       try {
                           store->save(record);
                       } catch (const Error& error) {
@@ -41,12 +38,11 @@ void start_saving(Request& request, std::shared_ptr<RecordStore> store, const Na
 }
 
 void start_syncing(Request& request, bool& synced) {
-    Attachment& attachment = request.lane->attachment;
-    attachment.shared->sync(attachment.shard.target().workers(), attachment.disk,
-                            [&synced, wake = waker(request)](bool worked) {
-                                synced = worked;
-                                wake();
-                            });
+    NamespaceChannel& ns = request.host_channel->ns;
+    ns.shared->sync(ns.poll_group.target().workers(), ns.disk, [&synced, wake = waker(request)](bool worked) {
+        synced = worked;
+        wake();
+    });
 }
 
 RecordEdit edit_reservations(Request& request, NamespaceRecord& record) {
@@ -79,21 +75,21 @@ Entry report_entry(const Subsystem& subsystem, const Registrant& registrant) {
 
 }  // namespace
 
-Routine edit_record(Request& request, uint32_t payload_bytes,
-                    RecordEdit (*edit)(Request&, NamespaceRecord&)) {
+CommandTask edit_record(Request& request, uint32_t payload_bytes, Editor edit) {
     if (const Status wrong = expect_data(request, payload_bytes)) co_return wrong;
     if (payload_bytes) co_await receive(request, payload_bytes);
     request.ticket.cover_record();
     co_await enter_gate(request);
 
     Subsystem& subsystem = *request.queue->subsystem();
-    const std::optional<NamespaceView> view = view_for(request);
+    const std::optional<NamespaceView> view = request.queue->view(request.command.nsid);
     if (const Status gone = check_still_there(request, view)) co_return gone;
     if (view->granted != Access::read_write) co_return status::write_protected;  // or it could fence writers
     const NamespaceRecord before = subsystem.record(request.command.nsid).value_or(NamespaceRecord{});
     NamespaceRecord record = before;
     const RecordEdit done = edit(request, record);
     if (done.status) co_return done.status;
+    request.queue->poll_group().release(request);  // the waits below may be long
 
     bool worked = true;
     if (record != before && view->settings().store) {
@@ -118,15 +114,13 @@ Routine edit_record(Request& request, uint32_t payload_bytes,
     co_return worked ? status::success : status::write_fault;
 }
 
-void change_reservation(Request& request) {
-    if (const Status refusal = check_reservations_offered(request, view_for(request)))
-        return finish(request, refusal);
+void change_reservation(Request& request, const Route& /*route*/) {
+    if (const Status refusal = check_reservations_offered(request)) return finish(request, refusal);
     edit_record(request, request.command.opcode == nvme_cmd_resv_release ? 8 : 16, edit_reservations);
 }
 
-void report_reservations(Request& request) {
-    if (const Status refusal = check_reservations_offered(request, view_for(request)))
-        return finish(request, refusal);
+void report_reservations(Request& request, const Route& /*route*/) {
+    if (const Status refusal = check_reservations_offered(request)) return finish(request, refusal);
     if (const Status wrong = expect_data(request, (uint64_t{request.command.cdw10} + 1) * 4))
         return finish(request, wrong);
 

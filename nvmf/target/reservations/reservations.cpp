@@ -1,8 +1,9 @@
-#include "nvmf/target/reservations.hpp"
+#include "nvmf/target/reservations/reservations.hpp"
 
 #include <algorithm>
 
 #include "nvmf/target/limits.hpp"
+#include "nvmf/target/request.hpp"
 
 namespace nvmeofd::target {
 namespace {
@@ -24,20 +25,20 @@ bool anyone_may_read(uint8_t type) {
            type == NVME_RESERVATION_RTYPE_WEAR;
 }
 
-/// One command at work on a copy of the reservations.
+/// Executes one command on a copy of the reservations.
 class ReservationChange {
 public:
     ReservationChange(Reservations state, const HostIdentity& host, const ReservationCommand& command)
         : state(std::move(state)), host_(host), command_(command) {}
 
-    spec::Status run() {
+    Status run() {
         if (command_.opcode == nvme_cmd_resv_register) return change_registration();
         const bool acquiring = command_.opcode == nvme_cmd_resv_acquire;
         const uint8_t last_action = acquiring ? uint8_t{NVME_RESERVATION_RACQA_PREEMPT_AND_ABORT}
                                               : uint8_t{NVME_RESERVATION_RRELA_CLEAR};
-        if (command_.action > last_action) return spec::status::invalid_field;
-        if (acquiring && !is_reservation_type(command_.type)) return spec::status::invalid_field;
-        if (!knows_its_key()) return spec::status::reservation_conflict;
+        if (command_.action > last_action) return status::invalid_field;
+        if (acquiring && !is_reservation_type(command_.type)) return status::invalid_field;
+        if (!knows_its_key()) return status::reservation_conflict;
         if (acquiring) return command_.action == NVME_RESERVATION_RACQA_ACQUIRE ? acquire() : preempt();
         return command_.action == NVME_RESERVATION_RRELA_RELEASE ? release() : clear();
     }
@@ -88,14 +89,14 @@ private:
         if (state.type && std::ranges::none_of(state.registrants, &Registrant::holder)) end_reservation();
     }
 
-    spec::Status change_registration() {
+    Status change_registration() {
         if (command_.action > NVME_RESERVATION_RREGA_REPLACE_KEY || command_.persistence == 1) {
-            return spec::status::invalid_field;
+            return status::invalid_field;
         }
         if (command_.persistence) state.persist = command_.persistence == NVME_RESERVATION_CPTPL_PERSIST;
         ++state.generation;
         if (command_.action == NVME_RESERVATION_RREGA_REGISTER_KEY) return add_registration();
-        if (!knows_its_key()) return spec::status::reservation_conflict;
+        if (!knows_its_key()) return status::reservation_conflict;
 
         // Linux's block layer unregisters as SCSI does: by replacing the key with 0.
         if (command_.action == NVME_RESERVATION_RREGA_REPLACE_KEY && command_.other_key) {
@@ -104,28 +105,27 @@ private:
             unregister_if([this](const Registrant& registrant) { return registrant.host == host_; });
             end_reservation_without_holder();
         }
-        return spec::status::success;
+        return status::success;
     }
 
-    spec::Status add_registration() {
+    Status add_registration() {
         if (issuer()) {
-            return issuer()->key == command_.other_key ? spec::status::success
-                                                       : spec::status::reservation_conflict;
+            return issuer()->key == command_.other_key ? status::success : status::reservation_conflict;
         }
-        if (!command_.other_key) return spec::status::invalid_field;  // Preempt reads 0 as "everyone"
-        if (state.registrants.size() == limits::registrants) return spec::status::internal_error;
+        if (!command_.other_key) return status::invalid_field;  // Preempt reads 0 as "everyone"
+        if (state.registrants.size() == limits::registrants) return status::internal_error;
         state.registrants.push_back({host_, command_.other_key, all_registrants_hold(state.type)});
-        return spec::status::success;
+        return status::success;
     }
 
-    spec::Status acquire() {
+    Status acquire() {
         if (!state.type) reserve(command_.type);
         const bool held = issuer()->holder && state.type == command_.type;
-        return held ? spec::status::success : spec::status::reservation_conflict;
+        return held ? status::success : status::reservation_conflict;
     }
 
     /// Section 8.19.7. Naming the holder takes the reservation over; any other key only unregisters.
-    spec::Status preempt() {
+    Status preempt() {
         ++state.generation;
         const uint64_t key = command_.other_key;
         const auto holds_with_key = [key](const Registrant& one) { return one.holder && one.key == key; };
@@ -137,29 +137,29 @@ private:
                 [&](const Registrant& one) { return one.host != host_ && (!key || one.key == key); });
             if (state.type != command_.type) notify_others(NVME_RESV_NOTIFY_RNLPT_RESERVATION_RELEASED);
             reserve(command_.type);
-            return spec::status::success;
+            return status::success;
         }
-        if (!key) return spec::status::invalid_field;
+        if (!key) return status::invalid_field;
         if (!unregister_if([key](const Registrant& one) { return one.key == key; })) {
-            return spec::status::reservation_conflict;
+            return status::reservation_conflict;
         }
         end_reservation_without_holder();
-        return spec::status::success;
+        return status::success;
     }
 
-    spec::Status release() {
-        if (!issuer()->holder) return spec::status::success;
-        if (state.type != command_.type) return spec::status::invalid_field;
+    Status release() {
+        if (!issuer()->holder) return status::success;
+        if (state.type != command_.type) return status::invalid_field;
         end_reservation();
-        return spec::status::success;
+        return status::success;
     }
 
-    spec::Status clear() {
+    Status clear() {
         ++state.generation;
         notify_others(NVME_RESV_NOTIFY_RNLPT_RESERVATION_PREEMPTED);
         state.registrants.clear();
         state.type = 0;
-        return spec::status::success;
+        return status::success;
     }
 
     const HostIdentity& host_;
@@ -171,18 +171,17 @@ private:
 ReservationResult execute(Reservations& reservations, const HostIdentity& host,
                           const ReservationCommand& command) {
     ReservationChange change(reservations, host, command);
-    if (const spec::Status refusal = change.run()) return {refusal, {}};
+    if (const Status refusal = change.run()) return {refusal, {}};
     reservations = std::move(change.state);
-    return {spec::status::success, std::move(change.notices)};
+    return {status::success, std::move(change.notices)};
 }
 
 Access access_under(const Reservations& reservations, const HostIdentity& host) {
     if (!reservations.type) return Access::read_write;
     const auto found = std::ranges::find(reservations.registrants, host, &Registrant::host);
-    if (found != reservations.registrants.end() &&
-        (found->holder || registrants_have_access(reservations.type))) {
+    const bool registered = found != reservations.registrants.end();
+    if (registered && (found->holder || registrants_have_access(reservations.type)))
         return Access::read_write;
-    }
     return anyone_may_read(reservations.type) ? Access::read_only : Access::none;
 }
 

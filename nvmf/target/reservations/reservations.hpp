@@ -3,7 +3,7 @@
 #include "nvmf/spec/status.hpp"
 #include "nvmf/target/settings.hpp"
 
-/// The rules of reservations (section 8.19), as functions of a value.
+/// The reservation rules (section 8.19), as pure functions without I/O.
 namespace nvmeofd::target {
 
 struct ReservationNotice {

@@ -1,29 +1,28 @@
 #pragma once
 
-#include <set>
-
-#include "nvmf/transport/devices.hpp"
-#include "nvmf/transport/handshake.hpp"
-#include "nvmf/transport/history.hpp"
-#include "nvmf/transport/listeners.hpp"
-#include "nvmf/transport/supplies.hpp"
+#include "nvmf/transport/rdma/devices.hpp"
+#include "nvmf/transport/rdma/handshake.hpp"
+#include "nvmf/transport/rdma/listeners.hpp"
+#include "nvmf/transport/rdma/resources.hpp"
 
 namespace nvmeofd::transport {
 
-/// The listener thread's work: it takes each connection from its request to its destruction, in step
-/// with the poller that serves it. See handover.hpp.
-class Acceptor final : public ReactorOwner {
+/// Manages each connection on the listener thread, from its request to its destruction, together with the
+/// poller that serves it. See handover.hpp.
+class Acceptor final : public GroupOwner {
 public:
-    Acceptor(Poller& poller, rdma::Provider provider, size_t max_connections);
+    using Done = std::function<void()>;
+
+    Acceptor(Poller& poller, Workers& workers, rdma::Provider provider, const rdma::DriverOptions& drivers,
+             ConnectionTable& table);
     ~Acceptor() override;
 
     /// Before any poller runs. The first is for admin queues.
-    void add(Reactor& reactor, const SuppliesOptions& options);
+    void add(RdmaPollGroup& group, const ResourceOptions& options);
 
     Listeners& listeners() { return listeners_; }
     void listen(const std::vector<ListenerSettings>& wanted);
-    Report report() const;
-    void stop(Duration grace, std::function<void()> closed, std::function<void()> idle);
+    void stop(Duration grace, Done closed, Done idle);
 
 private:
     struct Peer;
@@ -31,46 +30,38 @@ private:
     void adopted(ConnectionNumber connection) override;
     void identified(ConnectionNumber connection, const Identification& who) override;
     void admitted(ConnectionNumber connection) override;
-    void closing(ConnectionNumber connection, const target::Ending& ending) override;
+    void closing(ConnectionNumber connection, const target::CloseReason& reason) override;
     void drained(ConnectionNumber connection) override;
-    void forgotten(ConnectionNumber connection, bool ring_worn_out) override;
-    void grow_pool(size_t reactor, size_t bytes) override { supplies_[reactor]->grow(bytes); }
-    void shrink_pool(size_t reactor, size_t regions) override { supplies_[reactor]->shrink(regions); }
+    void forgotten(ConnectionNumber connection, bool ring_depleted) override;
 
     void requested(target::PortId port, rdma::ConnectionEvent& event);
     void reject(rdma::ConnectionId& id, spec::CmStatus status, std::string_view why);
-    std::optional<std::string> objection_to(const rdma::Address& peer) const;
-    size_t choose_reactor(const Terms& terms, const rdma::Device& device) const;
-    ConnectionSetup equip(Peer& peer, const std::shared_ptr<rdma::Device>& device);
-    void stop_counting_as_stranger(Peer& peer);
+    ConnectionSetup create_queue_pair(Peer& peer, const std::shared_ptr<rdma::Device>& device);
 
-    void happened(Peer& peer, const rdma::ConnectionEvent& event);
-    void happened(DeviceNumber device, const rdma::DeviceEvent& event);
-    void close(Peer& peer, const target::Ending& ending);
-    void lose_device(DeviceNumber device, const target::Ending& ending);
+    void on_event(Peer& peer, const rdma::ConnectionEvent& event);
+    void on_event(DeviceNumber device, const rdma::DeviceEvent& event);
+    void close(Peer& peer, const target::CloseReason& reason);
+    void lose_device(DeviceNumber device, const target::CloseReason& reason);
     void release_if_unused(DeviceNumber device);
 
     void close_everything();
     void finish_stopping();
 
-    /// Calls `done` here once every reactor from `first` on has called what `ask` hands it.
-    void ask_reactors(size_t first, void (Reactor::*ask)(std::function<void()>), std::function<void()> done);
+    /// Calls `ask` on each RDMA poll group from `first` on, and `done` here once all have called back.
+    void ask_groups(size_t first, void (RdmaPollGroup::*ask)(Done), Done done);
 
     Poller& poller_;
-    const size_t max_connections_;
+    ConnectionTable& table_;
     Listeners listeners_;  // first, as its channel has to outlive every id
     Devices devices_;
-    std::vector<std::unique_ptr<Supplies>> supplies_;
+    std::vector<std::unique_ptr<RdmaResources>> resources_;
     std::map<ConnectionNumber, std::unique_ptr<Peer>> peers_;
     std::map<std::pair<DeviceNumber, uint32_t>, Peer*> by_queue_pair_;
-    std::map<std::string, size_t> strangers_;  ///< by address: connections that no subsystem has admitted
-    ConnectionNumber connections_made_ = 0;
-    History history_;
 
     enum class Phase { serving, quiescing, closing, stopped } phase_ = Phase::serving;
     Timer grace_;
-    std::function<void()> closed_;
-    std::function<void()> idle_;
+    Done closed_;
+    Done idle_;
 };
 
 }  // namespace nvmeofd::transport

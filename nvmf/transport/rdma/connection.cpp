@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "nvmf/transport/connection_path.hpp"
+#include "nvmf/transport/rdma/connection_path.hpp"
 
 namespace nvmeofd::transport {
 namespace {
@@ -18,7 +18,7 @@ uint64_t work_id(const void* object, WorkKind kind) {
 
 }  // namespace
 
-Connection::Connection(Reactor& reactor, const ConnectionSetup& setup, std::shared_ptr<ReceiveRing> ring,
+Connection::Connection(RdmaPollGroup& group, const ConnectionSetup& setup, std::shared_ptr<ReceiveRing> ring,
                        const LocalKeys& keys)
     : inline_responses_(!setup.responses),
       invalidating_type_(setup.can_invalidate ? spec::SglType::keyed_invalidate : spec::SglType{0xff}),
@@ -29,14 +29,12 @@ Connection::Connection(Reactor& reactor, const ConnectionSetup& setup, std::shar
       queue_pair_(*setup.queue_pair),
       ring_(std::move(ring)),
       keys_(keys),
-      reactor_(reactor),
-      shard_(reactor.shard()),
+      group_(group),
+      poll_group_(group.poll_group()),
       setup_(setup),
-      queue_(shard_, *this, setup.origin),
+      queue_(poll_group_, group, *this, setup.origin),
       receives_ended_(!ring_->is_shared()),
-      drain_limit_(shard_.poller(), [this] { finish_drain(); }) {}
-
-Connection::~Connection() = default;
+      drain_limit_(poll_group_.poller(), [this] { finish_drain(); }) {}
 
 Command& Connection::make_command() {
     const size_t index = commands_.size();
@@ -70,7 +68,7 @@ Command& Connection::make_command() {
 void Connection::refuse_capsule(Receive& receive, uint32_t bytes) {
     ring_->repost(receive);
     if (state_ != State::serving) return;
-    close({target::EndReason::protocol_error,
+    close({target::CloseCode::protocol_error,
            bytes < sizeof(spec::Command)
                ? fmt::format("a capsule of {} bytes is too short for a command", bytes)
                : fmt::format("more commands than the queue's {} entries", entries_)});
@@ -89,12 +87,14 @@ void Connection::received_unusual_data(Command& command, Receive& receive, uint3
 spec::Status Connection::take_capsule_data(Command& command, Receive& receive, uint32_t data_bytes) {
     const spec::Sgl sgl = command.command.sgl;
     if (sgl.rest == 0) return spec::status::success;  // some hosts leave it blank when there is no data
-    if (sgl.type() != spec::SglType::in_capsule) return spec::status::sgl_type_invalid;
+    const bool is_list = sgl.type() == spec::SglType::last_segment;
+    if (!is_list && sgl.type() != spec::SglType::in_capsule) return spec::status::sgl_type_invalid;
 
-    // Beyond the bytes that arrived lies whatever another host left in the page.
+    // The bounds checks matter: the rest of the page may hold another host's data.
     const uint32_t length = sgl.in_capsule_length();
     if (sgl.address > data_bytes) return spec::status::sgl_offset_invalid;
     if (length > data_bytes - sgl.address) return spec::status::sgl_length_invalid;
+    if (is_list) return take_segments(command, {receive.page() + sgl.address, length});
     if (length == 0) return spec::status::success;
     if (!command.command.sends_data()) return spec::status::sgl_type_invalid;
 
@@ -113,6 +113,56 @@ spec::Status Connection::take_capsule_data(Command& command, Receive& receive, u
     return spec::status::success;
 }
 
+/// The whole connection uses the slow path meanwhile, so that the fast path needs no check for segments.
+spec::Status Connection::take_segments(Command& command, std::span<const std::byte> list) {
+    if (!command.segments) command.segments = std::make_unique<Segments>();
+    const spec::Status refusal = command.segments->read(list);
+    if (command.is_segmented()) {
+        command.offered = command.segments->bytes();
+        ++segmented_;
+        slow_path_ = true;
+    }
+    return refusal;
+}
+
+void Connection::drop_segments(Command& command) {
+    if (!command.is_segmented()) return;
+    command.segments->clear();
+    --segmented_;
+}
+
+ibv_sge Connection::local_data(const Command& command) const {
+    const Buffer* const buffer = command.buffer;
+    return {reinterpret_cast<uint64_t>(buffer ? buffer->data : keys_.zeroes), command.transfer,
+            buffer ? keys_.regions[buffer->region] : keys_.zeroes_key};
+}
+
+/// One at a time, as a small queue has fewer send slots than a command may have segments.
+void Connection::write_segment(Command& command) {
+    ibv_send_wr& request = command.segments->next(IBV_WR_RDMA_WRITE, local_data(command));
+    request.wr_id = segment_write_work;
+    if (!command.segments->under_way()) command.transfer = 0;
+    --free_slots_;
+    queue_pair_.queue(request);
+    needs_flush();
+}
+
+void Connection::read_segment(Command& command) {
+    ibv_send_wr& request = command.segments->next(IBV_WR_RDMA_READ, local_data(command));
+    request.wr_id = command.segments->under_way() ? uint64_t{segment_read_work} : command.read.wr_id;
+    command.reading = true;
+    --free_slots_;
+    --read_credits_;
+    queue_pair_.queue(request);
+    needs_flush();
+}
+
+void Connection::fetch_unusually(Command& command) {
+    if (!open()) return abandon(command, spec::status::aborted_with_queue);
+    waiting_reads_.push(command);
+    queue_waiting();
+}
+
 void Connection::answer_unusually(Command& command) {
     needs_flush();  // it may have given a receive back
     if (std::exchange(command.unanswered, false) || !open()) return discard(command);
@@ -122,19 +172,34 @@ void Connection::answer_unusually(Command& command) {
 
 void Connection::discard(Command& command) {
     command.transfer = 0;
+    drop_segments(command);
     recycle(command);
     --outstanding_;
-    if (state_ == State::destroyed && quiet()) reactor_.remove_later(*this);
+    if (state_ == State::destroyed && quiet()) group_.remove_later(*this);
 }
 
 /// Responses go first, as they give buffers back.
 void Connection::queue_waiting() {
     while (!waiting_responses_.empty() && free_slots_ >= 2) {
-        queue_response(static_cast<Command&>(waiting_responses_.pop()));
+        auto& command = static_cast<Command&>(waiting_responses_.front());
+        if (command.is_segmented() && command.transfer) {
+            write_segment(command);
+            continue;
+        }
+        waiting_responses_.pop();
+        drop_segments(command);
+        queue_response(command);
     }
-    congested_ = !waiting_responses_.empty();
-    while (!congested_ && !waiting_reads_.empty() && read_credits_ && free_slots_) {
-        queue_read(static_cast<Command&>(waiting_reads_.pop()));
+    slow_path_ = !waiting_responses_.empty() || segmented_;
+    while (waiting_responses_.empty() && !waiting_reads_.empty() && read_credits_ && free_slots_) {
+        auto& command = static_cast<Command&>(waiting_reads_.front());
+        if (command.is_segmented()) {
+            read_segment(command);
+            if (command.segments->under_way()) continue;
+        } else {
+            queue_read(command);
+        }
+        waiting_reads_.pop();
     }
 }
 
@@ -149,13 +214,15 @@ void Connection::completed_unusually(const ibv_wc& completion) {
         needs_flush();
     }
     if (completion.status == IBV_WC_LOC_LEN_ERR && kind == receive_work) {
-        return close({target::EndReason::protocol_error, "a capsule was too long"});
+        return close({target::CloseCode::protocol_error, "a capsule was too long"});
     }
-    if (completion.status != IBV_WC_SUCCESS && open()) fail(ibv_wc_status_str(completion.status));
-}
-
-void Connection::fail(std::string why) {
-    close({target::EndReason::transport_error, std::move(why)});
+    if (!open()) return;
+    if (completion.status != IBV_WC_SUCCESS) return fail(ibv_wc_status_str(completion.status));
+    if (kind == segment_write_work || kind == segment_read_work) {
+        ++free_slots_;
+        if (kind == segment_read_work) ++read_credits_;
+        queue_waiting();
+    }
 }
 
 void Connection::refused(const char* what, int error) {
@@ -163,28 +230,37 @@ void Connection::refused(const char* what, int error) {
 }
 
 void Connection::connected(const target::Controller& controller, const std::string& subsystem) {
-    reactor_.tell_owner(
-        [id = setup_.origin.id, who = Identification{controller.host.nqn, subsystem, controller.id}](
-            ReactorOwner& owner) { owner.identified(id, who); });
+    group_.tell_owner(&GroupOwner::identified, setup_.origin.id,
+                      Identification{controller.host.nqn, subsystem, controller.id});
 }
 
 void Connection::admitted() {
-    reactor_.tell_owner([id = setup_.origin.id](ReactorOwner& owner) { owner.admitted(id); });
+    group_.tell_owner(&GroupOwner::admitted, setup_.origin.id);
 }
 
 void Connection::quiesce() {
     if (state_ == State::serving) state_ = State::quiescing;
 }
 
-void Connection::closed(const target::Ending& ending) {
+void Connection::closed(const target::CloseReason& reason) {
     state_ = State::closing;
-    congested_ = true;
+    slow_path_ = true;
     if (!ring_->is_shared()) ring_->stop();
     queue_pair_.take_queued();
-    waiting_responses_.consume([this](storage::Io& io) { discard(static_cast<Command&>(io)); });
-    waiting_reads_.consume(
-        [](storage::Io& io) { abandon(static_cast<Command&>(io), spec::status::aborted_with_queue); });
-    reactor_.tell_owner([id = setup_.origin.id, ending](ReactorOwner& owner) { owner.closing(id, ending); });
+    // The NIC has the buffer of a command whose first segments are posted, until destroyed().
+    waiting_responses_.consume([this](storage::Io& io) {
+        auto& command = static_cast<Command&>(io);
+        if (!command.is_segmented()) return discard(command);
+        command.transfer = 0;
+        drop_segments(command);
+        --outstanding_;
+        sent_.push(command);
+    });
+    waiting_reads_.consume([](storage::Io& io) {
+        auto& command = static_cast<Command&>(io);
+        if (!command.reading) abandon(command, spec::status::aborted_with_queue);
+    });
+    group_.tell_owner(&GroupOwner::closing, setup_.origin.id, reason);
 }
 
 /// The queue pair is in error by now, so the marker completes once all that was posted before it has.
@@ -207,13 +283,13 @@ void Connection::receives_ended() {
     advance_drain();
 }
 
-/// Nothing more will complete, and a removed device's descriptors keep the poller awake until it lets go.
+/// Ends the drain at once: nothing more completes, and a removed device's descriptors stay readable.
 void Connection::device_lost() {
     sends_ended_ = true;
     receives_ended();
 }
 
-/// Through the timer even when all is done, as this may be called from within a completion queue's batch.
+/// Always uses the timer, because this may be called while a batch of completions is being processed.
 void Connection::advance_drain() {
     if (state_ != State::draining || !sends_ended_) return;
     drain_limit_.start(receives_ended_ ? Duration::zero() : time_to_flush_receives);
@@ -221,8 +297,8 @@ void Connection::advance_drain() {
 
 void Connection::finish_drain() {
     state_ = State::drained;
-    reactor_.empty_completion_queue(*this);  // mlx5 would purge our shared receives with the queue pair
-    reactor_.tell_owner([id = setup_.origin.id](ReactorOwner& owner) { owner.drained(id); });
+    group_.empty_completion_queue(*this);  // mlx5 would purge our shared receives with the queue pair
+    group_.tell_owner(&GroupOwner::drained, setup_.origin.id);
 }
 
 void Connection::destroyed() {
@@ -231,7 +307,7 @@ void Connection::destroyed() {
     for (const auto& command : commands_) {
         if (std::exchange(command->reading, false)) abandon(*command, spec::status::aborted_with_queue);
     }
-    if (quiet()) reactor_.remove_later(*this);
+    if (quiet()) group_.remove_later(*this);
 }
 
 }  // namespace nvmeofd::transport

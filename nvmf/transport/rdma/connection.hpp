@@ -1,19 +1,22 @@
 #pragma once
 
-#include "nvmf/transport/handover.hpp"
+#include "nvmf/transport/rdma/handover.hpp"
+#include "nvmf/transport/rdma/segments.hpp"
 
 namespace nvmeofd::transport {
 
 class Connection;
-class Reactor;
+class RdmaPollGroup;
 
-/// The low bits of a work request's id. An opcode would not do: in a failed completion it is invalid.
+/// The low bits of a work request's id. The opcode cannot be used, as it is invalid in a failed completion.
 enum WorkKind : uint64_t {
     receive_work = 0,
     response_work = 1,
     read_work = 2,
     write_work = 3,
-    marker_work = 4
+    marker_work = 4,
+    segment_write_work = 5,
+    segment_read_work = 6,  ///< but for the last of a command, which is read_work
 };
 inline constexpr uint64_t work_kind_mask = 7;
 
@@ -27,7 +30,7 @@ struct LocalKeys {
 /// A request with its work requests, which are built once.
 struct Command : target::Request {
     struct alignas(page_bytes) Page {
-        std::array<std::byte, target::limits::in_capsule_bytes> bytes;
+        std::array<std::byte, spec::rdma_traits.in_capsule_bytes> bytes;
     };
 
     // One cache line for these and the pieces, and one for the used part of each work request.
@@ -42,14 +45,16 @@ struct Command : target::Request {
     ibv_send_wr write{};  ///< chained to `response`
     ibv_send_wr response{};
     ibv_send_wr read{};
+
+    std::unique_ptr<Segments> segments;  ///< made when first needed
+    bool is_segmented() const { return segments && !segments->empty(); }
 };
 
-/// A poller's half of one queue pair: capsules in, data and responses out. See handover.hpp for its life.
+/// A poller's half of one queue pair. It receives capsules, and sends data and responses. See handover.hpp.
 class Connection final : private target::Link {
 public:
-    Connection(Reactor& reactor, const ConnectionSetup& setup, std::shared_ptr<ReceiveRing> ring,
+    Connection(RdmaPollGroup& group, const ConnectionSetup& setup, std::shared_ptr<ReceiveRing> ring,
                const LocalKeys& keys);
-    ~Connection() override;
 
     // The data path, which is inline in connection_path.hpp.
     void received(Receive& receive, uint32_t bytes);
@@ -64,7 +69,7 @@ public:
     /// Any completion that the above do not cover.
     void completed_unusually(const ibv_wc& completion);
 
-    void close(const target::Ending& ending) { queue_.close(ending); }
+    void close(const target::CloseReason& reason) { queue_.close(reason); }
     bool open() const { return state_ <= State::quiescing; }
 
     /// Ignores commands from now on; the host sends them again after it has reconnected.
@@ -85,7 +90,7 @@ public:
 private:
     enum class State : uint8_t { serving, quiescing, closing, draining, drained, destroyed };
 
-    void closed(const target::Ending& ending) override;
+    void closed(const target::CloseReason& reason) override;
     void connected(const target::Controller& controller, const std::string& subsystem) override;
     void admitted() override;
 
@@ -97,18 +102,24 @@ private:
     void refuse_capsule(Receive& receive, uint32_t bytes);
     void received_unusual_data(Command& command, Receive& receive, uint32_t data_bytes);
     spec::Status take_capsule_data(Command& command, Receive& receive, uint32_t data_bytes);
+    spec::Status take_segments(Command& command, std::span<const std::byte> list);
+    void drop_segments(Command& command);
+    ibv_sge local_data(const Command& command) const;
+    void write_segment(Command& command);
+    void read_segment(Command& command);
+    void fetch_unusually(Command& command);
     void answer_unusually(Command& command);
     void discard(Command& command);
     void queue_waiting();
-    void fail(std::string why);
+    void fail(std::string why) { close({target::CloseCode::transport_error, std::move(why)}); }
     [[gnu::noinline]] void refused(const char* what, int error);
     void advance_drain();
     void finish_drain();
 
-    // What every command reads comes first.
+    // The members that every command reads come first, to share cache lines.
     State state_ = State::serving;
     bool flush_due_ = false;
-    bool congested_ = false;  ///< closed, or responses wait for send slots
+    bool slow_path_ = false;  ///< closed, or responses wait for send slots, or a command has segments
     const bool inline_responses_;
     const spec::SglType invalidating_type_;  ///< matches nothing if the device cannot
     const uint32_t number_;
@@ -122,11 +133,12 @@ private:
     rdma::QueuePair& queue_pair_;
     const std::shared_ptr<ReceiveRing> ring_;
     const LocalKeys& keys_;
-    Reactor& reactor_;
-    target::Shard& shard_;
+    RdmaPollGroup& group_;
+    target::PollGroup& poll_group_;
 
     Fifo<storage::Io> waiting_responses_;
     Fifo<storage::Io> waiting_reads_;
+    uint32_t segmented_ = 0;  ///< outstanding commands that have segments
     const ConnectionSetup setup_;
     std::vector<std::unique_ptr<Command>> commands_;  ///< made as they are needed
     target::Queue queue_;

@@ -1,20 +1,20 @@
 #pragma once
 
-#include "nvmf/target/queue_path.hpp"
-#include "nvmf/transport/reactor.hpp"
+#include "nvmf/target/io/queue_path.hpp"
+#include "nvmf/transport/rdma/rdma_poll_group.hpp"
 
-// What a command passes through on a healthy connection. Inline, so that a reactor's turn is one
-// function; whatever is unusual leaves through a call into connection.cpp.
+// The fast path of a command on a healthy connection. It is inline, so that RdmaPollGroup::poll() compiles to
+// one function. The other cases call into connection.cpp.
 namespace nvmeofd::transport {
 
 [[gnu::always_inline]] inline void Connection::needs_flush() {
     if (flush_due_) return;
     flush_due_ = true;
-    reactor_.flush_later(*this);
+    group_.flush_later(*this);
 }
 
 [[gnu::always_inline]] inline void Connection::recycle(Command& command) {
-    shard_.release(command);
+    poll_group_.release(command);
     command.next = free_;
     free_ = &command;
 }
@@ -84,7 +84,7 @@ namespace nvmeofd::transport {
             command.copied.reset();
         }
     }
-    if (congested_ || free_slots_ < 2 || command.unanswered) [[unlikely]] {
+    if (slow_path_ || free_slots_ < 2 || command.unanswered) [[unlikely]] {
         return answer_unusually(command);
     }
     queue_response(command);
@@ -105,8 +105,8 @@ namespace nvmeofd::transport {
 
 /// READs beyond the agreed depth would stall all that is behind them in the send queue.
 [[gnu::always_inline]] inline void Connection::fetch(Command& command) {
-    if (!open()) [[unlikely]] {
-        return target::abandon(command, spec::status::aborted_with_queue);
+    if (slow_path_) [[unlikely]] {
+        return fetch_unusually(command);
     }
     if (!read_credits_ || !free_slots_ || !waiting_reads_.empty()) return waiting_reads_.push(command);
     queue_read(command);
@@ -119,7 +119,7 @@ namespace nvmeofd::transport {
     command.reading = false;
     ++free_slots_;
     ++read_credits_;
-    if (congested_) [[unlikely]] {
+    if (slow_path_) [[unlikely]] {
         queue_waiting();
     } else if (!waiting_reads_.empty()) {
         queue_read(static_cast<Command&>(waiting_reads_.pop()));
@@ -136,7 +136,7 @@ namespace nvmeofd::transport {
         free_slots_ += command->send_slots;
         recycle(*command);
     }
-    if (congested_ || !waiting_reads_.empty()) queue_waiting();
+    if (slow_path_ || !waiting_reads_.empty()) queue_waiting();
 }
 
 [[gnu::always_inline]] inline void Connection::flush() {

@@ -2,15 +2,19 @@
 
 #include <unordered_map>
 
-#include "nvmf/transport/connection.hpp"
+#include "nvmf/transport/rdma/connection.hpp"
 
 namespace nvmeofd::transport {
 
 /// What one poller uses of one device, and its connections by queue pair number.
-class Station {
+///
+/// Where each connection has a completion queue of its own, polling them all would make a turn as slow
+/// as there are idle connections. So a queue that has been empty for a while is parked: it is armed, and
+/// left alone until its event comes.
+class DevicePoller final : private Source {
 public:
-    Station(Poller& poller, const StationSetup& setup);
-    ~Station();
+    DevicePoller(Poller& poller, const DevicePollerSetup& setup);
+    ~DevicePoller() override;
 
     DeviceNumber device() const { return device_; }
     LocalKeys& keys() { return keys_; }
@@ -31,26 +35,44 @@ public:
         return found == connections_.end() ? nullptr : recent = found->second;
     }
 
-    /// A completion queue, while it has connections.
-    struct Feed {
+    /// A completion queue, while it has connections and is not parked.
+    struct ActiveCq {
         rdma::CompletionQueue* queue;
         size_t connections;
+        bool used = true;    ///< set by the poller; cleared by park_idle_cqs()
+        bool armed = false;  ///< by the last park_idle_cqs()
     };
-    std::span<const Feed> feeds() const { return feeds_; }
+    std::span<ActiveCq> active_cqs() { return active_cqs_; }
 
-    void arm();
+    void arm_cqs();
 
     /// After a completion queue has failed.
-    void close_all(const rdma::CompletionQueue& broken, const target::Ending& ending);
+    void close_all(const rdma::CompletionQueue& broken, const target::CloseReason& reason);
 
 private:
-    std::vector<Feed> feeds_;
+    /// Only where queues are parked. A poller that has work does not look at descriptors.
+    bool poll() override;
+    void arm() override {}
+
+    bool arm_or_close(rdma::CompletionQueue& queue);
+    bool take_events();
+    void park_idle_cqs();
+
+    std::vector<ActiveCq> active_cqs_;
     std::array<Connection*, 1024> recent_{};
     std::unordered_map<uint32_t, Connection*> connections_;
     LocalKeys keys_;
     const DeviceNumber device_;
     std::map<uint64_t, std::shared_ptr<ReceiveRing>> shared_rings_;
+    Poller& poller_;
+    rdma::CompletionChannel& channel_;
     Watch completions_;
+
+    const bool parks_;
+    std::unordered_map<const ibv_cq*, rdma::CompletionQueue*> parked_;
+    Time next_parking_{};
+    Time next_event_check_{};
+    unsigned turns_since_event_check_ = 0;
 };
 
 }  // namespace nvmeofd::transport

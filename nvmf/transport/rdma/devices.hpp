@@ -3,36 +3,38 @@
 #include <functional>
 #include <map>
 
-#include "nvmf/transport/handover.hpp"
+#include "nvmf/transport/rdma/handover.hpp"
 
 namespace nvmeofd::transport {
 
 /// The devices that are listened on or that connections have come through, and their asynchronous events.
 class Devices {
 public:
-    using Happened = std::function<void(DeviceNumber, const rdma::DeviceEvent&)>;
+    using OnEvent = std::function<void(DeviceNumber, const rdma::DeviceEvent&)>;
 
     struct Open {
         DeviceNumber number = 0;  ///< a device that returns gets a new one
         std::shared_ptr<rdma::Device> device;
     };
 
-    Devices(Poller& poller, rdma::Provider provider, Happened happened)
+    Devices(Poller& poller, rdma::Provider provider, const rdma::DriverOptions& drivers, OnEvent on_event)
         : poller_(poller),
           provider_(provider),
-          happened_(std::move(happened)),
-          roll_call_(poller, [this] { call_roll(); }) {}
+          drivers_(drivers),
+          on_event_(std::move(on_event)),
+          sysfs_check_(poller, [this] { check_sysfs(); }) {}
 
     /// Throws Error.
     Open of(const rdma::ConnectionId& id);
 
     bool contains(DeviceNumber number) const { return devices_.contains(number); }
+    const rdma::Device& at(DeviceNumber number) const { return *devices_.at(number).device; }
     std::vector<DeviceNumber> numbers() const;
 
     /// Call it before forget().
     void note_removal(DeviceNumber number);
 
-    /// Whatever else shares it keeps it open.
+    /// Other holders of the device's shared_ptr keep it open.
     void forget(DeviceNumber number) { devices_.erase(number); }
 
 private:
@@ -42,14 +44,15 @@ private:
     };
 
     void read_events(DeviceNumber number);
-    void call_roll();
+    void check_sysfs();
 
     Poller& poller_;
     const rdma::Provider provider_;
-    const Happened happened_;
+    const rdma::DriverOptions drivers_;
+    const OnEvent on_event_;
     std::map<DeviceNumber, Entry> devices_;
     DeviceNumber opened_ = 0;
-    Timer roll_call_;
+    Timer sysfs_check_;
 };
 
 }  // namespace nvmeofd::transport

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <map>
-
 #include "core/buffer_pool.hpp"
 #include "nvmf/target/queue.hpp"
-#include "nvmf/transport/receive_ring.hpp"
+#include "nvmf/transport/connection_table.hpp"
+#include "nvmf/transport/rdma/receive_ring.hpp"
 
 /// What the listener and the pollers tell each other. The listener makes, owns and destroys every verbs
 /// object, since all of that is slow; a poller borrows them, and says when it has stopped.
@@ -16,29 +15,24 @@
 ///                               close ->     (or the poller decides to)
 ///                            <- closing      takes no more commands
 ///     disconnects               drain ->
-///                            <- drained      the NIC has flushed all, or had its time
+///                            <- drained      the NIC has flushed everything, or timed out
 ///     destroys it           destroyed ->
-///                            <- forgotten    its completions are gone, and the NIC's buffers free
+///                            <- forgotten    its completions are gone, and the buffers the NIC used are free
 ///
-/// Commands that are on a disk keep the poller's half for as long as they take.
+/// The poller's half of the connection exists until its last command has left the disk.
 namespace nvmeofd::transport {
 
 using ConnectionNumber = uint64_t;
 using DeviceNumber = uint64_t;
 
 /// What one poller has on one device.
-struct StationSetup {
+struct DevicePollerSetup {
     DeviceNumber device = 0;
     rdma::CompletionChannel* channel = nullptr;
-    const std::byte* zeroes = nullptr;  ///< as many as a command can read
+    const std::byte* zeroes = nullptr;  ///< zero bytes, enough for the largest read
     uint32_t zeroes_key = 0;
     std::vector<uint32_t> region_keys;
-};
-
-/// More memory for a poller's buffer pool. Without any, it says that there is none to be had.
-struct RegionSetup {
-    std::shared_ptr<Mapping> memory;
-    std::map<DeviceNumber, uint32_t> keys;
+    bool shared_completions = true;  ///< if false, each connection has its own completion queue
 };
 
 struct ConnectionSetup {
@@ -51,31 +45,22 @@ struct ConnectionSetup {
     uint8_t read_depth = 0;
     bool can_invalidate = false;
 
-    /// Registered room for `entries + send_slots` responses, on a device that cannot send them inline.
+    /// Registered room for `origin.entries + send_slots` responses, if the device cannot send them inline.
     std::shared_ptr<Mapping> responses;
     uint32_t responses_key = 0;
 };
 
-struct Identification {
-    std::string host;
-    std::string subsystem;
-    uint16_t controller_id = 0;
-};
-
-/// The listener, as one poller sees it. The poller calls these on the listener's thread.
-class ReactorOwner {
+/// The messages from a poller to the listener. They run on the listener's thread.
+class GroupOwner {
 public:
-    virtual ~ReactorOwner() = default;
+    virtual ~GroupOwner() = default;
 
     virtual void adopted(ConnectionNumber connection) = 0;
-    virtual void identified(ConnectionNumber connection, const Identification& who) = 0;
-    virtual void admitted(ConnectionNumber connection) = 0;
-    virtual void closing(ConnectionNumber connection, const target::Ending& ending) = 0;
+    virtual void identified(ConnectionNumber connection, const Identification& who) = 0;  ///< after Connect
+    virtual void admitted(ConnectionNumber connection) = 0;  ///< after any authentication
+    virtual void closing(ConnectionNumber connection, const target::CloseReason& reason) = 0;
     virtual void drained(ConnectionNumber connection) = 0;
-    virtual void forgotten(ConnectionNumber connection, bool ring_worn_out) = 0;
-
-    virtual void grow_pool(size_t reactor, size_t bytes) = 0;
-    virtual void shrink_pool(size_t reactor, size_t regions) = 0;
+    virtual void forgotten(ConnectionNumber connection, bool ring_depleted) = 0;
 };
 
 }  // namespace nvmeofd::transport

@@ -9,7 +9,7 @@
 namespace nvmeofd::transport {
 
 /// The sizes of a queue pair, from what its host asked for and what the device can do.
-struct Terms {
+struct QueueParams {
     uint16_t queue_id = 0;
     uint16_t entries = 0;
     uint16_t largest_entries = 0;
@@ -18,7 +18,8 @@ struct Terms {
 };
 
 /// Reads a connection request's private data.
-std::variant<Terms, spec::CmStatus> negotiate(std::span<const std::byte> private_data,
-                                              rdma::ReadDepths offered, const rdma::DeviceLimits& limits);
+std::variant<QueueParams, spec::CmStatus> negotiate(std::span<const std::byte> private_data,
+                                                    rdma::ReadDepths offered,
+                                                    const rdma::DeviceLimits& limits);
 
 }  // namespace nvmeofd::transport

@@ -1,9 +1,9 @@
-#include "nvmf/transport/listeners.hpp"
+#include "nvmf/transport/rdma/listeners.hpp"
 
 #include <algorithm>
-#include <fstream>
 
 #include "core/log.hpp"
+#include "nvmf/transport/rdma/port_state.hpp"
 
 namespace nvmeofd::transport {
 namespace {
@@ -11,20 +11,23 @@ namespace {
 constexpr std::chrono::milliseconds retry_period{250};
 constexpr std::chrono::seconds address_check_period{2};
 
-/// So that a flood of requests lets the pollers' messages through.
+/// Limits each turn, so that a flood of connection requests cannot delay the pollers' messages.
 constexpr int events_per_turn = 32;
 
 }  // namespace
 
-class Listeners::Listener final : public EventTaker {
+class Listeners::Listener final : public CmHandler {
 public:
     Listener(Listeners& owner, ListenerSettings settings)
         : settings(std::move(settings)), state{.port = this->settings.port}, owner_(owner) {}
 
     void check() {
-        if (id_ && !address_.is_wildcard() && !address_is_still_here()) id_ = {};
+        if (id_ && !address_.is_wildcard() && !address_is_still_here()) stop();
         if (!id_) start();
-        if (!state.device.empty()) check_link();
+    }
+
+    void take_port_event(const rdma::Device& device, const rdma::DeviceEvent& event) {
+        if (port_ && id_.verbs() == device.context()) port_->take(event);
     }
 
     void take(rdma::ConnectionEvent& event) override {
@@ -33,7 +36,7 @@ public:
 
         // After a bond's failover the address is on another device, or port.
         log::warning("listener {}: {}", name(), rdma::to_string(event.type));
-        id_ = {};
+        stop();
         state = {.port = settings.port, .problem = std::string(rdma::to_string(event.type))};
         owner_.checking_.start({});
     }
@@ -42,23 +45,21 @@ public:
     ListenerState state;
 
 private:
-    std::string name() const {
-        const bool ipv6 = settings.address.find(':') != std::string::npos;
-        return fmt::format("{}{}{}:{}", ipv6 ? "[" : "", settings.address, ipv6 ? "]" : "", settings.service);
-    }
+    std::string name() const { return settings.endpoint.text(); }
 
     void start() {
         try {
-            address_ = rdma::Address::parse(settings.address).with_port(settings.service);
-            rdma::ConnectionId id(owner_.channel(), static_cast<EventTaker*>(this));
+            address_ = Address::parse(name());
+            rdma::ConnectionId id(owner_.channel(), static_cast<CmHandler*>(this));
             id.listen(address_);
             const bool on_one_device = id.verbs() && !address_.is_wildcard();
-            if (on_one_device) owner_.bound_(id);
+            const std::shared_ptr<rdma::Device> device = on_one_device ? owner_.bound_(id) : nullptr;
             id_ = std::move(id);
             state = {.port = settings.port,
                      .listening = true,
                      .device = on_one_device ? id_.verbs()->device->name : ""};
             log::info("listening on {}{}{}", name(), on_one_device ? ", device " : "", state.device);
+            if (device) follow_link(*device);
         } catch (const Error& error) {
             if (state.problem != error.what())
                 log::warning("listener {} is waiting: {}", name(), error.what());
@@ -66,11 +67,22 @@ private:
         }
     }
 
-    void check_link() {
-        std::ifstream file(
-            fmt::format("/sys/class/infiniband/{}/ports/{}/state", state.device, id_.get()->port_num));
-        int port_state = 0;  // as in "4: ACTIVE"
-        const bool down = file >> port_state && port_state != IBV_PORT_ACTIVE;
+    void stop() {
+        port_.reset();
+        id_ = {};
+    }
+
+    void follow_link(const rdma::Device& device) {
+        port_ =
+            std::make_unique<PortState>(owner_.poller_, owner_.workers_, device, id_.get()->port_num, [this] {
+                note_link();
+                owner_.report_changes();
+            });
+        note_link();
+    }
+
+    void note_link() {
+        const bool down = port_->down();
         if (down && !state.link_down) log::warning("listener {}: the link is down", name());
         if (!down && state.link_down) log::info("listener {}: the link is up again", name());
         state.link_down = down;
@@ -88,12 +100,14 @@ private:
     }
 
     Listeners& owner_;
-    rdma::Address address_;
+    Address address_;
     rdma::ConnectionId id_;
+    std::unique_ptr<PortState> port_;  ///< while it listens on one device
 };
 
-Listeners::Listeners(Poller& poller, Requested requested, Bound bound)
+Listeners::Listeners(Poller& poller, Workers& workers, Requested requested, Bound bound)
     : poller_(poller),
+      workers_(workers),
       requested_(std::move(requested)),
       bound_(std::move(bound)),
       checking_(poller, [this] { check_all(); }) {}
@@ -110,7 +124,7 @@ void Listeners::read_events() {
     for (int count = 0; count < events_per_turn; ++count) {
         std::optional<rdma::ConnectionEvent> event = channel_->next();
         if (!event) return;
-        if (event->context) static_cast<EventTaker*>(event->context)->take(*event);
+        if (event->context) static_cast<CmHandler*>(event->context)->take(*event);
     }
 }
 
@@ -138,11 +152,19 @@ std::vector<ListenerState> Listeners::states() const {
     return all;
 }
 
+void Listeners::take(const rdma::Device& device, const rdma::DeviceEvent& event) {
+    for (const auto& [port, listener] : listeners_) listener->take_port_event(device, event);
+}
+
 void Listeners::check_all() {
     for (const auto& [port, listener] : listeners_) listener->check();
+    report_changes();
+    schedule_check();
+}
+
+void Listeners::report_changes() {
     const std::vector<ListenerState> before = std::exchange(reported_, states());
     if (before != reported_ && changed_) changed_(reported_);
-    schedule_check();
 }
 
 void Listeners::schedule_check() {

@@ -2,25 +2,19 @@
 
 #include <functional>
 
-#include "nvmf/transport/station.hpp"
+#include "nvmf/transport/rdma/device_poller.hpp"
 
 namespace nvmeofd::transport {
 
-struct ReactorOptions {
-    size_t index = 0;  ///< by which its owner knows it
-    size_t pool_bytes = 0;
-    storage::EngineOptions storage;
-};
-
-/// The transport's work on one poller, which takes a command from its arrival to its response. Apart
-/// from post(), everything here belongs to that poller's thread.
-class Reactor final : private Source {
+/// RDMA's part of a poll group. It takes a command from its arrival to its response. Only post() may be
+/// called from another thread.
+class RdmaPollGroup final : public target::TransportPoller {
 public:
-    Reactor(target::Target& target, Poller& poller, Poller& listener, const ReactorOptions& options);
-    ~Reactor() override;
+    RdmaPollGroup(target::PollGroup& poll_group, Poller& listener);
+    ~RdmaPollGroup() override;
 
     /// Before any poller runs.
-    void set_owner(ReactorOwner& owner) { owner_ = &owner; }
+    void set_owner(GroupOwner& owner) { owner_ = &owner; }
 
     template <class Message>
     void post(Message message) {
@@ -29,10 +23,10 @@ public:
 
     // The listener's messages: see handover.hpp.
 
-    void add_station(const StationSetup& setup);
-    void drop_station(DeviceNumber device);
-    void drop_ring(DeviceNumber device, uint64_t ring);
-    void add_region(const RegionSetup& setup);
+    void add_device_poller(const DevicePollerSetup& setup);
+    void drop_device_poller(DeviceNumber device);
+    void drop_ring(DeviceNumber device, uint64_t ring) { device_poller(device).drop_ring(ring); }
+    void set_region_keys(size_t index, const std::map<DeviceNumber, uint32_t>& keys);
 
     void adopt(const ConnectionSetup& setup);
     void destroyed(ConnectionNumber number);
@@ -48,48 +42,32 @@ public:
 
     // For connections.
 
-    target::Shard& shard() { return shard_; }
+    target::PollGroup& poll_group() { return poll_group_; }
     void flush_later(Connection& connection) { to_flush_.push(connection); }
     void remove_later(const Connection& connection);
     void empty_completion_queue(const Connection& connection);
 
-    template <class Message>
-    void tell_owner(Message message) {
-        listener_.post([&owner = *owner_, message = std::move(message)] { message(owner); });
+    template <class Method, class... Arguments>
+    void tell_owner(Method method, Arguments... arguments) {
+        listener_.post(std::bind_front(method, owner_, std::move(arguments)...));
     }
 
 private:
     static constexpr size_t batch = 256;
 
-    struct Region {
-        std::shared_ptr<Mapping> memory;
-        storage::MemoryKey key;
-    };
-
     bool poll() override;
     void arm() override;
 
-    int reap(Station& station, rdma::CompletionQueue& queue);
-    Station& station(DeviceNumber device);
-    void ask_for_memory();
-    void shrink_pool();
+    int reap(DevicePoller& device, rdma::CompletionQueue& queue);
+    DevicePoller& device_poller(DeviceNumber device);
     void check_quiet();
 
     Poller& poller_;
     Poller& listener_;
-    ReactorOwner* owner_ = nullptr;
-    const size_t index_;
+    GroupOwner* owner_ = nullptr;
 
-    std::vector<Region> regions_;
-    storage::Engine engine_;
-    BufferPool pool_;
-    bool may_grow_ = false;  ///< not while the listener is at it, or has just failed
-    bool growing_ = true;    ///< the first region comes unasked
-    Timer growth_pause_;
-    Timer shrinking_;
-
-    target::Shard shard_;
-    std::vector<std::unique_ptr<Station>> stations_;
+    target::PollGroup& poll_group_;
+    std::vector<std::unique_ptr<DevicePoller>> device_pollers_;
     std::map<ConnectionNumber, std::unique_ptr<Connection>> connections_;
     Fifo<Connection> to_flush_;
     std::array<ibv_wc, batch> completions_{};

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "nvmf/transport/reactor.hpp"
+#include "nvmf/transport/rdma/rdma_poll_group.hpp"
 #include "rdma/memory_region.hpp"
 
 namespace nvmeofd::transport {
@@ -16,55 +16,50 @@ struct PinnedMemory {
     rdma::MemoryRegion region;
 };
 
-struct SuppliesOptions {
-    size_t cap_bytes = 0;  ///< for the buffer pool, the zeroes and the shared receives together
+struct ResourceOptions {
     size_t shared_receives = 0;
-    uint32_t first_completion_entries = 0;
-    int numa_node = -1;
+    uint32_t first_cq_entries = 0;
 };
 
-/// The listener's record of what it has made for one poller: buffer memory and, on each device that
-/// the poller has connections on, its registrations, completion queues and shared receives.
-class Supplies {
+/// The verbs objects that the listener thread has made for one poll group, on each device that the group has
+/// connections on: memory registrations, completion queues and shared receive queues.
+class RdmaResources final : private target::PoolUser {
 public:
-    /// A connection's share of them. It is to be given back once the poller has forgotten it.
-    struct Berth {
+    /// One connection's part of the resources. Release it after the poller has reported `forgotten`.
+    struct QueueResources {
         DeviceNumber device = 0;
         rdma::CompletionQueue* completions = nullptr;
-        uint32_t completion_entries = 0;
+        uint32_t cq_entries = 0;
         RingSetup ring;  ///< without memory where the device has no shared receive queues
     };
 
-    Supplies(Reactor& reactor, Poller& listener, size_t index, const SuppliesOptions& options);
-    ~Supplies();
+    RdmaResources(RdmaPollGroup& group, Poller& listener, size_t index, const ResourceOptions& options);
+    ~RdmaResources() override { memory_.remove_user(*this); }
 
-    /// What is left of `options` for the pool.
-    static size_t pool_bytes(const SuppliesOptions& options);
+    /// How much of `cap_bytes` one device needs for the zeroes and the shared receives.
+    static size_t bytes_needed(const ResourceOptions& options, size_t cap_bytes);
 
-    Reactor& reactor() const { return reactor_; }
-    int numa_node() const { return options_.numa_node; }
-    size_t connections() const { return connections_; }
-    size_t allocated() const;
-    size_t cap() const { return options_.cap_bytes; }
+    RdmaPollGroup& group() const { return group_; }
+    int numa_node() const { return memory_.options().numa_node; }
 
     /// Throws Error.
-    Berth reserve(DeviceNumber number, const std::shared_ptr<rdma::Device>& device, uint32_t sends,
-                  uint32_t receives);
-    void release(const Berth& berth, bool ring_worn_out);
+    QueueResources reserve(DeviceNumber number, const std::shared_ptr<rdma::Device>& device, uint32_t sends,
+                           uint32_t receives);
+    void release(const QueueResources& reserved, bool ring_depleted);
 
-    /// Once it has no connection on it.
+    /// Call it once the poll group has no connection on the device.
     void drop_device(DeviceNumber number);
-
-    void grow(size_t bytes);
-    void shrink(size_t regions);
 
 private:
     struct Ring;
     struct Completions;
     struct Share;
 
+    void add_region(const Mapping& region, size_t index) override;
+    void remove_regions(size_t kept) override;
+    size_t own_bytes() const override;
+
     Share& share_of(DeviceNumber number, const std::shared_ptr<rdma::Device>& device);
-    void add_region(size_t bytes);
     Ring* shared_ring(Share& share);
     Completions& completions_for(Share& share, uint32_t entries, const Ring* ring);
 
@@ -72,16 +67,14 @@ private:
     template <class Object, class Forget>
     void retire(Object object, Forget forget);
 
-    Reactor& reactor_;
+    RdmaPollGroup& group_;
+    target::PoolMemory& memory_;
     Poller& listener_;
     const size_t index_;
-    const SuppliesOptions options_;
+    const ResourceOptions options_;
     Mapping zeroes_;
-    std::vector<std::shared_ptr<Mapping>> regions_;
     std::map<DeviceNumber, std::unique_ptr<Share>> shares_;
     uint64_t rings_made_ = 0;
-    size_t connections_ = 0;
-    log::RateLimit growth_failures_{1, std::chrono::minutes(10)};
 };
 
 }  // namespace nvmeofd::transport
