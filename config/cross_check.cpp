@@ -1,18 +1,61 @@
 #include "config/cross_check.hpp"
 
+#include <fmt/core.h>
 #include <fmt/format.h>
 
 #include <set>
+#include <utility>
 
-#include "config/lookup.hpp"
-#include "config/node.hpp"
 #include "config/spelling.hpp"
 #include "core/text.hpp"
 
 namespace nvmeofd::config {
 namespace {
 
-/// Things of which there may be one, by their descriptions.
+bool share_a_pool(const Image& one, const Image& other) {
+    return one.ceph_config == other.ceph_config && one.user == other.user && one.pool == other.pool &&
+           one.rados_namespace == other.rados_namespace;
+}
+
+void check_gateway_listeners(Loaded& loaded) {
+    const Config& config = loaded.config;
+    for (const Listener& listener : config.listeners) {
+        const auto fail = [&](const char* message) { add_problem(loaded.errors, listener.origin, message); };
+        if (!config.gateway) {
+            if (listener.gateway) fail(R"(it belongs to a gateway, but the main file has no "gateway")");
+        } else if (!listener.gateway) {
+            fail(R"("gateway" is missing; among gateways, each listener says whose it is)");
+        } else if (listener.endpoint.is_wildcard()) {
+            fail("a gateway needs an address that the others can send hosts to, and no wildcard");
+        }
+    }
+}
+
+void check_shared_subsystem(Loaded& loaded, const Subsystem& subsystem) {
+    if (subsystem.controller_ids.max - subsystem.controller_ids.min + 1U < max_gateways) {
+        add_problem(
+            loaded.errors, subsystem.origin,
+            fmt::format("gateways share out \"controller_ids\", which needs at least {}", max_gateways));
+    }
+    std::map<uint32_t, const Namespace*> first_of_group;
+    for (const Namespace& space : subsystem.namespaces) {
+        if (space.type != NamespaceType::rbd) {
+            add_problem(
+                loaded.errors, space.origin,
+                fmt::format("a gateway serves only rbd namespaces: another could not take over a {} one",
+                            keyword(space.type)));
+            continue;
+        }
+        const Namespace& first = *first_of_group.try_emplace(space.ana_group, &space).first->second;
+        if (share_a_pool(first.image, space.image)) continue;
+        add_problem(loaded.errors, space.origin,
+                    fmt::format("an ANA group has one connection, but {} has another cluster, user, pool or "
+                                "RADOS namespace; give one of them another \"ana_group\"",
+                                first.origin.text()));
+    }
+}
+
+/// Values that must be unique, by description, and where each was first used.
 using Claims = std::map<std::string, Origin>;
 
 Origin below(const Origin& entry, std::string_view key) {
@@ -70,7 +113,7 @@ private:
     }
 
     void check_subsystem(const Subsystem& subsystem) {
-        if (subsystem.nqn == discovery_nqn) {
+        if (subsystem.nqn == spec::discovery_nqn) {
             fail(below(subsystem.origin, "nqn"), "this is the discovery service's NQN; choose another");
         } else if (!subsystem.nqn.empty()) {
             claim(global_, fmt::format("subsystem NQN {}", quote(subsystem.nqn)), subsystem.origin);
@@ -80,11 +123,7 @@ private:
         if (subsystem.hosts.empty() && !subsystem.allow_any_host) {
             advise(subsystem.origin, R"(it admits no host; list some in "hosts", or set "allow_any_host")");
         }
-        if (subsystem.allow_any_host && std::ranges::any_of(subsystem.hosts, [](const Host& host) {
-                return host.dhchap_key.has_value();
-            })) {
-            advise(subsystem.origin, R"(with "allow_any_host", a host needs no key under another NQN)");
-        }
+        check_keys(subsystem);
 
         Claims local;
         std::set<std::string_view> hosts;
@@ -96,6 +135,25 @@ private:
             if (space.nsid) claim(local, fmt::format("NSID {}", space.nsid), space.origin);
             check_disk(space);
             if (space.hosts) check_masking(*space.hosts, space.origin, subsystem, hosts);
+        }
+    }
+
+    void check_keys(const Subsystem& subsystem) {
+        const auto has_key = [](const Host& host) { return host.dhchap_key.has_value(); };
+        if (!config_.requires_authentication(subsystem)) {
+            if (subsystem.allow_any_host && std::ranges::any_of(subsystem.hosts, has_key)) {
+                advise(subsystem.origin, R"(with "allow_any_host", a host needs no key under another NQN)");
+            }
+            return;
+        }
+        if (subsystem.allow_any_host) {
+            advise(subsystem.origin, R"("allow_any_host" admits nobody, as "require_authentication" is set)");
+        }
+        for (const Host& host : subsystem.hosts) {
+            if (has_key(host)) continue;
+            advise(host.origin,
+                   fmt::format(R"({} is refused, as it has no key and "require_authentication" is set)",
+                               quote(host.nqn)));
         }
     }
 
@@ -167,6 +225,24 @@ private:
 
 void cross_check(Loaded& loaded, bool complete) {
     CrossCheck(loaded, complete).run();
+}
+
+void arrange_gateways(Loaded& loaded) {
+    // Entries that are wrong would make these checks wrong too.
+    if (!loaded.ok()) return;
+    check_gateway_listeners(loaded);
+    Config& config = loaded.config;
+    if (!config.gateway) return;
+    for (const Subsystem& subsystem : config.subsystems) check_shared_subsystem(loaded, subsystem);
+
+    for (Listener& listener : std::exchange(config.listeners, {})) {
+        auto& list = listener.gateway == config.gateway->id ? config.listeners : config.peer_listeners;
+        list.push_back(std::move(listener));
+    }
+    if (loaded.ok() && config.listeners.empty() && !config.peer_listeners.empty()) {
+        add_problem(loaded.errors, {config.peer_listeners.front().origin.file, "gateway.id"},
+                    fmt::format("no listener belongs to gateway {}", config.gateway->id));
+    }
 }
 
 }  // namespace nvmeofd::config

@@ -1,12 +1,16 @@
 #pragma once
 
 #include "config/load.hpp"
+#include "config/node.hpp"
 
 namespace nvmeofd::config {
 
-/// Reports what is wrong between the entries of `loaded.config`. It passes over the empty and zero
-/// values that earlier errors left. Unless it is `complete`, a file could not be parsed, and what
-/// seems to be missing may be in there.
+/// Reports conflicts between the entries of `loaded.config`. It skips the empty and zero values that earlier
+/// errors left. If not `complete`, a file could not be parsed, so missing entries are not reported.
 void cross_check(Loaded& loaded, bool complete = true);
+
+/// Refuses what several gateways cannot serve safely, and moves the other gateways' listeners from
+/// Config::listeners to Config::peer_listeners.
+void arrange_gateways(Loaded& loaded);
 
 }  // namespace nvmeofd::config

@@ -11,7 +11,7 @@ struct Change {
         listener_changed,  ///< its name or ANA states; a listener is known by its endpoint
         referrals_changed,
         subsystem_added,    ///< followed by a change for each of its hosts and namespaces
-        subsystem_removed,  ///< likewise, preceded
+        subsystem_removed,  ///< preceded by a change for each of them
         subsystem_changed,
         host_added,
         host_removed,

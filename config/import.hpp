@@ -4,22 +4,22 @@
 
 #include "config/load.hpp"
 
-/// Another target's configuration as ours. Hosts see the same identities and block sizes, and none
-/// gains access: where that cannot be promised, the import fails.
+/// Converts another target's configuration. Hosts see the same identities and block sizes, and none gains
+/// access. The import fails where that cannot be guaranteed.
 namespace nvmeofd::config {
 
-struct DiskFacts {
+struct DiskInfo {
     NamespaceType type;       ///< block or file
     uint32_t block_size = 0;  ///< of a file's filesystem
 };
 
 /// Looks at a path on this machine without opening it. Nothing if there is no disk there.
-std::optional<DiskFacts> inspect_disk(const std::string& path);
+std::optional<DiskInfo> inspect_disk(const std::string& path);
 
 struct ImportOptions {
     /// The device or file behind an SPDK bdev, by the bdev's name: `--map BDEV=PATH`.
     std::map<std::string, std::string> bdev_paths;
-    std::function<std::optional<DiskFacts>(const std::string& path)> inspect = inspect_disk;
+    std::function<std::optional<DiskInfo>(const std::string& path)> inspect = inspect_disk;
 };
 
 /// Without errors, `config` is valid. Print it with Secrets::reveal.

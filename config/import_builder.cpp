@@ -5,7 +5,6 @@
 #include <set>
 
 #include "config/cross_check.hpp"
-#include "config/lookup.hpp"
 #include "config/serialize.hpp"
 #include "config/spelling.hpp"
 #include "core/text.hpp"
@@ -29,7 +28,7 @@ void serve_on(Subsystem& subsystem, const Listener& listener) {
 }
 
 void ImportBuilder::leave_out(const Node& node, std::string what) {
-    // Not add_problem(): this list is promised to be whole.
+    // Not add_problem(), which truncates: this list must be complete.
     result_.left_out.push_back({node.origin(), std::move(what)});
 }
 
@@ -72,12 +71,12 @@ void ImportBuilder::add_referral(const Node& address) {
     config().referrals.push_back(*referral);
 }
 
-std::optional<DiskFacts> ImportBuilder::set_path(Namespace& space, const std::string& path) const {
+std::optional<DiskInfo> ImportBuilder::set_path(Namespace& space, const std::string& path) const {
     space.path = path;
-    const auto facts = path.empty() ? std::nullopt : options_.inspect(path);
+    const auto disk = path.empty() ? std::nullopt : options_.inspect(path);
     const bool device_path = path.starts_with("/dev/") && !path.starts_with("/dev/shm/");
-    space.type = facts ? facts->type : (device_path ? NamespaceType::block : NamespaceType::file);
-    return facts;
+    space.type = disk ? disk->type : (device_path ? NamespaceType::block : NamespaceType::file);
+    return disk;
 }
 
 Imported ImportBuilder::finish() && {
@@ -93,7 +92,7 @@ Imported ImportBuilder::finish() && {
     }
     cross_check(result_);
 
-    // What we hand out must load: every rule of the parser holds for it too.
+    // Parse the result, so that an import never produces a file that the daemon refuses.
     if (result_.ok()) result_.errors = parse({"the result", serialize(config(), Secrets::reveal)}).errors;
     return std::move(result_);
 }

@@ -5,7 +5,7 @@
 
 namespace nvmeofd::config {
 
-/// What the importers share: the result so far, and the things that both targets spell alike.
+/// What the importers share: the result so far, and readers for settings that nvmet and SPDK have in common.
 class ImportBuilder {
 public:
     explicit ImportBuilder(const ImportOptions& options) : options_(options) {}
@@ -30,7 +30,7 @@ public:
     void add_referral(const Node& address);
 
     /// Sets the path and type. Returns what is known of the disk, if it is on this machine.
-    std::optional<DiskFacts> set_path(Namespace& space, const std::string& path) const;
+    std::optional<DiskInfo> set_path(Namespace& space, const std::string& path) const;
 
     Imported finish() &&;
 

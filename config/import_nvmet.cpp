@@ -1,9 +1,10 @@
 #include <fmt/core.h>
 
+#include <boost/endian/conversion.hpp>
+#include <charconv>
 #include <utility>
 
 #include "config/import_builder.hpp"
-#include "config/lookup.hpp"
 #include "config/read.hpp"
 #include "config/spelling.hpp"
 #include "core/text.hpp"
@@ -17,13 +18,30 @@ auth::Hash parse_kernel_hash(std::string_view name) {
     return parse_keyword<auth::Hash>(name);
 }
 
+/// What nvmet prints for a setting that was never made.
+Node unless_unset(const Node& node) {
+    return node.raw() == "none" || node.raw() == "(null)" ? node.absent() : unless_blank(node);
+}
+
+/// Before Linux 5.14 the serial was a number, which hosts got in the processor's byte order. The file
+/// names no kernel, but one with "qid_max" is from 6.1 or later.
+void check_serial(const Node& attributes) {
+    const std::string_view serial = attributes["serial"].raw();
+    uint64_t number = 0;
+    const auto [end, error] = std::from_chars(serial.data(), serial.data() + serial.size(), number, 16);
+    if (attributes["qid_max"] || error != std::errc{} || end != serial.data() + serial.size()) return;
+    attributes["serial"].warn(fmt::format(
+        R"(Linux before 5.14 showed hosts "{:016x}" for this; put in what `nvme list` shows there)",
+        boost::endian::native_to_big(number)));
+}
+
 class NvmetImport {
 public:
     NvmetImport(Node root, ImportBuilder& builder) : root_(std::move(root)), builder_(builder) {}
 
     void run() {
         builder_.leave_out_others(root_, {"hosts", "ports", "subsystems", "discovery"});
-        if (const Node nqn = root_["discovery"]["nqn"]; nqn && nqn.raw() != discovery_nqn) {
+        if (const Node nqn = root_["discovery"]["nqn"]; nqn && nqn.raw() != spec::discovery_nqn) {
             builder_.leave_out(nqn, "discovery answers to its well-known NQN only");
         }
         for (const Node& host : list(root_["hosts"])) {
@@ -68,14 +86,14 @@ private:
         host.dhchap_ctrl_key = setting("ctrl_key").parsed(auth::Key::parse);
 
         // nvmet's defaults are the weakest choices, which there is no reason to insist on.
-        const auto hash = setting("hash").parsed(parse_kernel_hash);
-        const auto group = setting("dhgroup").keyword<auth::Group>();
+        const auto hash = unless_unset(setting("hash")).parsed(parse_kernel_hash);
+        const auto group = unless_unset(setting("dhgroup")).keyword<auth::Group>();
         if (hash != auth::Hash::sha256) host.dhchap_hash = hash;
         if (group != auth::Group::null) host.dhchap_group = group;
         return host;
     }
 
-    /// What we do not understand about a host may be what keeps others from posing as it.
+    /// An unknown key of a host is an error, because it may be an authentication setting.
     static void check_host_entry(const Node& entry) {
         entry.is_object_of(
             {"nqn", "dhchap", "dhchap_key", "dhchap_ctrl_key", "dhchap_hash", "dhchap_dhgroup"});
@@ -91,15 +109,21 @@ private:
         builder_.leave_out_others(entry, {"nqn", "attr", "allowed_hosts", "namespaces", "passthru"});
         builder_.leave_out_others(
             attributes, {"allow_any_host", "serial", "model", "cntlid_min", "cntlid_max", "qid_max"});
+        check_serial(attributes);
+
+        // nvmet takes the ids that the specification reserves, too.
+        const Node last_id = attributes["cntlid_max"];
+        const bool all_ids = whole_number(last_id.raw()).value_or(0) > spec::max_controller_id;
         Subsystem subsystem{
             .nqn = read_nqn(entry.required("nqn")),
-            .serial = read_serial(unless_blank(attributes["serial"])),
-            .model = read_model(unless_blank(attributes["model"])).value_or("Linux"),
+            .serial = read_ascii(unless_blank(attributes["serial"]), max_serial_bytes),
+            .model = read_ascii(unless_blank(attributes["model"]), max_model_bytes).value_or("Linux"),
             .allow_any_host = read_flag(attributes["allow_any_host"]),
-            .controller_ids = read_controller_ids(attributes["cntlid_min"], attributes["cntlid_max"]),
+            .controller_ids =
+                read_controller_ids(attributes["cntlid_min"], all_ids ? last_id.absent() : last_id),
             .origin = entry.origin()};
         if (const auto queues = attributes["qid_max"].integer(1, UINT16_MAX)) {
-            subsystem.max_io_queues = std::min<uint64_t>(*queues, most_io_queues);
+            subsystem.max_io_queues = std::min<uint64_t>(*queues, spec::max_io_queues);
         }
         for (const Node& name : list(entry["allowed_hosts"])) subsystem.hosts.push_back(make_host(name));
         for (const Node& space : list(entry["namespaces"])) {
@@ -107,7 +131,7 @@ private:
         }
         std::ranges::stable_sort(subsystem.namespaces, {}, &Namespace::nsid);
         for (const Node& passthru : list(entry["passthru"])) {
-            if (unless_blank(passthru["device"]["path"])) {
+            if (unless_unset(passthru["device"]["path"])) {
                 builder_.leave_out(passthru, "there is no passthrough; export the drive's block devices");
             }
         }
@@ -125,14 +149,15 @@ private:
         }
         builder_.leave_out_others(entry, {"nsid", "enable", "device", "ana", "ana_grpid", "resv"});
         builder_.leave_out_others(device, {"path", "uuid", "nguid"});
-        space.nsid = entry.required("nsid").integer(1, max_nsid).value_or(0);
+        space.nsid = entry.required("nsid").integer(1, spec::max_nsid).value_or(0);
         set_disk(device.required("path"), space);
         space.uuid = read_nonzero(device["uuid"], parse_uuid);
         space.nguid = read_nonzero(device["nguid"], parse_uuid);
         if (!space.uuid)
             entry.warn("no UUID is recorded; to keep the one that hosts know, import from configfs");
         const Node group = entry["ana_grpid"] ? entry["ana_grpid"] : entry["ana"]["grpid"];
-        space.ana_group = group.integer(1, max_ana_group).value_or(1);
+        // nvmetcli writes 0 on a kernel without ANA.
+        space.ana_group = std::max<uint64_t>(group.integer(0, spec::max_ana_group).value_or(1), 1);
         if (read_flag(entry["resv"]["enable"])) {
             builder_.leave_out(entry["resv"], "reservations that hosts hold now; they must register again");
         }
@@ -171,6 +196,7 @@ private:
             return builder_.leave_out(port, "it serves no subsystem, so nvmet does not listen");
 
         Listener& listener = builder_.listener(*endpoint, port.origin());
+        listener.discovery = DiscoveryScope::listener;
         const std::map<uint32_t, AnaState> states = ana_states(port);
         for (const Node& name : names) {
             Subsystem* const subsystem = find_by(builder_.config().subsystems, &Subsystem::nqn, name.raw());
@@ -201,7 +227,7 @@ private:
             const Node state = group["ana"]["state"];
             const bool changing = state.raw() == "change";
             if (changing) builder_.leave_out(state, "the passing state \"change\" becomes \"inaccessible\"");
-            const auto id = group.required("grpid").integer(1, max_ana_group);
+            const auto id = group.required("grpid").integer(1, spec::max_ana_group);
             const auto value = changing ? std::nullopt : state.keyword<AnaState>();
             if (id && state) states[*id] = value.value_or(AnaState::inaccessible);
         }

@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include "config/lookup.hpp"
 #include "config/read.hpp"
 #include "config/spdk_disks.hpp"
 #include "config/spelling.hpp"
@@ -9,7 +8,7 @@
 namespace nvmeofd::config {
 namespace {
 
-/// Our one choice from SPDK's list of those allowed; nothing when it allows all `total`.
+/// The strongest of the algorithms that SPDK allows. Nothing if it allows all `total`.
 template <class Enum>
 std::optional<Enum> strongest_unless_all(const Node& list, size_t total) {
     std::set<Enum> allowed;
@@ -18,6 +17,18 @@ std::optional<Enum> strongest_unless_all(const Node& list, size_t total) {
     }
     if (allowed.empty() || allowed.size() == total) return std::nullopt;
     return *allowed.rbegin();
+}
+
+/// SPDK 19.10 renamed these.
+std::string current_name(const std::string& method) {
+    if (method == "nvmf_subsystem_create") return "nvmf_create_subsystem";
+    if (method == "set_bdev_qos_limit") return "bdev_set_qos_limit";
+    constexpr std::string_view prefix = "construct_";
+    constexpr std::string_view suffix = "_bdev";
+    if (!method.starts_with(prefix)) return method;
+    const std::string kind = method.substr(prefix.size());
+    return kind.ends_with(suffix) ? fmt::format("bdev_{}_create", kind.substr(0, kind.size() - suffix.size()))
+                                  : method;
 }
 
 /// Replays the calls of a saved configuration, in order.
@@ -29,6 +40,7 @@ public:
         walk(root);
         disks_.list_unused();
         for (const Subsystem& subsystem : builder_.config().subsystems) apply_ana_states(subsystem);
+        for (Listener& listener : builder_.config().listeners) listener.discovery = discovery_;
     }
 
 private:
@@ -46,25 +58,21 @@ private:
             walk(node["config"]);
         } else if (const auto method = node.required("method").text(128)) {
             builder_.leave_out_others(node, {"method", "params"});
-            call(*method, node);
+            call(current_name(*method), node);
         }
     }
 
     void call(const std::string& method, const Node& node) {
-        const Node parameters = unless_blank(node["params"]);
-        if (disks_.take_call(method, parameters) || call_on_subsystem(method, parameters)) return;
+        const Node params = unless_blank(node["params"]);
+        if (disks_.record_call(method, params) || call_on_subsystem(method, params)) return;
         if (method == "nvmf_create_subsystem") {
-            create_subsystem(parameters);
+            create_subsystem(params);
         } else if (method == "keyring_file_add_key") {
-            key_files_[parameters.required("name").text().value_or("")] =
-                read_path(parameters.required("path"));
+            key_files_[params.required("name").text().value_or("")] = read_path(params.required("path"));
         } else if (method == "nvmf_discovery_add_referral") {
-            builder_.leave_out_others(parameters, {"address"});
-            builder_.add_referral(parameters.required("address"));
+            add_referral(params);
         } else if (method == "nvmf_set_config") {
-            builder_.leave_out_others(parameters, {"dhchap_digests", "dhchap_dhgroups"});
-            hash_ = strongest_unless_all<auth::Hash>(parameters["dhchap_digests"], 3);
-            group_ = strongest_unless_all<auth::Group>(parameters["dhchap_dhgroups"], 6);
+            set_config(params);
         } else if (method.find("nvmf") == std::string::npos || method.starts_with("nvmf_set_") ||
                    method.starts_with("set_nvmf_") || method == "nvmf_create_transport") {
             builder_.leave_out(node, fmt::format("the call {}", quote(method)));
@@ -75,43 +83,65 @@ private:
         }
     }
 
-    bool call_on_subsystem(std::string_view method, const Node& parameters) {
+    bool call_on_subsystem(std::string_view method, const Node& params) {
         static const std::map<std::string_view, Handler> handlers{
             {"nvmf_subsystem_add_host", &SpdkImport::add_host},
             {"nvmf_subsystem_allow_any_host", &SpdkImport::allow_any_host},
             {"nvmf_subsystem_add_ns", &SpdkImport::add_namespace},
-            {"nvmf_ns_add_host", &SpdkImport::unmask},
+            {"nvmf_ns_add_host", &SpdkImport::add_namespace_host},
             {"nvmf_subsystem_add_listener", &SpdkImport::add_listener},
             {"nvmf_subsystem_listener_set_ana_state", &SpdkImport::set_ana_state}};
         const auto handler = handlers.find(method);
         if (handler == handlers.end()) return false;
-        const Node nqn = parameters["nqn"];
+        const Node nqn = params["nqn"];
         if (Subsystem* const subsystem = find_by(builder_.config().subsystems, &Subsystem::nqn, nqn.raw())) {
-            (this->*handler->second)(*subsystem, parameters);
-        } else if (nqn.raw() != discovery_nqn && nqn.raw() != "discovery") {
+            (this->*handler->second)(*subsystem, params);
+        } else if (nqn.raw() != spec::discovery_nqn && nqn.raw() != "discovery") {
             nqn.fail("expected the NQN of a subsystem that an earlier call creates");
         } else if (method == "nvmf_subsystem_add_listener") {
-            listen(parameters);
+            listen(params);
         } else {
-            builder_.leave_out(parameters, "discovery is open, and shows each host only what it may use");
+            builder_.leave_out(params, "discovery is open, and shows each host only what it may use");
         }
         return true;
     }
 
-    void create_subsystem(const Node& parameters) {
-        builder_.leave_out_others(parameters, {"nqn", "allow_any_host", "serial_number", "model_number",
-                                               "min_cntlid", "max_cntlid", "ana_reporting"});
-        builder_.config().subsystems.push_back(
-            {.nqn = read_nqn(parameters.required("nqn")),
-             .serial = read_serial(unless_blank(parameters["serial_number"])).value_or(std::string(20, '0')),
-             .model = read_model(unless_blank(parameters["model_number"])).value_or("SPDK bdev Controller"),
-             .allow_any_host = read_flag(parameters["allow_any_host"]),
-             .controller_ids = read_controller_ids(parameters["min_cntlid"], parameters["max_cntlid"]),
-             .origin = parameters.origin()});
+    void add_referral(const Node& params) {
+        if (const Node nqn = params["subnqn"]; nqn && nqn.raw() != spec::discovery_nqn) {
+            return builder_.leave_out(params, "a referral can only name another discovery service");
+        }
+        builder_.leave_out_others(params, {"address", "subnqn"});
+        builder_.add_referral(params.required("address"));
     }
 
-    void allow_any_host(Subsystem& subsystem, const Node& parameters) {
-        subsystem.allow_any_host = read_flag(parameters.required("allow_any_host"));
+    void set_config(const Node& params) {
+        builder_.leave_out_others(
+            params, {"dhchap_digests", "dhchap_dhgroups", "discovery_filter", "discovery_filters"});
+        hash_ = strongest_unless_all<auth::Hash>(params["dhchap_digests"], 3);
+        group_ = strongest_unless_all<auth::Group>(params["dhchap_dhgroups"], 6);
+        std::vector<Node> filters = params["discovery_filters"].items();
+        filters.push_back(params["discovery_filter"]);
+        for (const Node& filter : filters) {
+            if (filter.raw().find("address") != std::string_view::npos) discovery_ = DiscoveryScope::listener;
+        }
+    }
+
+    void create_subsystem(const Node& params) {
+        builder_.leave_out_others(params, {"nqn", "allow_any_host", "serial_number", "model_number",
+                                           "min_cntlid", "max_cntlid", "ana_reporting"});
+        builder_.config().subsystems.push_back(
+            {.nqn = read_nqn(params.required("nqn")),
+             .serial = read_ascii(unless_blank(params["serial_number"]), max_serial_bytes)
+                           .value_or(std::string(20, '0')),
+             .model = read_ascii(unless_blank(params["model_number"]), max_model_bytes)
+                          .value_or("SPDK bdev Controller"),
+             .allow_any_host = read_flag(params["allow_any_host"]),
+             .controller_ids = read_controller_ids(params["min_cntlid"], params["max_cntlid"]),
+             .origin = params.origin()});
+    }
+
+    void allow_any_host(Subsystem& subsystem, const Node& params) {
+        subsystem.allow_any_host = read_flag(params.required("allow_any_host"));
     }
 
     std::optional<KeySource> key_file(const Node& node) const {
@@ -123,14 +153,14 @@ private:
         return std::nullopt;
     }
 
-    void add_host(Subsystem& subsystem, const Node& parameters) {
-        // What we do not understand about a host may be what keeps others from posing as it.
-        parameters.is_object_of({"nqn", "host", "tgt_name", "psk", "dhchap_key", "dhchap_ctrlr_key"});
-        if (parameters["psk"]) builder_.leave_out(parameters["psk"], "TLS keys apply to TCP only");
-        Host host{.nqn = read_nqn(parameters.required("host")),
-                  .dhchap_key = key_file(parameters["dhchap_key"]),
-                  .dhchap_ctrl_key = key_file(parameters["dhchap_ctrlr_key"]),
-                  .origin = parameters.origin()};
+    void add_host(Subsystem& subsystem, const Node& params) {
+        // An unknown key of a host is an error, because it may be an authentication setting.
+        params.is_object_of({"nqn", "host", "tgt_name", "psk", "dhchap_key", "dhchap_ctrlr_key"});
+        if (params["psk"]) builder_.leave_out(params["psk"], "TLS keys apply to TCP only");
+        Host host{.nqn = read_nqn(params.required("host")),
+                  .dhchap_key = key_file(params["dhchap_key"]),
+                  .dhchap_ctrl_key = key_file(params["dhchap_ctrlr_key"]),
+                  .origin = params.origin()};
         if (host.dhchap_key) {
             host.dhchap_hash = hash_;
             host.dhchap_group = group_;
@@ -138,29 +168,29 @@ private:
         subsystem.hosts.push_back(std::move(host));
     }
 
-    void add_namespace(Subsystem& subsystem, const Node& parameters) {
-        const Node entry = parameters.required("namespace");
+    void add_namespace(Subsystem& subsystem, const Node& params) {
+        const Node entry = params.required("namespace");
         if (!entry.is_object()) return;
-        builder_.leave_out_others(parameters, {"nqn", "namespace", "no_auto_visible"});
+        builder_.leave_out_others(params, {"nqn", "namespace", "no_auto_visible"});
         builder_.leave_out_others(entry, {"nsid", "bdev_name", "uuid", "nguid", "eui64", "anagrpid",
                                           "no_auto_visible", "ptpl_file"});
         Namespace space{.uuid = read_nonzero(entry["uuid"], parse_uuid),
                         .nguid = read_nonzero(entry["nguid"], parse_uuid),
                         .eui64 = read_nonzero(entry["eui64"], parse_eui64),
                         .origin = entry.origin()};
-        space.nsid = entry["nsid"].integer(0, max_nsid).value_or(0);
+        space.nsid = entry["nsid"].integer(0, spec::max_nsid).value_or(0);
         if (!space.nsid) space.nsid = lowest_free_nsid(subsystem);
-        disks_.back(space, entry.required("bdev_name"));
+        disks_.fill_disk(space, entry.required("bdev_name"));
         if (!space.nguid) space.nguid = space.uuid;
         if (!space.uuid) entry.warn("no UUID is recorded; to keep the one that hosts know, use save_config");
 
         const uint64_t group = entry["anagrpid"].integer(0, UINT32_MAX).value_or(0);
         spdk_groups_[{subsystem.nqn, space.nsid}] = group ? group : space.nsid;
-        if (group > max_ana_group)
+        if (group > spec::max_ana_group)
             builder_.leave_out(entry["anagrpid"], "too high a number; it joins group 1");
-        if (group && group <= max_ana_group) space.ana_group = group;
+        if (group && group <= spec::max_ana_group) space.ana_group = group;
 
-        if (read_flag(entry["no_auto_visible"]) || read_flag(parameters["no_auto_visible"]))
+        if (read_flag(entry["no_auto_visible"]) || read_flag(params["no_auto_visible"]))
             space.hosts.emplace();
         if (entry["ptpl_file"]) check_reservations(entry["ptpl_file"]);
         subsystem.namespaces.push_back(std::move(space));
@@ -194,36 +224,35 @@ private:
         }
     }
 
-    void unmask(Subsystem& subsystem, const Node& parameters) {
-        const uint64_t nsid = parameters.required("nsid").integer(1, max_nsid).value_or(0);
+    void add_namespace_host(Subsystem& subsystem, const Node& params) {
+        const uint64_t nsid = params.required("nsid").integer(1, spec::max_nsid).value_or(0);
         Namespace* const space = find_by(subsystem.namespaces, &Namespace::nsid, nsid);
-        if (!space || !space->hosts) return parameters.fail("expected a namespace with no_auto_visible");
-        space->hosts->push_back({read_nqn(parameters.required("host"))});
+        if (!space || !space->hosts) return params.fail("expected a namespace with no_auto_visible");
+        space->hosts->push_back({read_nqn(params.required("host"))});
     }
 
-    Listener* listen(const Node& parameters) {
-        const auto endpoint = builder_.endpoint(parameters.required("listen_address"));
+    Listener* listen(const Node& params) {
+        const auto endpoint = builder_.endpoint(params.required("listen_address"));
         if (!endpoint) return nullptr;
-        builder_.leave_out_others(parameters, {"nqn", "listen_address", "secure_channel", "ana_state"});
-        if (read_flag(parameters["secure_channel"])) {
-            parameters["secure_channel"].fail(
-                "there is no secure channel over RDMA; remove this to do without");
+        builder_.leave_out_others(params, {"nqn", "listen_address", "secure_channel", "ana_state"});
+        if (read_flag(params["secure_channel"])) {
+            params["secure_channel"].fail("there is no secure channel over RDMA; remove this to do without");
         }
-        return &builder_.listener(*endpoint, parameters.origin());
+        return &builder_.listener(*endpoint, params.origin());
     }
 
-    void add_listener(Subsystem& subsystem, const Node& parameters) {
-        const Listener* const listener = listen(parameters);
+    void add_listener(Subsystem& subsystem, const Node& params) {
+        const Listener* const listener = listen(params);
         if (!listener) return;
         serve_on(subsystem, *listener);
-        if (parameters["ana_state"]) set_ana_state(subsystem, parameters);
+        if (params["ana_state"]) set_ana_state(subsystem, params);
     }
 
-    void set_ana_state(Subsystem& subsystem, const Node& parameters) {
-        const auto endpoint = builder_.endpoint(parameters.required("listen_address"));
-        const auto state = parameters.required("ana_state").keyword<AnaState>();
+    void set_ana_state(Subsystem& subsystem, const Node& params) {
+        const auto endpoint = builder_.endpoint(params.required("listen_address"));
+        const auto state = params.required("ana_state").keyword<AnaState>();
         if (!endpoint || !state) return;
-        const uint64_t group = parameters["anagrpid"].integer(0, UINT32_MAX).value_or(0);
+        const uint64_t group = params["anagrpid"].integer(0, UINT32_MAX).value_or(0);
         auto& states = spdk_states_[{subsystem.nqn, endpoint->text()}];
         if (!group) states.clear();
         states[group] = *state;
@@ -255,6 +284,7 @@ private:
     std::map<std::string, std::string> key_files_;
     std::optional<auth::Hash> hash_;
     std::optional<auth::Group> group_;
+    DiscoveryScope discovery_ = DiscoveryScope::all;
 
     /// By subsystem and NSID.
     std::map<std::pair<std::string, uint32_t>, uint64_t> spdk_groups_;

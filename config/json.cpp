@@ -9,17 +9,35 @@
 
 #include "config/load.hpp"
 #include "config/spelling.hpp"
+#include "config/values.hpp"
 #include "core/error.hpp"
 
 namespace nvmeofd::config {
 namespace {
 
-[[noreturn]] void refuse_syntax(std::string_view text, size_t offset, std::string_view reason) {
+[[noreturn]] void throw_syntax_error(std::string_view text, size_t offset, std::string_view reason) {
     const std::string_view before = text.substr(0, offset);
     const std::string_view line = before.substr(before.rfind('\n') + 1);
     const auto starts_character = [](char byte) { return (byte & 0xc0) != 0x80; };
     throw Error(fmt::format("line {}, column {}: {}", std::ranges::count(before, '\n') + 1,
                             std::ranges::count_if(line, starts_character) + 1, reason));
+}
+
+/// For the word around `offset`, which is outside any string.
+std::string_view bare_word_reason(std::string_view text, size_t offset) {
+    constexpr std::string_view delimiters = ":,[]{}\"\r\n";
+    const size_t start = text.substr(0, offset).find_last_of(delimiters) + 1;
+    const std::string_view written = text.substr(start, text.find_first_of(delimiters, start) - start);
+    const std::string word = folded(written);
+    if (word == "true" || word == "false" || word == "null")
+        return "expected true, false and null in lower case";
+    if (word.starts_with("0x")) return "expected a decimal number";
+    try {
+        parse_size(written);
+        return R"(expected a size with a unit to be in double quotes, as in "10GiB")";
+    } catch (const Error&) {
+        return "expected JSON here; keys and text go in straight double quotes";
+    }
 }
 
 /// The library writes "CONTEXT - REASON; last read: 'SOURCE'". Only the reason is safe to show.
@@ -35,7 +53,7 @@ std::string_view syntax_reason(std::string_view message, std::string_view text, 
     }
     if (message != "invalid literal") return message;
     if (found == "#") return "expected a comment to start with // or /*";
-    return "expected JSON here; keys and text go in straight double quotes";
+    return bare_word_reason(text, offset);
 }
 
 class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
@@ -66,7 +84,7 @@ public:
 
     bool parse_error(size_t bytes_read, const std::string&, const nlohmann::json::exception& error) override {
         const size_t offset = std::min(bytes_read - 1, text_.size());
-        refuse_syntax(text_, offset, syntax_reason(error.what(), text_, offset));
+        throw_syntax_error(text_, offset, syntax_reason(error.what(), text_, offset));
     }
 
 private:
@@ -100,14 +118,26 @@ private:
 
 }  // namespace
 
+std::string_view without_byte_order_mark(std::string_view text) {
+    return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+bool is_only_comments(std::string_view text) {
+    text = trimmed(without_byte_order_mark(text));
+    return text.starts_with('/') && text.find('\0') == std::string_view::npos &&
+           nlohmann::json::accept(fmt::format("{}\n0", text), /*ignore_comments=*/true);
+}
+
 Json parse_json(std::string_view text) {
     if (text.size() > max_file_bytes) throw Error(fmt::format("it is over {} MiB", max_file_bytes / MiB));
-    if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);  // it is no column
+    text = without_byte_order_mark(text);  // it must not count as a column
     if (trimmed(text).empty()) throw Error("the file is empty; a configuration that exports nothing is {}");
+    if (is_only_comments(text))
+        throw Error("it has only comments; a configuration that exports nothing is {}");
 
     // The library would take a NUL for the end, and ignore the rest.
     if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
-        refuse_syntax(text, nul, "found a NUL byte; if the file is UTF-16, save it as UTF-8");
+        throw_syntax_error(text, nul, "found a NUL byte; if the file is UTF-16, save it as UTF-8");
     }
     TreeBuilder builder(text);
     nlohmann::json::sax_parse(text, &builder, nlohmann::json::input_format_t::json, /*strict=*/true,

@@ -18,6 +18,11 @@ struct Json {
 
 inline constexpr size_t max_json_values = 1'000'000;
 
+std::string_view without_byte_order_mark(std::string_view text);
+
+/// Whether there is a comment, and nothing else.
+bool is_only_comments(std::string_view text);
+
 /// Allows comments and a byte order mark. Throws Error, giving the line and column but no part of
 /// the text, which may hold keys.
 Json parse_json(std::string_view text);

@@ -4,7 +4,9 @@
 
 #include <cstring>
 
+#include "config/json.hpp"
 #include "config/load.hpp"
+#include "config/spelling.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 
@@ -16,13 +18,21 @@ struct WipedText {
     ~WipedText() { explicit_bzero(text.data(), text.size()); }
 };
 
-auth::Key read_key_file(const std::filesystem::path& file) {
-    const WipedText contents{read_source(file).text};
-    try {
-        return auth::Key::parse(contents.text);
-    } catch (const Error& error) {
-        throw Error(fmt::format("{}: {}", quote(file.native()), error.what()));
+/// The key starts a line. Anything else in the file is taken for a comment.
+auth::Key only_key_in(std::string_view text) {
+    if (text.find('\0') != std::string_view::npos)
+        throw Error("found a NUL byte; if the file is UTF-16, save it as UTF-8");
+    text = trimmed(without_byte_order_mark(text));
+    if (text.empty()) throw Error("it is empty; make a key with `nvme gen-dhchap-key`");
+
+    constexpr std::string_view prefix = "DHHC-1:";
+    size_t count = 0;
+    for (size_t at = text.find(prefix); at != std::string_view::npos; at = text.find(prefix, at + 1)) ++count;
+    if (count > 1) throw Error(fmt::format("it holds {} keys; give each a file of its own", count));
+    while (count && !text.starts_with(prefix) && text.find(prefix) > text.find('\n')) {
+        text = trimmed(text.substr(text.find('\n')));
     }
+    return auth::Key::parse(text.substr(0, text.find_first_of(" \t\r\n")));
 }
 
 auth::Key resolve_key(const KeySource& source, const std::filesystem::path& credentials_directory) {
@@ -38,6 +48,15 @@ auth::Key resolve_key(const KeySource& source, const std::filesystem::path& cred
 }
 
 }  // namespace
+
+auth::Key read_key_file(const std::filesystem::path& file) {
+    const WipedText contents{read_source(file).text};
+    try {
+        return only_key_in(contents.text);
+    } catch (const Error& error) {
+        throw Error(fmt::format("{}: {}", quote(file.native()), error.what()));
+    }
+}
 
 std::optional<auth::Credentials> read_credentials(const Host& host,
                                                   const std::filesystem::path& credentials_directory) {

@@ -6,6 +6,9 @@
 
 namespace nvmeofd::config {
 
+/// The one key in a file. Throws Error, naming the file and the cause but never the key.
+auth::Key read_key_file(const std::filesystem::path& file);
+
 /// A host's keys, with files and credentials read afresh; nothing for a host without a key.
 /// `credentials_directory` is $CREDENTIALS_DIRECTORY, or empty when that is unset. Throws Error,
 /// naming the entry and the file but never the key.

@@ -1,20 +1,27 @@
 #include "config/load.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 
 #include "config/cross_check.hpp"
-#include "config/gateways.hpp"
 #include "config/read.hpp"
-#include "core/file_descriptor.hpp"
+#include "config/spelling.hpp"
 #include "core/text.hpp"
 
 namespace nvmeofd::config {
 namespace {
 
 std::optional<Document> read_source_text(const Source& source, FileRole role, Loaded& loaded) {
+    if (source.skipped) {
+        add_problem(loaded.warnings, {source.name},
+                    R"(it is skipped, as a drop-in's name ends in ".json"; rename it, or add ".disabled")");
+        return Document{};
+    }
+    if (role == FileRole::drop_in && is_only_comments(source.text)) return Document{};
     try {
         const Json json = parse_json(source.text);
         return read_document(Node(&json, {source.name}, loaded), role);
@@ -65,22 +72,55 @@ private:
     std::map<std::string, Known> known_;
 };
 
-std::vector<std::filesystem::path> list_drop_ins(const std::filesystem::path& directory) {
-    std::vector<std::filesystem::path> files;
+/// What editors, package managers and administrators leave beside a drop-in on purpose.
+bool is_leftover(const std::filesystem::path& file) {
+    constexpr std::array<std::string_view, 15> endings{".bak",    ".backup",  ".disabled", ".key",  ".md",
+                                                       ".new",    ".off",     ".old",      ".orig", ".rej",
+                                                       ".sample", ".example", ".save",     ".swp",  ".tmp"};
+    const std::string name = folded(file.filename().native());
+    const std::string ending = folded(file.extension().native());
+    return name.starts_with('#') || name.starts_with("readme") || name.ends_with('~') ||
+           contains(endings, ending) || ending.starts_with(".dpkg_") || ending.starts_with(".ucf_") ||
+           ending.starts_with(".rpm");
+}
+
+bool is_drop_in_name(std::string_view name) {
+    return !name.starts_with('.') && name.ends_with(".json");
+}
+
+/// Zero if it cannot be read.
+size_t count_drop_ins(const std::filesystem::path& directory) {
+    const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(directory.c_str()), ::closedir);
+    size_t count = 0;
+    while (const dirent* entry = listing ? ::readdir(listing.get()) : nullptr)
+        count += is_drop_in_name(entry->d_name);
+    return count;
+}
+
+/// In name order, without their text.
+std::vector<Source> list_drop_ins(const std::filesystem::path& directory) {
+    std::vector<Source> files;
+    size_t skipped = 0;
     std::error_code error;
     for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
          entry.increment(error)) {
-        const std::string name = entry->path().filename();
-        if (name.ends_with(".json") && !name.starts_with('.')) files.push_back(entry->path());
-        if (files.size() > max_drop_ins) {
+        const std::filesystem::path& file = entry->path();
+        if (file.filename().native().starts_with('.')) continue;
+        if (std::error_code ignored; is_drop_in_name(file.filename().native())) {
+            files.push_back({file});
+        } else if (skipped < max_problems && !is_leftover(file) && entry->is_regular_file(ignored)) {
+            files.push_back({.name = file, .skipped = true});
+            ++skipped;
+        }
+        if (files.size() - skipped > max_drop_ins) {
             throw Error(fmt::format("{} has over {} drop-ins", quote(directory.native()), max_drop_ins));
         }
     }
-    // Skipping a directory that cannot be read would drop its exports without a word.
+    // Skipping a directory that cannot be read would silently drop its exports.
     if (error && error != std::errc::no_such_file_or_directory) {
         throw_errno(fmt::format("cannot list {}", quote(directory.native())), error.value());
     }
-    std::ranges::sort(files);
+    std::ranges::sort(files, {}, &Source::name);
     return files;
 }
 
@@ -91,14 +131,29 @@ std::string Problem::text() const {
     return printable(place.empty() ? message : place + ": " + message);
 }
 
+std::vector<std::string> texts_of(const std::vector<Problem>& problems) {
+    return collect<std::string>(problems, &Problem::text);
+}
+
 std::string Loaded::error_text() const {
-    std::string lines;
-    for (const Problem& error : errors) lines += (lines.empty() ? "" : "\n") + error.text();
-    return lines;
+    return fmt::to_string(fmt::join(texts_of(errors), "\n"));
 }
 
 std::filesystem::path drop_in_directory(const std::filesystem::path& file) {
     return std::filesystem::path(file).replace_extension(".d");
+}
+
+std::optional<std::string> read_to_end(const FileDescriptor& input, size_t max_bytes) {
+    std::string text;
+    std::array<char, 16 * KiB> buffer;
+    while (text.size() <= max_bytes) {
+        const ssize_t count = ::read(input.get(), buffer.data(), buffer.size());
+        if (count == 0) return text;
+        if (count < 0 && errno != EINTR) return std::nullopt;
+        if (count > 0) text.append(buffer.data(), count);
+    }
+    errno = EFBIG;
+    return std::nullopt;
 }
 
 Source read_source(const std::filesystem::path& file) {
@@ -107,23 +162,16 @@ Source read_source(const std::filesystem::path& file) {
     // Opening a FIFO that nobody writes to would block for ever; reading a pipe should.
     const FileDescriptor descriptor(::open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
     if (!descriptor || ::fcntl(descriptor.get(), F_SETFL, 0) < 0) throw_errno(failure);
-    Source source{file};
-    std::array<char, 16 * KiB> buffer;
-    while (const ssize_t count = ::read(descriptor.get(), buffer.data(), buffer.size())) {
-        if (count < 0 && errno != EINTR) throw_errno(failure);
-        if (count > 0) source.text.append(buffer.data(), count);
-        if (source.text.size() > max_file_bytes) {
-            throw Error(fmt::format("{}: it is over {}", failure, format_bytes(max_file_bytes)), EFBIG);
-        }
-    }
-    return source;
+    if (auto text = read_to_end(descriptor, max_file_bytes)) return {file, std::move(*text)};
+    if (errno != EFBIG) throw_errno(failure);
+    throw Error(fmt::format("{}: it is over {}", failure, format_bytes(max_file_bytes)), EFBIG);
 }
 
 std::vector<Source> read_sources(const std::filesystem::path& file) {
     std::vector<Source> sources{read_source(file)};
     size_t total = sources[0].text.size();
-    for (const std::filesystem::path& drop_in : list_drop_ins(drop_in_directory(file))) {
-        total += sources.emplace_back(read_source(drop_in)).text.size();
+    for (const Source& drop_in : list_drop_ins(drop_in_directory(file))) {
+        total += sources.emplace_back(drop_in.skipped ? drop_in : read_source(drop_in.name)).text.size();
         if (total > max_total_bytes) {
             throw Error(fmt::format("{} and its drop-ins are over {} together", quote(file.native()),
                                     format_bytes(max_total_bytes)));
@@ -132,28 +180,86 @@ std::vector<Source> read_sources(const std::filesystem::path& file) {
     return sources;
 }
 
-Loaded merge(std::span<const Source> sources) {
-    Loaded loaded;
+struct Files::File {
+    Source source;
+    std::optional<Document> document;  ///< without its subsystems; absent if the file is not JSON
+    std::vector<Subsystem> subsystems;
+    std::vector<Problem> warnings;
+};
+
+Files::Files(std::span<const Source> sources) {
+    for (const Source& source : sources) files_.push_back(parse(source, files_.empty()));
+}
+
+std::shared_ptr<const Files::File> Files::parse(const Source& source, bool is_main) {
+    Loaded report{.errors = std::move(errors_)};
+    File file{source, read_source_text(source, is_main ? FileRole::main : FileRole::drop_in, report)};
+    if (file.document) file.subsystems = std::exchange(file.document->config.subsystems, {});
+    file.warnings = std::move(report.warnings);
+    errors_ = std::move(report.errors);
+    return std::make_shared<const File>(std::move(file));
+}
+
+Files::List::const_iterator Files::place_of(const std::string& name) const {
+    return std::partition_point(files_.begin() + 1, files_.end(),
+                                [&](const auto& file) { return file->source.name < name; });
+}
+
+const Source* Files::find_drop_in(const std::string& name) const {
+    const auto place = place_of(name);
+    return place != files_.end() && (*place)->source.name == name ? &(*place)->source : nullptr;
+}
+
+void Files::replace(const std::string& name, const std::optional<std::string>& text) {
+    if (find_drop_in(name)) files_.erase(place_of(name));
+    if (text) files_.insert(place_of(name), parse({name, *text}, false));
+}
+
+Loaded Files::merge(const Scope& scope) const {
+    Loaded loaded{.errors = errors_};
     SubsystemMerger merger(loaded.config.subsystems);
     bool complete = true;
-    for (const Source& source : sources) {
-        const FileRole role = &source == sources.data() ? FileRole::main : FileRole::drop_in;
-        std::optional<Document> document = read_source_text(source, role, loaded);
-        complete = complete && document;
-        if (!document) continue;
-        std::vector<Subsystem> subsystems = std::exchange(document->config.subsystems, {});
-        if (role == FileRole::main) {
-            loaded.config = std::move(document->config);
+    for (const auto& file : files_) {
+        complete = complete && file->document;
+        if (!file->document) continue;
+        if (file == files_.front()) {
+            loaded.config = file->document->config;
         } else {
-            append(loaded.config.listeners, document->config.listeners);
+            std::ranges::copy(file->document->config.listeners, std::back_inserter(loaded.config.listeners));
         }
-        for (size_t index = 0; index < subsystems.size(); ++index) {
-            merger.add(std::move(subsystems[index]), document->declares[index]);
+        for (size_t index = 0; index < file->subsystems.size(); ++index) {
+            if (!covers(scope, file->subsystems[index].nqn)) continue;
+            merger.add(file->subsystems[index], file->document->declares[index]);
         }
+        for (const Problem& warning : file->warnings)
+            add_problem(loaded.warnings, warning.where, warning.message);
     }
     cross_check(loaded, complete);
     arrange_gateways(loaded);
     return loaded;
+}
+
+bool Files::are_on_disk(std::chrono::system_clock::time_point since) const {
+    size_t drop_ins = 0;
+    size_t bytes = 0;
+    try {
+        for (const auto& file : files_) {
+            const Source& source = file->source;
+            if (source.skipped) continue;
+            struct stat status {};
+            if (::lstat(source.name.c_str(), &status) != 0) return false;
+            const auto changed = std::chrono::seconds(status.st_ctim.tv_sec) +
+                                 std::chrono::nanoseconds(status.st_ctim.tv_nsec);
+            const bool may_differ = S_ISLNK(status.st_mode) || changed >= since.time_since_epoch();
+            if (may_differ && read_source(source.name).text != source.text) return false;
+            drop_ins += file != files_.front();
+            bytes += source.text.size();
+        }
+        return bytes <= max_total_bytes && drop_ins <= max_drop_ins &&
+               drop_ins == count_drop_ins(drop_in_directory(files_.front()->source.name));
+    } catch (const std::runtime_error&) {
+        return false;
+    }
 }
 
 Loaded load(const std::filesystem::path& file) {

@@ -1,20 +1,13 @@
 #include "config/model.hpp"
 
-#include <fmt/core.h>
-
 #include <set>
 
-#include "config/lookup.hpp"
 #include "core/text.hpp"
 
 namespace nvmeofd::config {
 
 std::string Origin::text() const {
     return printable(file.empty() || path.empty() ? file + path : file + ": " + path);
-}
-
-std::string Endpoint::text() const {
-    return is_ipv6() ? fmt::format("[{}]:{}", address, port) : fmt::format("{}:{}", address, port);
 }
 
 std::string Image::text() const {

@@ -9,23 +9,32 @@
 #include <variant>
 #include <vector>
 
+#include "config/lookup.hpp"
+#include "core/endpoint.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
 #include "nvmf/auth/key.hpp"
+#include "nvmf/spec/subsystem.hpp"
+#include "rdma/provider.hpp"
 
 /// The configuration as plain values. docs/configuration.md describes every key.
 namespace nvmeofd::config {
 
+using rdma::Provider;
+using spec::Access;
+using spec::AnaState;
+
 inline constexpr unsigned format_version = 1;
-inline constexpr uint16_t default_port = 4420;
 inline constexpr uint16_t default_metrics_port = 9420;
-inline constexpr uint32_t max_nsid = 4096;
-inline constexpr uint32_t max_ana_group = 128;
 inline constexpr unsigned max_gateways = 16;
-inline constexpr uint16_t max_controller_id = 65519;
-inline constexpr uint16_t most_io_queues = 1024;
 inline constexpr uint64_t max_iops = 1'000'000'000;
-inline constexpr std::string_view discovery_nqn = "nqn.2014-08.org.nvmexpress.discovery";
+
+/// The NQN of the one subsystem that an operation is limited to. Without one, it covers all.
+using Scope = std::optional<std::string>;
+
+inline bool covers(const Scope& scope, std::string_view nqn) {
+    return !scope || *scope == nqn;
+}
 
 /// Where an entry was written. It takes no part in equality: an entry that moves has not changed.
 struct Origin {
@@ -37,27 +46,16 @@ struct Origin {
     bool operator==(const Origin&) const { return true; }
 };
 
-struct Endpoint {
-    /// A numeric address in its canonical spelling, without brackets. Link-local IPv6 ends in %scope.
-    std::string address;
-    uint16_t port = default_port;
-
-    bool is_ipv6() const { return address.find(':') != std::string::npos; }
-    bool is_wildcard() const { return address == "0.0.0.0" || address == "::"; }
-
-    /// "192.0.2.1:4420" or "[2001:db8::1]:4420".
-    std::string text() const;
-    bool operator==(const Endpoint&) const = default;
-};
-
-enum class AnaState { optimized, non_optimized, inaccessible, persistent_loss };
+/// Which listeners' entries a host finds in the discovery log of this one.
+enum class DiscoveryScope { all, listener };
 
 struct Listener {
     std::string name;  ///< never empty: endpoint.text() unless one was given
     Endpoint endpoint;
     std::map<uint32_t, AnaState> ana;  ///< by group; the others are optimized
     Origin origin;
-    unsigned gateway = 0;  ///< whose it is, among gateways
+    unsigned gateway = 0;  ///< the id of the gateway that owns it
+    DiscoveryScope discovery = DiscoveryScope::all;
 
     bool operator==(const Listener&) const = default;
 };
@@ -123,8 +121,6 @@ struct Qos {
     bool operator==(const Qos&) const = default;
 };
 
-enum class Access { none, read_only, read_write };
-
 struct Namespace {
     uint32_t nsid = 0;
     NamespaceType type = NamespaceType::block;
@@ -149,7 +145,7 @@ struct Namespace {
 
 struct ControllerIds {
     uint16_t min = 1;
-    uint16_t max = max_controller_id;
+    uint16_t max = spec::max_controller_id;
 
     bool operator==(const ControllerIds&) const = default;
 };
@@ -165,6 +161,7 @@ struct Subsystem {
     uint16_t max_io_queues = 128;
     std::vector<Namespace> namespaces;
     Origin origin;  ///< where it is declared; its hosts and namespaces may come from other files
+    bool require_authentication = false;  ///< also see Config::requires_authentication()
 
     const Host* find_host(std::string_view host_nqn) const;
     const Namespace* find_namespace(uint32_t nsid) const;
@@ -177,20 +174,25 @@ struct Pollers {
     std::vector<unsigned> cpus;                 ///< empty: the daemon chooses
     uint64_t buffer_memory = 256 * MiB;         ///< for each poller
     std::optional<uint32_t> spin_microseconds;  ///< absent: the pollers choose
+    std::vector<unsigned> io_thread_cpus;       ///< empty: it depends on the disks
 
     bool operator==(const Pollers&) const = default;
 };
-
-enum class Provider { automatic, verbs, mlx5_dv, verbs_ex };
 
 struct Rdma {
     Provider provider = Provider::automatic;
     uint32_t max_connections = 4096;
 
+    /// Each overrides the driver table on every device.
+    std::optional<bool> shared_receive_queue;
+    std::optional<bool> shared_completion_queue;
+    std::optional<bool> send_with_invalidate;
+    std::optional<bool> relaxed_ordering;
+
     bool operator==(const Rdma&) const = default;
 };
 
-/// This machine's place among several that serve the same images.
+/// The settings of one of several gateways that serve the same images.
 struct Gateway {
     unsigned id = 0;
     unsigned lease_seconds = 8;
@@ -209,9 +211,15 @@ struct Config {
     Rdma rdma;
     std::optional<Endpoint> metrics;
     log::Level log_level = log::Level::info;
+    bool require_authentication = false;  ///< in every subsystem
 
     const Listener* find_listener(std::string_view name) const;
     const Subsystem* find_subsystem(std::string_view nqn) const;
+
+    /// Whether the subsystem refuses every host that has no key.
+    bool requires_authentication(const Subsystem& subsystem) const {
+        return require_authentication || subsystem.require_authentication;
+    }
 
     /// The gateway that serves an ANA group while all is well; 0 if none serves the subsystem.
     unsigned home_of(const Subsystem& subsystem, uint32_t ana_group) const;

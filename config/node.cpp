@@ -5,7 +5,6 @@
 #include <charconv>
 #include <set>
 
-#include "config/lookup.hpp"
 #include "config/spelling.hpp"
 #include "core/text.hpp"
 
@@ -18,13 +17,17 @@ std::string unknown_key_message(std::string_view key, const std::vector<std::str
     return fmt::format("unknown key; expected one of {}", fmt::join(known, ", "));
 }
 
-/// A key is often repeated by copying a line and forgetting to rename it.
-std::string repeated_key_message(const Node& object, std::string_view key,
-                                 std::vector<std::string_view> known) {
-    std::erase_if(known, [&](std::string_view other) { return static_cast<bool>(object[other]); });
-    const std::string_view likely = likely_meant(key, known);
-    if (likely.empty()) return "repeated key; give it once";
-    return fmt::format("repeated key; give it once, or did you mean \"{}\"?", likely);
+/// A line is often copied for a key that takes the same kind of value, and not renamed.
+std::string repeated_key_message(const Node& object, std::string_view key) {
+    using Pair = std::pair<std::string_view, std::string_view>;
+    for (const auto& [first, second] :
+         {Pair{"uuid", "nguid"}, Pair{"dhchap_key", "dhchap_ctrl_key"}, Pair{"min", "max"}}) {
+        const std::string_view other = key == first ? second : first;
+        if ((key == first || key == second) && !object[other]) {
+            return fmt::format("repeated key; give it once, or did you mean \"{}\"?", other);
+        }
+    }
+    return "repeated key; give it once";
 }
 
 }  // namespace
@@ -33,7 +36,9 @@ void add_problem(std::vector<Problem>& problems, Origin where, std::string messa
     if (problems.size() < max_problems) {
         problems.push_back({std::move(where), std::move(message)});
     } else if (problems.size() == max_problems) {
-        problems.push_back({{where.file}, fmt::format("there are more than these {}", max_problems)});
+        problems.push_back(
+            {{where.file},
+             fmt::format("further messages are left out; only the first {} are shown", max_problems)});
     }
 }
 
@@ -88,7 +93,7 @@ bool Node::is_object_of(const std::vector<std::string_view>& keys) const {
         if (!contains(keys, entry.key())) {
             entry.fail(unknown_key_message(entry.key(), keys));
         } else if (!seen.insert(entry.key()).second) {
-            entry.fail(repeated_key_message(*this, entry.key(), keys));
+            entry.fail(repeated_key_message(*this, entry.key()));
         }
     }
     return is(Json::Kind::object);

@@ -49,7 +49,7 @@ public:
     auto parsed(Parse parse) const -> std::optional<decltype(parse(std::string_view()))> {
         if (!value_) return std::nullopt;
         try {
-            // No parser takes an empty string, so each says for itself what it expects.
+            // Every parser rejects an empty string, with a message that says what it expects.
             return parse(is(Json::Kind::string) || is(Json::Kind::number) ? raw() : std::string_view());
         } catch (const Error& error) {
             fail_expecting(error.what());

@@ -5,6 +5,9 @@
 /// From JSON to the model, checking each entry by itself. What is wrong is left empty or zero.
 namespace nvmeofd::config {
 
+inline constexpr size_t max_serial_bytes = 20;
+inline constexpr size_t max_model_bytes = 40;
+
 struct Document {
     Config config;
 
@@ -16,10 +19,18 @@ enum class FileRole { main, drop_in };
 
 Document read_document(const Node& root, FileRole role);
 
+/// The field tables' checks.
+void name_listener(const Node& entry, Listener& listener);
+void check_referral(const Node& entry, Endpoint& referral);
+void check_host(const Node& entry, Host& host);
+void check_namespace(const Node& entry, Namespace& space);
+
+/// Returns `bytes`, or reports to `node` that it is too small.
+std::optional<uint64_t> at_least(const Node& node, std::optional<uint64_t> bytes, uint64_t least);
+
+std::optional<std::string> read_ascii(const Node& node, size_t max_bytes);
 std::string read_nqn(const Node& node);
 std::string read_path(const Node& node);
-std::optional<std::string> read_serial(const Node& node);
-std::optional<std::string> read_model(const Node& node);
 std::optional<uint32_t> read_block_size(const Node& node);
 ControllerIds read_controller_ids(const Node& min, const Node& max);
 

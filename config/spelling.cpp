@@ -4,6 +4,9 @@
 #include <numeric>
 #include <vector>
 
+#include "core/error.hpp"
+#include "nvmf/auth/key.hpp"
+
 namespace nvmeofd::config {
 namespace {
 
@@ -19,6 +22,17 @@ size_t edit_distance(std::string_view from, std::string_view to) {
         }
     }
     return row.back();
+}
+
+/// The checksum inside a secret tells it from a path of the same length.
+bool is_bare_secret(std::string_view base64) {
+    if (base64.size() != 48 && base64.size() != 72 && base64.size() != 92) return false;
+    try {
+        auth::Key::parse("DHHC-1:00:" + std::string(base64));
+        return true;
+    } catch (const Error&) {
+        return false;
+    }
 }
 
 }  // namespace
@@ -58,7 +72,16 @@ std::string_view likely_meant(std::string_view text, std::span<const std::string
 }
 
 bool resembles_key(std::string_view text) {
-    return folded(text).find("dhhc_1:") != std::string::npos;
+    const std::string lower = folded(text);
+    if (lower.find("dhhc_1:") != std::string::npos || lower.find("nvmetlskey_1:") != std::string::npos)
+        return true;
+    constexpr std::string_view base64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=";
+    while (!text.empty()) {
+        const std::string_view run = text.substr(0, text.find_first_not_of(base64));
+        if (is_bare_secret(run)) return true;
+        text.remove_prefix(std::min(run.size() + 1, text.size()));
+    }
+    return false;
 }
 
 std::string_view shown_name(std::string_view name) {

@@ -1,14 +1,15 @@
 #include "config/values.hpp"
 
-#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <net/if.h>
 
 #include <algorithm>
 #include <boost/algorithm/hex.hpp>
+#include <boost/locale/encoding_utf.hpp>
 #include <charconv>
 
 #include "config/spelling.hpp"
+#include "core/address.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 
@@ -19,38 +20,13 @@ constexpr std::string_view decimal_digits = "0123456789";
 constexpr std::string_view unit_letters = "kmgtp";
 constexpr size_t max_nqn_bytes = 223;
 
-/// In the order of their enumerators, the first of which has the value `first`.
-struct Keywords {
-    std::vector<std::string_view> words;
-    size_t first = 0;
-};
-
-Keywords keywords_of(NamespaceType) {
-    return {{"block", "file", "ram", "null", "rbd"}};
-}
-Keywords keywords_of(AnaState) {
-    return {{"optimized", "non-optimized", "inaccessible", "persistent-loss"}};
-}
-Keywords keywords_of(Provider) {
-    return {{"auto", "verbs", "mlx5_dv", "verbs_ex"}};
-}
-Keywords keywords_of(auth::Hash) {
-    return {{"sha256", "sha384", "sha512"}, 1};
-}
-Keywords keywords_of(auth::Group) {
-    return {{"null", "ffdhe2048", "ffdhe3072", "ffdhe4096", "ffdhe6144", "ffdhe8192"}};
-}
-Keywords keywords_of(log::Level) {
-    return {{"debug", "info", "warning", "error"}};
-}
-
 std::string_view take_digits(std::string_view& text) {
     const std::string_view digits = text.substr(0, text.find_first_not_of(decimal_digits));
     text.remove_prefix(digits.size());
     return digits;
 }
 
-/// 0 for what is no unit.
+/// Returns 0 for an unknown unit.
 uint64_t unit_bytes(const std::string& unit) {
     if (unit.empty() || unit == "b") return 1;
     const size_t power = unit_letters.find(unit[0]);
@@ -75,6 +51,12 @@ Identifier parse_hex(std::string_view text) {
     }
     boost::algorithm::unhex(digits, bytes.begin());
     return bytes;
+}
+
+/// Spaces, dashes and quotes that word processors and web pages put in, and marks that do not show.
+bool is_typographic(char32_t code) {
+    return code == 0xa0 || code == 0xad || (code >= 0x2000 && code <= 0x206f) || code == 0x2212 ||
+           code == 0x3000 || code == 0xfeff;
 }
 
 void check_scope(bool link_local, std::string_view scope) {
@@ -113,6 +95,17 @@ uint64_t parse_size(std::string_view text) {
     return count * unit + part;
 }
 
+uint64_t parse_bandwidth(std::string_view text) {
+    text = trimmed(text);
+    if (text.ends_with("/s")) text.remove_suffix(2);
+    for (const std::string_view bits : {"Kb", "Mb", "Gb", "Tb"}) {
+        if (text.ends_with(bits)) throw Error(R"(expected bytes per second, such as "100MiB", not bits)");
+    }
+    const uint64_t bytes = parse_size(text);
+    if (bytes < 4 * KiB) throw Error("expected at least 4 KiB per second; leave it out for no limit");
+    return bytes;
+}
+
 std::string size_text(uint64_t bytes) {
     std::string_view unit;
     for (const std::string_view larger : {"KiB", "MiB", "GiB", "TiB", "PiB"}) {
@@ -126,16 +119,14 @@ std::string size_text(uint64_t bytes) {
 std::string parse_address(std::string_view text) {
     text = trimmed(text);
     if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
-    const std::string address(text.substr(0, text.find('%')));
-    const std::string_view scope = text.substr(address.size());
-    const int family = address.find(':') == std::string::npos ? AF_INET : AF_INET6;
-    in6_addr binary{};
-    if (printable(address) != address || inet_pton(family, address.c_str(), &binary) != 1) {
+    const std::string ip(text.substr(0, text.find('%')));
+    const std::optional<Address> address = Address::from_ip(ip);
+    if (!address)
         throw Error("expected a numeric IPv4 or IPv6 address, with no host name, prefix length or port");
-    }
-    check_scope(family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&binary), scope);
-    std::array<char, INET6_ADDRSTRLEN> canonical{};
-    return fmt::format("{}{}", inet_ntop(family, &binary, canonical.data(), canonical.size()), scope);
+    // The scope stays as text, because its interface may not exist yet.
+    const std::string_view scope = text.substr(ip.size());
+    check_scope(address->is_link_local(), scope);
+    return address->ip().append(scope);
 }
 
 Uuid parse_uuid(std::string_view text) {
@@ -144,12 +135,6 @@ Uuid parse_uuid(std::string_view text) {
 
 Eui64 parse_eui64(std::string_view text) {
     return parse_hex<Eui64>(text);
-}
-
-std::string uuid_text(const Uuid& uuid) {
-    std::string text = hex_text(uuid);
-    for (const size_t position : {20, 16, 12, 8}) text.insert(position, 1, '-');
-    return text;
 }
 
 std::string hex_text(std::span<const uint8_t> bytes) {
@@ -168,33 +153,34 @@ bool check_nqn(std::string_view text) {
     return text.size() > form.size() && std::equal(form.begin(), form.end(), text.begin(), fits);
 }
 
-template <class Enum>
-std::string_view keyword(Enum value) {
-    const Keywords keywords = keywords_of(value);
-    return keywords.words.at(static_cast<size_t>(value) - keywords.first);
-}
-
-template <class Enum>
-Enum parse_keyword(std::string_view text) {
-    const Keywords keywords = keywords_of(Enum{});
-    const std::string given = folded(text);
-    for (size_t index = 0; index < keywords.words.size(); ++index) {
-        if (folded(keywords.words[index]) == given) return static_cast<Enum>(keywords.first + index);
+std::string nqn_warning(std::string_view text) {
+    const bool well_formed = check_nqn(text);
+    size_t position = 0;
+    for (const char32_t code : boost::locale::conv::utf_to_utf<char32_t>(std::string(text))) {
+        ++position;
+        if (!is_typographic(code)) continue;
+        return fmt::format(
+            "character {} is U+{:04X}, which copying from a document puts in; NQNs are compared exactly, so "
+            "type it again",
+            position, uint32_t{code});
     }
-    throw Error(fmt::format("expected one of \"{}\"", fmt::join(keywords.words, "\", \"")));
+    for (const char* const joint : {",nqn.", " nqn.", ";nqn."}) {
+        if (text.find(joint) != std::string_view::npos)
+            return "this looks like several NQNs; give each separately";
+    }
+    if (text.find(',') != std::string_view::npos)
+        return "a Linux host cannot use an NQN with a comma; if these are several, give each separately";
+    return well_formed
+               ? ""
+               : "this NQN is not of the form nqn.YYYY-MM.reverse.domain:name; some hosts may refuse it";
 }
 
-template std::string_view keyword(NamespaceType);
-template NamespaceType parse_keyword(std::string_view);
-template std::string_view keyword(AnaState);
-template AnaState parse_keyword(std::string_view);
-template std::string_view keyword(Provider);
-template Provider parse_keyword(std::string_view);
-template std::string_view keyword(auth::Hash);
-template auth::Hash parse_keyword(std::string_view);
-template std::string_view keyword(auth::Group);
-template auth::Group parse_keyword(std::string_view);
-template std::string_view keyword(log::Level);
-template log::Level parse_keyword(std::string_view);
+size_t Keywords::parse(std::string_view text) const {
+    const std::string given = folded(text);
+    for (size_t index = 0; index < words.size(); ++index) {
+        if (folded(words[index]) == given) return first + index;
+    }
+    throw Error(fmt::format("expected one of \"{}\"", fmt::join(words, "\", \"")));
+}
 
 }  // namespace nvmeofd::config

@@ -1,0 +1,189 @@
+// Every configuration key, as {key, member, format, description, flags}. Reading, writing, diffing and the
+// JSON Schema all come from these tables. A key's default is its member's initial value.
+//
+// To add a key, give it a member in config/model.hpp, an entry here and a line in docs/configuration.md.
+// Then run config_test, which says how to update config/config.schema.json.
+#include "config/fields.hpp"
+
+#include "config/formats.hpp"
+
+namespace nvmeofd::config {
+namespace {
+
+constexpr size_t max_name_bytes = 128;
+
+/// A member of a member.
+template <class Outer, class Inner>
+auto nested(Outer outer, Inner inner) {
+    return [ outer, inner ](auto& owner) -> auto& {
+        return owner.*outer.*inner;
+    };
+}
+
+auto of_image(std::string Image::*member) {
+    return nested(&Namespace::image, member);
+}
+
+std::string referral_label(const Endpoint& referral) {
+    return referral.address.empty() ? "" : referral.text();
+}
+
+}  // namespace
+
+const FieldTable<Listener> listener_table{
+    .fields = {{"name", &Listener::name, as::text(max_name_bytes), "By default ADDRESS:PORT."},
+               {"address", nested(&Listener::endpoint, &Endpoint::address), as::address, "", required},
+               {"port", nested(&Listener::endpoint, &Endpoint::port), as::port(), "", always_written},
+               {"ana", &Listener::ana, as::ana_states(), "States by ANA group; the others are optimized."},
+               {"gateway", &Listener::gateway, as::integer(1, max_gateways),
+                "The gateway that has this address.", own_diff},
+               {"discovery", &Listener::discovery, as::one_of<DiscoveryScope>(),
+                "Whether discovery here lists all listeners, or only this one."}},
+    .check = name_listener,
+    .write_order = {"name", "address", "port", "gateway", "discovery"}};
+
+const FieldTable<Endpoint> referral_table{
+    .fields = {{"address", &Endpoint::address, as::address, "", required},
+               {"port", &Endpoint::port, as::port(), "", always_written}},
+    .check = check_referral};
+
+const FieldTable<Host> host_table{
+    .fields = {{"nqn", &Host::nqn, as::nqn, "", required},
+               {"dhchap_key", &Host::dhchap_key, as::dhchap_key, "The host must prove that it has this key."},
+               {"dhchap_ctrl_key", &Host::dhchap_ctrl_key, as::dhchap_key,
+                "Lets the host authenticate the controller."},
+               {"dhchap_hash", &Host::dhchap_hash, as::one_of<auth::Hash>(), "The only hash to accept."},
+               {"dhchap_group", &Host::dhchap_group, as::dhchap_group(),
+                "The only Diffie-Hellman group to accept."}},
+    .check = check_host};
+
+const FieldTable<NamespaceHost> namespace_host_table{
+    .fields = {{"nqn", &NamespaceHost::nqn, as::nqn, "", required},
+               {"read_only", &NamespaceHost::read_only, as::boolean}}};
+
+const FieldTable<Qos> qos_table{
+    .fields = {{"iops", &Qos::iops, as::integer(1, max_iops)},
+               {"bandwidth", &Qos::bandwidth, as::bandwidth, "A size per second."}}};
+
+const FieldTable<Namespace> namespace_table{
+    .fields = {{"nsid", &Namespace::nsid, as::integer(1, spec::max_nsid), "", required},
+               {"type", &Namespace::type, as::one_of<NamespaceType>(), "", required | disk_location},
+               {"path", &Namespace::path, as::path, "", disk_location},
+               {"size", &Namespace::size, as::size().with("minimum", 512)},
+               {"uuid", &Namespace::uuid, as::uuid, "", disk_identity},
+               {"nguid", &Namespace::nguid, as::nguid, "", disk_identity},
+               {"eui64", &Namespace::eui64, as::eui64, "", disk_identity},
+               {"block_size", &Namespace::block_size, as::block_size,
+                "By default 512, unless the disk needs more.", disk_identity},
+               {"read_only", &Namespace::read_only, as::boolean},
+               {"ana_group", &Namespace::ana_group, as::integer(1, spec::max_ana_group)},
+               {"reservations", &Namespace::reservations, as::boolean},
+               {"hosts", &Namespace::hosts, as::list(as::object(namespace_host_table)),
+                "Who sees it; by default every host of the subsystem."},
+               {"qos", &Namespace::qos, as::object(qos_table), "Limits over all hosts together."},
+               {"pool", of_image(&Image::pool), as::ceph_name, "", rbd_only | disk_location},
+               {"rados_namespace", of_image(&Image::rados_namespace), as::ceph_name, "",
+                rbd_only | disk_location},
+               {"image", of_image(&Image::name), as::ceph_name, "", rbd_only | disk_location},
+               {"snapshot", of_image(&Image::snapshot), as::ceph_name,
+                "Served read-only, in place of the image.", rbd_only | disk_location},
+               {"user", of_image(&Image::user), as::ceph_user, "The Ceph user; by default admin.", rbd_only},
+               {"ceph_config", of_image(&Image::ceph_config), as::path, "By default /etc/ceph/ceph.conf.",
+                rbd_only | disk_location}},
+    .check = check_namespace,
+    .write_order = {"nsid", "type", "path", "pool", "rados_namespace", "image", "snapshot", "user",
+                    "ceph_config"},
+    .diff_order = {"size", "uuid", "nguid", "eui64", "block_size", "user"}};
+
+const FieldTable<ControllerIds> controller_ids_table{
+    .fields = {{"min", &ControllerIds::min, as::integer(1, spec::max_controller_id), "",
+                always_written | read_by_check},
+               {"max", &ControllerIds::max, as::integer(1, spec::max_controller_id), "",
+                always_written | read_by_check}},
+    .check = [](const Node& entry, ControllerIds& ids) {
+        ids = read_controller_ids(entry["min"], entry["max"]);
+    }};
+
+const FieldTable<Subsystem> subsystem_table{
+    .fields = {{"nqn", &Subsystem::nqn, as::nqn, "", required},
+               {"serial", &Subsystem::serial, as::ascii(max_serial_bytes),
+                "By default random, made once and kept."},
+               {"model", &Subsystem::model, as::ascii(max_model_bytes)},
+               {"hosts", &Subsystem::hosts, as::list(as::object(host_table)), "Who may connect.", own_diff},
+               {"allow_any_host", &Subsystem::allow_any_host, as::boolean,
+                "Admits hosts that are not listed."},
+               {"listeners", &Subsystem::listeners,
+                as::list(as::text(max_name_bytes)).with("uniqueItems", true),
+                "Names of the listeners that serve it; by default all."},
+               {"controller_ids", &Subsystem::controller_ids, as::object(controller_ids_table),
+                "Keep these apart between servers that share an NQN."},
+               {"max_io_queues", &Subsystem::max_io_queues, as::integer(1, spec::max_io_queues),
+                "For each controller."},
+               {"namespaces", &Subsystem::namespaces, as::list(as::object(namespace_table)), "", own_diff},
+               {"require_authentication", &Subsystem::require_authentication, as::boolean,
+                "Refuses a host that has no key."}},
+    .write_order = {"nqn", "serial", "model", "listeners", "controller_ids", "max_io_queues",
+                    "allow_any_host", "require_authentication"},
+    .diff_order = {"serial", "model", "allow_any_host", "require_authentication"}};
+
+const FieldTable<Pollers> pollers_table{
+    .fields = {{"cpus", &Pollers::cpus, as::cpus(), "One poller is pinned to each.", needs_restart},
+               {"buffer_memory", &Pollers::buffer_memory, as::size(16 * MiB),
+                "The most buffer memory for each poller.", needs_restart},
+               {"spin_microseconds", &Pollers::spin_microseconds, as::integer(0, 1'000'000),
+                "The longest that an idle poller spins before it sleeps. Without it, ten times what a sleep "
+                "costs, from 50 to 1000.",
+                needs_restart},
+               {"io_thread_cpus", &Pollers::io_thread_cpus, as::cpus(),
+                "Where io_uring's kernel threads run.", needs_restart}}};
+
+const FieldTable<Rdma> rdma_table{
+    .fields = {
+        {"provider", &Rdma::provider, as::one_of<Provider>(), "How queue pairs are made and driven.",
+         needs_restart},
+        {"max_connections", &Rdma::max_connections, as::integer(2, 1'000'000),
+         "The most queues open at once, over all hosts.", needs_restart},
+        {"shared_receive_queue", &Rdma::shared_receive_queue, as::boolean,
+         "Whether connections share a receive queue. By default it depends on the driver.", needs_restart},
+        {"shared_completion_queue", &Rdma::shared_completion_queue, as::boolean,
+         "Whether connections share a completion queue. By default it depends on the driver.", needs_restart},
+        {"send_with_invalidate", &Rdma::send_with_invalidate, as::boolean,
+         "Whether responses invalidate the host's key when it asks. By default it depends on the driver.",
+         needs_restart},
+        {"relaxed_ordering", &Rdma::relaxed_ordering, as::boolean,
+         "Whether buffers allow PCIe relaxed ordering. By default it depends on the driver.",
+         needs_restart}}};
+
+const FieldTable<Endpoint> metrics_table{
+    .fields = {{"address", &Endpoint::address, as::address, "", always_written},
+               {"port", &Endpoint::port, as::port(), "", always_written}},
+    .defaults = {"127.0.0.1", default_metrics_port}};
+
+const FieldTable<Gateway> gateway_table{
+    .fields = {{"id", &Gateway::id, as::integer(1, max_gateways), "", required},
+               {"lease_seconds", &Gateway::lease_seconds, as::integer(2, 300),
+                "How long a silent gateway keeps its ANA groups."}}};
+
+const FieldTable<Config> config_table{
+    .fields = {{"$schema", as::text(4095).schema, ""},
+               {"version", {{"$ref", "#/$defs/version"}}, "The format of this file."},
+               {"listeners", &Config::listeners,
+                as::list(as::object(listener_table)).with("maxItems", max_listeners), "Where hosts connect.",
+                in_drop_in | own_diff},
+               {"referrals", &Config::referrals, as::list(as::object(referral_table), referral_label),
+                "Other discovery controllers to send hosts to.", own_diff},
+               {"subsystems", &Config::subsystems, as::list(as::object(subsystem_table)),
+                "What is exported, and to whom.", in_drop_in | own_diff},
+               {"pollers", &Config::pollers, as::object(pollers_table), "The I/O threads.", own_diff},
+               {"rdma", &Config::rdma, as::object(rdma_table), "", own_diff},
+               {"metrics", &Config::metrics, as::object(metrics_table), "Turns on the Prometheus endpoint."},
+               {"log_level", &Config::log_level, as::one_of<log::Level>(),
+                "The least severe messages to log."},
+               {"gateway", &Config::gateway, as::object(gateway_table),
+                "Makes this machine one of several that serve the same RBD images."},
+               {"require_authentication", &Config::require_authentication, as::boolean,
+                "Every subsystem refuses a host that has no key."}},
+    .write_order = {"gateway", "listeners", "referrals", "require_authentication"},
+    .diff_order = {"require_authentication", "gateway"}};
+
+}  // namespace nvmeofd::config
