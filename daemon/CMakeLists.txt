@@ -1,4 +1,5 @@
-foreach(folder state disks control protocol metrics process sockets tools doctor ctl)
+set(NVMEOFD_FUZZ OFF) # no fuzzer runs these layers, so they report no coverage
+foreach(folder state disks control protocol metrics process sockets)
     add_subdirectory(${folder})
 endforeach()
 

@@ -7,20 +7,20 @@
 #include "core/text.hpp"
 #include "daemon/control/health.hpp"
 #include "daemon/metrics/exposition.hpp"
-#include "daemon/process/locked_memory.hpp"
+#include "daemon/process/resources.hpp"
 
 namespace nvmeofd::program {
 namespace {
 
-constexpr Duration longest_beat = std::chrono::seconds(1);
+constexpr Duration longest_heartbeat = std::chrono::seconds(1);
 
 /// When stopping: for commands in flight, for closing connections after that, and for closing disks.
 constexpr Duration command_grace = std::chrono::seconds(5);
-constexpr Duration connection_patience = std::chrono::seconds(3);
-constexpr Duration closing_patience = std::chrono::seconds(5);
+constexpr Duration connection_timeout = std::chrono::seconds(3);
+constexpr Duration closing_timeout = std::chrono::seconds(5);
 
-/// Chooses the I/O pollers' CPUs, and moves this thread, and so all that it starts, off them.
-std::vector<unsigned> set_cpus_aside(const config::Config& config) {
+/// Chooses the I/O pollers' CPUs and moves this thread off them. Later threads inherit its affinity.
+std::vector<unsigned> reserve_poller_cpus(const config::Config& config) {
     process::Cpus others = process::allowed_cpus();
     std::vector<unsigned> cpus = config.pollers.cpus;
     const process::Topology topology;
@@ -30,7 +30,7 @@ std::vector<unsigned> set_cpus_aside(const config::Config& config) {
     return cpus;
 }
 
-/// Buffers are registered only when hosts need them, which is late to learn that they cannot be.
+/// Buffers are registered only when hosts need them, so warn of a low limit at start-up.
 void check_locked_memory(uint64_t buffer_bytes) {
     const std::optional<uint64_t> limit = process::locked_memory_limit();
     if (!limit || *limit >= buffer_bytes) return;
@@ -41,7 +41,7 @@ void check_locked_memory(uint64_t buffer_bytes) {
         format_bytes(*limit), format_bytes(buffer_bytes));
 }
 
-disks::Keeper make_keeper(disks::Loop& loop, Workers& workers, Startup& startup) {
+disks::StateStore make_state_store(disks::Loop& loop, Workers& workers, Startup& startup) {
     if (!startup.directory) return {loop, workers, startup.directory_problem};
     return {loop, workers, *startup.directory, std::move(startup.state)};
 }
@@ -51,11 +51,11 @@ disks::Keeper make_keeper(disks::Loop& loop, Workers& workers, Startup& startup)
 Application::Application(const Options& options, Startup startup, process::ServiceManager& manager)
     : manager_(manager),
       startup_(std::move(startup)),
-      poller_cpus_(set_cpus_aside(startup_.configuration->config)),
-      keeper_(make_keeper(loop_, workers_, startup_)),
-      backends_(manager, random_),
-      target_(startup_.configuration->config, poller_cpus_, clock_, random_, workers_),
-      service_({loop_, workers_, random_, keeper_, backends_}, target_, startup_.locations),
+      poller_cpus_(reserve_poller_cpus(startup_.configuration.config)),
+      state_store_(make_state_store(loop_, workers_, startup_)),
+      backends_(loop_, workers_, random_, manager),
+      target_(startup_.configuration.config, poller_cpus_, clock_, random_, workers_),
+      service_({loop_, workers_, random_, state_store_, backends_}, target_, startup_.locations),
       metrics_(loop_, [this](const std::function<void(std::string)>& page) {
           service_.observer.observe(
               [this, page](const control::Observation& seen) { page(metrics::render(service_, seen)); });
@@ -72,52 +72,50 @@ Application::Application(const Options& options, Startup startup, process::Servi
 }
 
 void Application::run() {
-    loop_.on_signals({SIGHUP, SIGINT, SIGTERM}, [this](int signal) { signal == SIGHUP ? reload() : stop(); });
     service_.exports.on_commit([this](const config::Config& config) {
         log::set_level(config.log_level);
         if (!stopping_) metrics_.listen(config.metrics);
     });
     const auto disk_failed = [this](const std::string& subsystem, uint32_t nsid, storage::Outcome) {
         loop_.post([this, id = state::NamespaceId{subsystem, nsid}] {
-            if (disks::Volume* volume = service_.exports.disks().find(id)) volume->check();
+            if (disks::BackingDisk* disk = service_.exports.disks().find(id)) disk->check();
         });
     };
     target_.start(disk_failed, [this](control::DataPlane::Listeners states) {
         loop_.post([this, states = std::move(states)] { service_.exports.listeners_changed(states); });
     });
-    start();
-    beat();
+    control::spawn(loop_, start());
+    heartbeat();
+    // After the pollers have started, so that they keep these signals blocked.
+    loop_.on_signals({SIGHUP, SIGINT, SIGTERM},
+                     [this](int signal) { control::spawn(loop_, signal == SIGHUP ? reload() : stop()); });
     loop_.run();
 }
 
-void Application::start() {
+control::Async<> Application::start() {
     log::info("nvmeofd {} is starting, with I/O pollers on CPU {}", NVMEOFD_VERSION,
               fmt::join(poller_cpus_, ", "));
-    check_locked_memory(poller_cpus_.size() * startup_.configuration->config.pollers.buffer_memory);
-    if (!keeper_.directory()) {
+    check_locked_memory(poller_cpus_.size() * startup_.configuration.config.pollers.buffer_memory);
+    if (!state_store_.directory()) {
         log::warning("only RAM and null disks will be served, with identities that end with this process: {}",
-                     keeper_.problem());
-    } else if (access(keeper_.directory()->path().c_str(), W_OK) != 0) {
-        keeper_.verify();
+                     state_store_.problem());
+    } else if (access(state_store_.directory()->path().c_str(), W_OK) != 0) {
+        state_store_.verify();
     }
-    const auto started = [this] {
-        service_.errands.finish();
-        if (stopping_) return;
-        ready_ = true;
-        if (socket_) socket_->open();
-        const std::string summary = control::summary(service_.exports);
-        log::info("ready: {}", summary);
-        manager_.ready(summary);
-    };
-    service_.errands.add(
-        [this, started] { service_.reloader.start(std::move(startup_.configuration), started); },
-        [](const control::Refusal& refusal) { throw refusal; });
+    auto first_commit = service_.reloader.start(std::move(startup_.configuration));
+    co_await service_.changes.run(std::move(first_commit));
+    if (stopping_) co_return;
+    ready_ = true;
+    if (socket_) socket_->open();
+    const std::string summary = control::summary(service_.exports);
+    log::info("ready: {}", summary);
+    manager_.ready(summary);
 }
 
-/// Feeds the watchdog from the control thread, and only while every poller answers.
-void Application::beat() {
+/// Pings systemd's watchdog, but only while every poller answers.
+void Application::heartbeat() {
     const bool responsive = target_.ping();
-    if (responsive) manager_.feed_watchdog();
+    if (responsive) manager_.ping_watchdog();
     if (std::exchange(responsive_, responsive) != responsive) {
         if (responsive) log::info("every poller answers again");
         for (const control::PollerState& poller : target_.pollers()) {
@@ -128,68 +126,58 @@ void Application::beat() {
         if (manager_.is_present()) manager_.set_status(control::summary(service_.exports));
         metrics_.retry();
     }
-    loop_.after(std::min(longest_beat, manager_.watchdog().value_or(Duration::max()) / 3),
-                [this] { beat(); });
+    loop_.after(std::min(longest_heartbeat, manager_.watchdog().value_or(Duration::max()) / 3),
+                [this] { heartbeat(); });
 }
 
-void Application::reload() {
-    if (stopping_) return;
-    // The one under way may have read the files already; one more serves any number of signals.
-    reload_again_ = std::exchange(reloading_, true);
-    if (reload_again_) return;
-
-    const auto ended = [this] {
-        reloading_ = false;
-        if (!stopping_) manager_.ready(control::summary(service_.exports));
-        if (std::exchange(reload_again_, false)) reload();
-    };
-    const auto step = [this, ended] {
+control::Async<> Application::reload() {
+    // The reload under way may have read the files already. One more is enough for any number of signals.
+    reload_wanted_ = true;
+    if (std::exchange(reloading_, true)) co_return;
+    const auto announce_and_reload = [this]() -> control::Async<control::ReloadResult> {
         manager_.reloading();
-        service_.reloader.reload({}, [this, ended](const control::ReloadResult&) {
-            service_.errands.finish();
-            ended();
-        });
+        const control::ReloadOptions defaults;
+        co_return co_await service_.reloader.reload(defaults);
     };
-    service_.errands.add(step, [this, ended](const control::Refusal& refusal) {
-        service_.reloader.note_refusal(refusal);
-        ended();
-    });
+    while (!stopping_ && std::exchange(reload_wanted_, false)) {
+        try {
+            co_await service_.changes.run(announce_and_reload());
+        } catch (const control::Refusal&) {
+            // The reloader has logged it, and `nvmeofctl health` reports it.
+        }
+        if (!stopping_) manager_.ready(control::summary(service_.exports));
+    }
+    reloading_ = false;
 }
 
-void Application::stop() {
-    if (std::exchange(stopping_, true)) return;
+control::Async<> Application::stop() {
+    if (std::exchange(stopping_, true)) co_return;
     log::info("stopping");
     manager_.stopping();
     socket_.reset();
     metrics_.listen(std::nullopt);
-    service_.errands.close();
+    service_.changes.close();
     service_.exports.freeze();
 
-    // Whether commands are left on a disk shows in whether it can be closed.
-    target_.stop(
-        command_grace, [this] { loop_.post([this] { close_disks(); }); }, [] {});
-    loop_.after(command_grace + connection_patience, [this] { close_disks(); });
-}
+    // The disks close only after the connections, or hosts would see their namespaces disappear. A disk that
+    // still has commands does not close, so there is no need to wait for the target to be idle.
+    const auto stop_target = [this](const control::Callback& closed) {
+        target_.stop(command_grace, closed, [] {});
+    };
+    co_await control::with_timeout(command_grace + connection_timeout, stop_target);
 
-/// Only once the hosts are gone, or they would see their namespaces go.
-void Application::close_disks() {
-    if (std::exchange(closing_disks_, true)) return;
     service_.exports.close();
-    await_disks(loop_.now() + closing_patience);
-}
-
-void Application::await_disks(Time deadline) {
-    const std::vector<const disks::Volume*> closing = service_.exports.disks().closing();
-    const bool has_leases = !service_.exports.disks().gateway().idle();
-    if ((!closing.empty() || has_leases || !keeper_.idle()) && loop_.now() < deadline) {
-        return loop_.after(std::chrono::milliseconds(2), [this, deadline] { await_disks(deadline); });
-    }
-    for (const disks::Volume* volume : closing) {
+    const disks::DiskManager& disks = service_.exports.disks();
+    const auto all_closed = [&] {
+        return disks.closing().empty() && disks.gateway().idle() && state_store_.idle();
+    };
+    co_await control::poll_until(all_closed, closing_timeout);
+    for (const disks::BackingDisk* disk : disks.closing()) {
         log::error("stopping although the disk of {} has not finished; the next daemon will wait for it",
-                   volume->id().text());
+                   disk->id().text());
     }
     // A thread that is stuck in the kernel keeps all our descriptors open, even after the exit.
-    if (keeper_.idle()) startup_.lock = {};
+    if (state_store_.idle()) startup_.lock = {};
     log::info("stopped");
     loop_.stop();
 }

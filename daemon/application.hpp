@@ -9,10 +9,10 @@
 
 namespace nvmeofd::program {
 
-/// The running daemon: every part, and its life from start to stop. The thread that makes it becomes the
-/// control thread.
+/// Owns all parts of the daemon, and starts and stops them. The thread that constructs it becomes the control
+/// thread.
 ///
-/// Once it has run it is never destroyed, as a worker that is stuck on a disk may come back to it.
+/// It is never destroyed after run(), because a worker that is stuck on a disk may still refer to it.
 class Application {
 public:
     Application(const Options& options, Startup startup, process::ServiceManager& manager);
@@ -21,12 +21,10 @@ public:
     void run();
 
 private:
-    void start();
-    void beat();
-    void reload();
-    void stop();
-    void close_disks();
-    void await_disks(Time deadline);
+    control::Async<> start();
+    control::Async<> reload();
+    control::Async<> stop();
+    void heartbeat();
 
     process::ServiceManager& manager_;
     Startup startup_;
@@ -35,7 +33,7 @@ private:
     SystemRandom random_;
     sockets::EventLoop loop_;
     process::WorkerPool workers_;
-    disks::Keeper keeper_;
+    disks::StateStore state_store_;
     disks::Backends backends_;
     process::ThreadedTarget target_;
     control::Service service_;
@@ -45,9 +43,8 @@ private:
     bool ready_ = false;
     bool responsive_ = true;
     bool reloading_ = false;
-    bool reload_again_ = false;
+    bool reload_wanted_ = false;
     bool stopping_ = false;
-    bool closing_disks_ = false;
 };
 
 }  // namespace nvmeofd::program

@@ -4,15 +4,17 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "config/spelling.hpp"
 #include "daemon/application.hpp"
-#include "daemon/process/log_writer.hpp"
+#include "daemon/process/async_log.hpp"
+#include "rdma/driver.hpp"
 
 namespace nvmeofd::program {
 namespace {
 
-const process::LogWriter* log_to_flush = nullptr;
+const process::AsyncLog* log_to_flush = nullptr;
 
-/// The line that says why we abort is still on its way.
+/// Writes out the queued log lines, which include the reason for the abort.
 void flush_log_and_abort(int signal) {
     log_to_flush->flush();
     std::signal(signal, SIG_DFL);
@@ -34,16 +36,16 @@ void raise_soft_limit(int resource) {
     raise_soft_limit(RLIMIT_NOFILE);
     process::ServiceManager manager;
 
-    process::LogWriter writer(STDERR_FILENO, process::is_journal(STDERR_FILENO));
-    log::set_sink([&writer](log::Level level, std::string_view line) { writer.write(level, line); });
-    log_to_flush = &writer;
+    process::AsyncLog async_log(STDERR_FILENO, process::is_journal(STDERR_FILENO));
+    log::set_sink([&async_log](log::Level level, std::string_view line) { async_log.write(level, line); });
+    log_to_flush = &async_log;
     std::signal(SIGABRT, flush_log_and_abort);
 
     int status = EXIT_SUCCESS;
     std::optional<Application> application;
     try {
         Startup startup = prepare(options);
-        log::set_level(startup.configuration->config.log_level);
+        log::set_level(startup.configuration.config.log_level);
         application.emplace(options, std::move(startup), manager).run();
     } catch (const control::Refusal& refusal) {
         for (const std::string& detail : refusal.details()) log::error("{}", detail);
@@ -54,23 +56,35 @@ void raise_soft_limit(int resource) {
         status = EXIT_FAILURE;
     }
     // Without destructors: other threads still run, and one may be stuck on a disk.
-    writer.flush();
+    async_log.flush();
     std::_Exit(status);
 }
 
+void suggest_options(const CLI::App& parser) {
+    std::vector<std::string_view> names;
+    for (const CLI::Option* known : parser.get_options())
+        names.insert(names.end(), known->get_lnames().begin(), known->get_lnames().end());
+    for (const std::string& word : parser.remaining()) {
+        if (!word.starts_with("--")) continue;
+        const std::string_view likely = config::likely_meant(word.substr(2, word.find('=') - 2), names);
+        if (!likely.empty()) fmt::print(stderr, "nvmeofd: did you mean --{}?\n", likely);
+    }
+}
+
 int run(int argc, char** argv) {
+    if (std::any_of(argv + 1, argv + argc, config::resembles_key)) {
+        fmt::print(stderr,
+                   "nvmeofd: an argument looks like a secret key, which belongs in the configuration\n");
+        return EX_USAGE;
+    }
     Options options;
     bool only_check = false;
     CLI::App parser("Serves disks to NVMe over Fabrics hosts, over RDMA.", "nvmeofd");
-    parser.add_option("--config", options.config_file, "The configuration")
-        ->type_name("FILE")
-        ->capture_default_str();
+    parser.option_defaults()->always_capture_default();
+    parser.add_option("--config", options.config_file, "The configuration")->type_name("FILE");
     parser.add_option("--state-dir", options.state_directory, "Where identities and reservations are kept")
-        ->type_name("DIR")
-        ->capture_default_str();
-    parser.add_option("--socket", options.socket, "The socket for nvmeofctl")
-        ->type_name("PATH")
-        ->capture_default_str();
+        ->type_name("DIR");
+    parser.add_option("--socket", options.socket, "The socket for nvmeofctl")->type_name("PATH");
     parser.add_flag("--check", only_check,
                     "Check the configuration and the state, open no disk, and exit with 0 or 1");
     parser.set_version_flag("--version", "nvmeofd " NVMEOFD_VERSION);
@@ -78,7 +92,9 @@ int run(int argc, char** argv) {
     try {
         parser.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
-        return parser.exit(error) == 0 ? EXIT_SUCCESS : EX_USAGE;
+        if (parser.exit(error) == 0) return EXIT_SUCCESS;
+        suggest_options(parser);
+        return EX_USAGE;
     }
     if (only_check) return check(options) ? EXIT_SUCCESS : EXIT_FAILURE;
     serve(options);
@@ -88,6 +104,7 @@ int run(int argc, char** argv) {
 }  // namespace nvmeofd::program
 
 int main(int argc, char** argv) {
+    nvmeofd::rdma::allow_destroy_after_removal();
     try {
         return nvmeofd::program::run(argc, argv);
     } catch (const std::exception& error) {

@@ -7,10 +7,10 @@
 namespace nvmeofd::program {
 namespace {
 
-/// A predecessor that was killed takes a moment to let go.
-constexpr std::chrono::seconds lock_patience(5);
+/// A daemon that was killed takes a moment to release its lock.
+constexpr std::chrono::seconds lock_timeout(5);
 
-/// Where systemd puts them while the service runs.
+/// Where systemd puts the credentials while the service runs.
 constexpr const char* service_credentials = "/run/credentials/nvmeofd.service";
 
 control::Locations locations_of(const Options& options, const char* default_credentials = "") {
@@ -42,7 +42,7 @@ void check_state(const Options& options, const config::Config& config) {
         try {
             if (!disk.retired) directory.load_record(disk.identity);
         } catch (const Error& error) {
-            // A damaged one keeps its namespace offline under any release, so it need not stop an upgrade.
+            // A damaged record keeps its namespace offline under any release, so it need not stop an upgrade.
             if (error.code() != EBADMSG) throw;
             print_line("warning", fmt::format("{} would stay offline: {}", id.text(), error.what()));
         }
@@ -53,12 +53,11 @@ void check_state(const Options& options, const config::Config& config) {
 
 Startup prepare(const Options& options) {
     Startup startup{.locations = locations_of(options)};
-    startup.configuration =
-        std::make_shared<control::Configuration>(control::read_configuration(startup.locations));
+    startup.configuration = control::read_configuration(startup.locations);
 
     const state::Directory directory(std::filesystem::absolute(options.state_directory));
     try {
-        startup.lock = directory.lock(lock_patience);
+        startup.lock = directory.lock(lock_timeout);
         startup.state = directory.load();
         startup.directory = directory;
     } catch (const Error& error) {
@@ -69,7 +68,7 @@ Startup prepare(const Options& options) {
         if (!can_do_without_state(options, error)) throw Error(startup.directory_problem);
         startup.lock = {};
     }
-    control::check_identities(startup.state, startup.configuration->config);
+    control::check_identities(startup.state, startup.configuration.config);
     return startup;
 }
 

@@ -19,7 +19,7 @@ struct Options {
 /// What the daemon reads before it starts any thread.
 struct Startup {
     control::Locations locations;
-    std::shared_ptr<const control::Configuration> configuration;
+    control::Configuration configuration;
 
     std::optional<state::Directory> directory;
     std::string directory_problem;  ///< why there is none

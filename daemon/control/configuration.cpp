@@ -1,5 +1,8 @@
 #include "daemon/control/configuration.hpp"
 
+#include <algorithm>
+#include <set>
+
 #include "config/keys.hpp"
 #include "daemon/control/refusal.hpp"
 
@@ -20,27 +23,19 @@ std::optional<auth::Credentials> credentials_in(const Configuration& base, const
     return held->second;
 }
 
-}  // namespace
-
-Configuration read_configuration(const Locations& locations) {
-    std::vector<config::Source> sources;
-    try {
-        sources = config::read_sources(locations.file);
-    } catch (const Error& error) {
-        refuse_configuration({error.what()});
-    }
-    return amend_configuration({}, std::move(sources), locations);
+/// The entries of `all` that belong to the subsystem `nqn`.
+template <class Credentials>
+auto credentials_of(Credentials& all, const std::string& nqn) {
+    return std::pair(all.lower_bound({nqn, ""}), all.lower_bound({nqn + '\0', ""}));
 }
 
-Configuration amend_configuration(const Configuration& base, std::vector<config::Source> sources,
-                                  const Locations& locations) {
-    config::Loaded loaded = config::merge(sources);
-    Configuration result{.sources = std::move(sources), .config = std::move(loaded.config)};
-    for (const config::Problem& warning : loaded.warnings) result.warnings.push_back(warning.text());
-
-    std::vector<std::string> mistakes;
-    mistakes.reserve(loaded.errors.size());
-    for (const config::Problem& error : loaded.errors) mistakes.push_back(error.text());
+Configuration validate(const Configuration& base, config::Files files, const Locations& locations) {
+    config::Loaded loaded = files.merge(base.scope);
+    Configuration result{.files = std::move(files),
+                         .scope = base.scope,
+                         .config = std::move(loaded.config),
+                         .warnings = texts_of(loaded.warnings)};
+    std::vector<std::string> mistakes = texts_of(loaded.errors);
     for (const config::Subsystem& subsystem : result.config.subsystems) {
         for (const config::Host& host : subsystem.hosts) {
             try {
@@ -53,6 +48,62 @@ Configuration amend_configuration(const Configuration& base, std::vector<config:
         }
     }
     if (!mistakes.empty()) refuse_configuration(std::move(mistakes));
+    return result;
+}
+
+}  // namespace
+
+Configuration Configuration::part(const config::Scope& wanted) const {
+    config::Loaded loaded = files.merge(wanted);
+    const auto [first, last] =
+        wanted ? credentials_of(credentials, *wanted) : std::pair(credentials.begin(), credentials.end());
+    return {files, wanted, std::move(loaded.config), {first, last}, texts_of(loaded.warnings)};
+}
+
+void Configuration::replace(Configuration part) {
+    if (!part.scope) {
+        *this = std::move(part);
+        return;
+    }
+    files = std::move(part.files);
+    const auto [first, last] = credentials_of(credentials, *part.scope);
+    credentials.erase(first, last);
+    credentials.merge(part.credentials);
+
+    std::vector<config::Subsystem>& all = config.subsystems;
+    auto place = std::ranges::find(all, *part.scope, &config::Subsystem::nqn);
+    if (part.config.subsystems.empty()) {
+        if (place != all.end()) all.erase(place);
+        return;
+    }
+    config::Subsystem& next = part.config.subsystems.front();
+    if (place == all.end()) {
+        // Where a reload would put it: drop-ins follow the main file, in name order.
+        const auto comes_later = [&](const config::Subsystem& other) {
+            return other.origin.file > next.origin.file && files.find_drop_in(other.origin.file);
+        };
+        place = all.emplace(std::ranges::find_if(all, comes_later));
+    }
+    *place = std::move(next);
+}
+
+Configuration read_configuration(const Locations& locations) {
+    std::vector<config::Source> sources;
+    try {
+        sources = config::read_sources(locations.file);
+    } catch (const Error& error) {
+        refuse_configuration({error.what()});
+    }
+    return validate({}, config::Files(sources), locations);
+}
+
+Configuration amend_configuration(const Configuration& base, const std::vector<FileEdit>& edits,
+                                  const Locations& locations) {
+    config::Files files = base.files;
+    for (const FileEdit& edit : edits) files.replace(edit.file, edit.after);
+    Configuration result = validate(base, std::move(files), locations);
+    const std::set<std::string> known(base.warnings.begin(), base.warnings.end());
+    std::erase_if(result.warnings, [&](const std::string& warning) { return known.contains(warning); });
     return result;
 }
 

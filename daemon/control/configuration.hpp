@@ -10,20 +10,34 @@ struct Locations {
     std::filesystem::path credentials;  ///< $CREDENTIALS_DIRECTORY, or empty
 };
 
-/// A valid configuration, with the text that it was read from and the keys that it refers to.
+struct FileEdit {
+    std::filesystem::path file;
+    std::optional<std::string> before;  ///< nothing where the file is absent
+    std::optional<std::string> after;
+};
+
+/// A valid configuration, with the files that it was read from and the keys that it refers to.
 struct Configuration {
-    std::vector<config::Source> sources;
+    config::Files files;
+
+    /// `config` and `credentials` hold only the subsystems in scope, so that an edit of one subsystem costs
+    /// the same however many others there are.
+    config::Scope scope;
     config::Config config;
     std::map<std::pair<std::string, std::string>, auth::Credentials> credentials;  ///< by subsystem and host
     std::vector<std::string> warnings;
+
+    /// Call these two only on a configuration without a scope.
+    Configuration part(const config::Scope& wanted) const;
+    void replace(Configuration part);
 };
 
 // Both block, and throw a Refusal that lists every mistake.
 
 Configuration read_configuration(const Locations& locations);
 
-/// `base` with other `sources`. Keys of hosts that have not changed are not read again.
-Configuration amend_configuration(const Configuration& base, std::vector<config::Source> sources,
+/// `base` after `edits`, with only the warnings that they add. Keys of unchanged hosts are not read again.
+Configuration amend_configuration(const Configuration& base, const std::vector<FileEdit>& edits,
                                   const Locations& locations);
 
 }  // namespace nvmeofd::control

@@ -5,8 +5,8 @@
 
 namespace nvmeofd::control {
 
-/// How long a poller may take over a message before it counts as wedged.
-inline constexpr Duration poller_patience = std::chrono::seconds(5);
+/// How long a poller may take to answer a message before it counts as unresponsive.
+inline constexpr Duration poller_timeout = std::chrono::seconds(5);
 
 struct PollerState {
     std::string name;  ///< "listener", "admin", or an I/O poller's index
@@ -16,20 +16,22 @@ struct PollerState {
     Poller::Load load;
 };
 
-/// The target, its transport and their threads, as the control thread uses them; target.hpp and
-/// server.hpp have the details. Nothing blocks. Callbacks come on any thread, or never if one is wedged.
+/// The control thread's interface to the target and its transport; see target.hpp and server.hpp. No call
+/// blocks. Callbacks run on any thread, and never run if a poller hangs.
 class DataPlane {
 public:
+    using Controllers = std::vector<target::ControllerInfo>;
     using Listeners = std::vector<transport::ListenerState>;
 
     virtual ~DataPlane() = default;
 
-    virtual void apply(const target::Settings& settings) = 0;
+    virtual void apply(const target::Update& update, std::function<void()> applied) = 0;
     virtual void listen(std::vector<transport::ListenerSettings> listeners,
                         std::function<void(Listeners)> done) = 0;
     virtual bool disconnect(const std::string& subsystem, uint16_t controller_id) = 0;
+    virtual void when_drained(std::function<void()> done, const target::DrainScope& scope) = 0;
 
-    virtual std::vector<target::ControllerInfo> controllers() const = 0;
+    virtual Controllers controllers(const std::optional<std::string>& subsystem) const = 0;
     virtual std::optional<target::NamespaceRecord> record(const std::string& subsystem,
                                                           uint32_t nsid) const = 0;
     virtual const target::Refusals& refusals() = 0;

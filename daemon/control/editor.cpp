@@ -1,163 +1,115 @@
 #include "daemon/control/editor.hpp"
 
-#include <sys/stat.h>
+#include <algorithm>
 
-#include "config/values.hpp"
 #include "core/text.hpp"
+#include "daemon/control/effects.hpp"
+#include "daemon/control/health.hpp"
 #include "daemon/state/identity.hpp"
 
 namespace nvmeofd::control {
 namespace {
 
-struct Inspected {
-    config::Namespace wanted;
-    bool absent = false;
-};
-
-/// Opens the disk as it would be served, to learn that it can be. It creates nothing.
-Inspected inspect(disks::Backends& backends, const ExportRequest& request) {
-    struct stat status {};
-    const bool present = stat(request.path.c_str(), &status) == 0;
-    const bool is_device =
-        present ? S_ISBLK(status.st_mode) : request.path.starts_with("/dev/") && !request.size;
-    if (is_device && request.size) {
-        throw Error(printable(request.path) +
-                    " is a block device, which has a size of its own; leave out the size");
-    }
-    config::Namespace wanted{.type = is_device ? config::NamespaceType::block : config::NamespaceType::file,
-                             .path = storage::stable_path(request.path),
-                             .size = request.size,
-                             .block_size = request.block_size,
-                             .read_only = request.read_only.value_or(false)};
-    if (!present && request.size) return {wanted, true};
-
-    const storage::Geometry geometry =
-        backends
-            .open({}, wanted, {.read_only = wanted.read_only, .block_size = wanted.block_size.value_or(0)})
-            .geometry;
-    wanted.block_size = wanted.block_size.value_or(geometry.smallest_block);
-    if (!request.size && geometry.size < *wanted.block_size) {
-        throw Error(printable(request.path) + " holds less than one block; for a file, give a size");
-    }
-    return {wanted, false};
-}
-
-uint32_t free_nsid(const config::Subsystem* subsystem) {
-    std::set<uint32_t> used;
-    if (subsystem) {
-        for (const config::Namespace& wanted : subsystem->namespaces) used.insert(wanted.nsid);
-    }
-    uint32_t nsid = 1;
-    while (used.contains(nsid)) ++nsid;
-    return nsid;
-}
-
-/// Unlike a name made from the machine's and the disk's, it is certain to be unique (section 4.5).
-std::string random_nqn(Random& random) {
-    return "nqn.2014-08.org.nvmexpress:uuid:" + config::uuid_text(state::random_identity(random).uuid);
+bool is_masked_everywhere(const config::Subsystem& subsystem, const std::string& host) {
+    return !subsystem.namespaces.empty() &&
+           std::ranges::all_of(subsystem.namespaces, [&](const config::Namespace& wanted) {
+               return wanted.access(host) == config::Access::none;
+           });
 }
 
 }  // namespace
 
-void Editor::add_export(const ExportRequest& request, const Done& done) {
-    find_volume(
-        exports_, errands_, {.path = request.path}, [this, request, done](const disks::Volume* volume) {
-            if (volume) return export_again(request, *volume, done);
-            errands_.ask_disk(
-                request.path,
-                [&backends = exports_.services().backends, request] { return inspect(backends, request); },
-                [this, request, done](const Inspected& disk) {
-                    export_new(request, disk.wanted, disk.absent, done);
-                });
-        });
+Async<EditResult> Editor::apply(const Edit& edit) {
+    const std::string& nqn = edit.id.subsystem;
+    std::set<std::string> connected;
+    for (const target::ControllerInfo& controller : exports_.data_plane().controllers(nqn))
+        connected.insert(controller.host.nqn);
+    const config::Config before = exports_.configuration().files.merge(nqn).config;
+    const ReloadResult reloaded = co_await reloader_.amend(edit.draft, edit.force, edit.prepare);
+
+    EditResult result{.changed = reloaded.applied,
+                      .file = edit.draft.file_of(nqn),
+                      .id = edit.id,
+                      .effects = describe_effects(before, exports_.config(), nqn, connected),
+                      .warnings = edit.warnings,
+                      .withdrawal = edit.withdrawal};
+    std::ranges::copy(reloaded.warnings, std::back_inserter(result.warnings));
+    std::ranges::move(outdated_keys(exports_, nqn), std::back_inserter(result.warnings));
+    co_return result;
 }
 
-void Editor::export_new(const ExportRequest& request, config::Namespace wanted, bool absent,
-                        const Done& done) {
-    const disks::Services& services = exports_.services();
-    const std::string nqn = request.subsystem ? *request.subsystem : random_nqn(services.random);
-    wanted.nsid = request.nsid.value_or(free_nsid(exports_.config().find_subsystem(nqn)));
-    const state::NamespaceId id{nqn, wanted.nsid};
-    if (const disks::Volume* other = exports_.disks().find(id)) {
-        throw Error(
-            fmt::format("{} is taken, in {}; choose another NSID", id.text(), other->wanted().origin.text()));
+Async<EditResult> Editor::remove_export(const NamespaceName& name, bool force) {
+    const BackingDisk* disk = co_await find_disk(exports_, name);
+    if (!disk) co_return co_await find_closing(name);
+
+    const NamespaceId id = disk->id();
+    Edit edit{.draft = new_draft(), .id = id, .force = force, .withdrawal = {.closing = id}};
+    edit.draft.remove_namespace(id);
+    EditResult result = co_await apply(edit);
+    if (const KnownDisk* known = exports_.state().find(id); known && known->flush_failed)
+        result.warnings.emplace_back(
+            "a flush has failed, so the disk may lack writes that were acknowledged");
+    co_return result;
+}
+
+/// For a disk that is not exported. It may still be open from an earlier export.
+Async<EditResult> Editor::find_closing(const NamespaceName& name) {
+    EditResult result;
+    if (name.path.empty()) {
+        result.withdrawal.closing = name.id;
+        const std::string hint = subsystem_hint(exports_, name.id.subsystem);
+        if (!hint.empty()) result.warnings = {"there is no subsystem " + quote(name.id.subsystem) + hint};
+        co_return result;
     }
-    if (!services.keeper.problem().empty()) throw Error(services.keeper.problem());
-    state::pin_identity(wanted, state::random_identity(services.random));
-
-    const auto new_file = absent ? std::optional(NewFile{id, wanted}) : std::nullopt;
-    amend(draft_export(request, nqn, wanted), id, false, new_file, done);
-}
-
-void Editor::export_again(const ExportRequest& request, const disks::Volume& volume, const Done& done) {
-    const state::NamespaceId& id = volume.id();
-    if (request.subsystem.value_or(id.subsystem) != id.subsystem ||
-        request.nsid.value_or(id.nsid) != id.nsid) {
-        throw Error(fmt::format("{} is already exported as {}, in {}", printable(request.path), id.text(),
-                                volume.wanted().origin.text()));
+    const auto look = [path = name.path] { return disks::place_of(path); };
+    const std::string place = co_await ask_disk(exports_.services(), name.path, look);
+    for (const BackingDisk* disk : exports_.disks().closing()) {
+        if (location_of(disk->wanted()) == name.path || (!place.empty() && disk->place() == place))
+            result.withdrawal.closing = disk->id();
     }
-    config::Namespace wanted = volume.wanted();
-    if (request.size) wanted.size = request.size;
-    if (request.block_size) wanted.block_size = request.block_size;
-    wanted.read_only = request.read_only.value_or(wanted.read_only);
-    amend(draft_export(request, id.subsystem, wanted), id, false, {}, done);
+    co_return result;
 }
 
-Draft Editor::draft_export(const ExportRequest& request, const std::string& nqn,
-                           const config::Namespace& wanted) const {
-    Draft draft(exports_.configuration(), reloader_.locations());
-    const auto serial = exports_.state().serials.find(nqn);
-    draft.declare_subsystem(nqn, serial != exports_.state().serials.end()
-                                     ? serial->second
-                                     : state::random_serial(exports_.services().random));
-    draft.put_namespace(nqn, wanted);
-    if (request.allow_any_host) draft.set_any_host(nqn, true);
+Async<EditResult> Editor::set_access(const AccessRequest& request) {
+    std::string nqn = request.subsystem.id.subsystem;
+    if (!request.subsystem.path.empty()) {
+        const BackingDisk* disk = co_await require_disk(exports_, request.subsystem);
+        nqn = disk->id().subsystem;
+    }
+    const Edit edit = access_edit(request, nqn);
+    co_return co_await apply(edit);
+}
 
+Edit Editor::access_edit(const AccessRequest& request, const std::string& nqn) const {
     const config::Subsystem* subsystem = exports_.config().find_subsystem(nqn);
-    for (const std::string& host : request.hosts) {
-        if (!subsystem || !subsystem->find_host(host)) draft.allow(nqn, {.nqn = host});
+    if (!subsystem) {
+        throw Refusal(Refusal::Kind::not_found,
+                      "there is no subsystem " + quote(nqn) + subsystem_hint(exports_, nqn));
     }
-    for (const config::Endpoint& endpoint : request.listen) draft.add_listener(endpoint);
-    if (request.listen.empty() && exports_.config().listeners.empty())
-        draft.add_listener({.address = "0.0.0.0"});
-    return draft;
-}
-
-void Editor::remove_export(const NamespaceName& name, bool force, const Done& done) {
-    find_volume(exports_, errands_, name, [this, force, done](const disks::Volume* volume) {
-        if (!volume) return done({});
-        Draft draft(exports_.configuration(), reloader_.locations());
-        draft.remove_namespace(volume->id());
-        amend(draft, volume->id(), force, {}, done);
-    });
-}
-
-void Editor::set_access(const AccessRequest& request, const Done& done) {
-    const auto edit = [this, request, done](const std::string& nqn) {
-        if (!exports_.config().find_subsystem(nqn)) {
-            throw Refusal(Refusal::Kind::not_found, "there is no subsystem " + quote(nqn));
+    Edit edit{.draft = new_draft(), .id = {nqn}};
+    // A host's first key disconnects it.
+    if (!request.allowed || (request.host && request.host->dhchap_key)) {
+        edit.withdrawal.writes = {{.subsystem = nqn}};
+        if (request.host) edit.withdrawal.writes[0].host = request.host->nqn;
+    }
+    if (!request.host) {
+        edit.draft.set_any_host(nqn, request.allowed);
+        return edit;
+    }
+    const std::string& host = request.host->nqn;
+    if (request.allowed) {
+        edit.draft.allow(nqn, *request.host);
+        if (is_masked_everywhere(*subsystem, host)) {
+            edit.warnings.push_back(quote(host) +
+                                    R"( sees no namespace, as the "hosts" of each leave it out)");
         }
-        Draft draft(exports_.configuration(), reloader_.locations());
-        if (!request.host) {
-            draft.set_any_host(nqn, request.allowed);
-        } else if (request.allowed) {
-            draft.allow(nqn, *request.host);
-        } else {
-            draft.deny(nqn, request.host->nqn);
-        }
-        amend(draft, {nqn}, false, {}, done);
-    };
-    if (request.subsystem.path.empty()) return edit(request.subsystem.id.subsystem);
-    require_volume(exports_, errands_, request.subsystem,
-                   [edit](const disks::Volume& volume) { edit(volume.id().subsystem); });
-}
-
-void Editor::amend(const Draft& draft, const state::NamespaceId& id, bool force,
-                   const std::optional<NewFile>& new_file, const Done& done) {
-    reloader_.amend(
-        draft, force, new_file, [id, file = draft.file_of(id.subsystem), done](const ReloadResult& result) {
-            done({.changed = result.applied, .file = file, .id = id, .warnings = result.warnings});
-        });
+        return edit;
+    }
+    edit.draft.deny(nqn, host);
+    const auto listed = config::collect<std::string_view>(subsystem->hosts, &config::Host::nqn);
+    const std::string hint = spelling_hint(host, listed);
+    if (!hint.empty()) edit.warnings.push_back(fmt::format("no host {} is listed{}", quote(host), hint));
+    return edit;
 }
 
 }  // namespace nvmeofd::control

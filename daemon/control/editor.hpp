@@ -5,53 +5,48 @@
 
 namespace nvmeofd::control {
 
-struct ExportRequest {
-    std::string path;
-    std::optional<std::string> subsystem;
-    std::optional<uint32_t> nsid;
-    std::optional<uint64_t> size;
-    std::optional<uint32_t> block_size;
-    std::optional<bool> read_only;
-    std::vector<std::string> hosts;
-    bool allow_any_host = false;
-    std::vector<config::Endpoint> listen;
-};
-
 struct AccessRequest {
     NamespaceName subsystem;           ///< its NSID is ignored
     std::optional<config::Host> host;  ///< nothing for "any host"
     bool allowed = false;
 };
 
+/// A change to one subsystem.
+struct Edit {
+    Draft draft;
+    NamespaceId id;  ///< the NSID is 0 unless it is about one namespace
+    bool force = false;
+    Reloader::Prepare prepare;
+    std::vector<std::string> warnings;
+    Withdrawal withdrawal;  ///< derived from the request, so that repeating it waits again
+};
+
 struct EditResult {
     bool changed = false;
     std::filesystem::path file;
-    state::NamespaceId id;  ///< of an export
+    NamespaceId id;
+    std::vector<std::string> effects;
     std::vector<std::string> warnings;
+    Withdrawal withdrawal;
 };
 
-/// The commands that change the configuration through drop-ins. Each call is a step of an errand.
+/// Changes the configuration through drop-ins, and reports the effects. Run each coroutine through the
+/// ChangeQueue.
 class Editor {
 public:
-    using Done = std::function<void(const EditResult&)>;
+    Editor(Exports& exports, Reloader& reloader) : exports_(exports), reloader_(reloader) {}
 
-    Editor(Exports& exports, Errands& errands, Reloader& reloader)
-        : exports_(exports), errands_(errands), reloader_(reloader) {}
+    Draft new_draft() const { return {exports_.configuration(), reloader_.locations()}; }
+    Async<EditResult> apply(const Edit& edit);
 
-    void add_export(const ExportRequest& request, const Done& done);
-    void remove_export(const NamespaceName& name, bool force, const Done& done);
-    void set_access(const AccessRequest& request, const Done& done);
+    Async<EditResult> remove_export(const NamespaceName& name, bool force);
+    Async<EditResult> set_access(const AccessRequest& request);
 
 private:
-    void export_new(const ExportRequest& request, config::Namespace wanted, bool absent, const Done& done);
-    void export_again(const ExportRequest& request, const disks::Volume& volume, const Done& done);
-    Draft draft_export(const ExportRequest& request, const std::string& nqn,
-                       const config::Namespace& wanted) const;
-    void amend(const Draft& draft, const state::NamespaceId& id, bool force,
-               const std::optional<NewFile>& new_file, const Done& done);
+    Async<EditResult> find_closing(const NamespaceName& name);
+    Edit access_edit(const AccessRequest& request, const std::string& nqn) const;
 
     Exports& exports_;
-    Errands& errands_;
     Reloader& reloader_;
 };
 

@@ -3,18 +3,17 @@
 #include <algorithm>
 
 #include "config/diff.hpp"
-#include "daemon/control/peers.hpp"
 #include "daemon/control/target_settings.hpp"
 #include "daemon/state/reconcile.hpp"
 
 namespace nvmeofd::control {
 namespace {
 
-/// A namespace that is listed already can do without its disk at first: hosts queue their I/O.
-constexpr Duration first_listen_patience = std::chrono::milliseconds(100);
-constexpr Duration listener_patience = std::chrono::seconds(2);
+/// How long listeners wait for a disk whose namespace is already listed. Hosts queue I/O until it opens.
+constexpr Duration first_listen_timeout = std::chrono::milliseconds(100);
+constexpr Duration data_plane_timeout = std::chrono::seconds(2);
 
-/// Settings are built whole, so changes are gathered for longer when there are more namespaces.
+/// A subsystem's settings are built whole, so changes are gathered for longer after a large update.
 constexpr Duration gather_time = std::chrono::milliseconds(5);
 constexpr Duration gather_time_per_namespace = std::chrono::microseconds(50);
 
@@ -24,56 +23,86 @@ config::Config process_settings(const config::Config& config) {
 
 }  // namespace
 
-std::string Port::problem() const {
-    return state ? state->problem : "it has not been tried yet";
-}
-
 Exports::Exports(const disks::Services& services, DataPlane& data_plane)
-    : services_(services), data_plane_(data_plane), disks_(services, [this] { publish_soon(); }) {}
+    : services_(services), data_plane_(data_plane), disks_(services, [this](const NamespaceId& id) {
+          stale_subsystems_.insert(id.subsystem);
+          publish_soon();
+      }) {}
 
-void Exports::commit(Commit commit, std::function<void()> done) {
-    // A serial is stored before any host can see it. If that fails, no disk of the subsystem gets its
-    // identity stored either, so none that holds data is served.
-    state::add_serials(services_.keeper.current(), commit.configuration->config, services_.random);
-    services_.keeper.save([this, commit = std::move(commit), done = std::move(done)](const std::string&) {
-        if (frozen_) return;
-        apply(commit, done);
-    });
+Async<> Exports::commit(Commit& commit) {
+    // A serial is stored before any host can see it. If that fails, no identity in the subsystem can be
+    // stored either, so no disk that holds data is served.
+    const bool made_serial =
+        state::add_serials(store().current(), commit.configuration.config, services_.random);
+    if (made_serial || !commit.configuration.scope) co_await save_state();
+    if (frozen_) co_await abandon();
+    if (!commit.changes_disks) {
+        replace_configuration(commit);
+        co_return co_await publish_and_wait();
+    }
+
+    // A reconnecting host deletes every namespace that it does not find, so new listeners wait for the disks.
+    // Removals are published at once.
+    holding_back_ = !started_with_;
+    apply(commit);
+    publish();
+    co_await wait_for_disks(first_listen_timeout);
+    const bool first = std::exchange(holding_back_, false);
+    if (frozen_) co_await abandon();
+    if (publish_due_ || first) publish();
+
+    co_await listen();
+    co_await save_state();
+    co_await settle();
 }
 
-void Exports::apply(const Commit& commit, std::function<void()> done) {
-    const bool first = !started_with_;
-    const std::optional<config::Gateway>& gateway = commit.configuration->config.gateway;
+void Exports::replace_configuration(Commit& commit) {
+    stale_subsystems_.merge(commit.changed);
+    configuration_.replace(std::move(commit.configuration));
+    if (!commit.changes_all) return;
+    for (const config::Subsystem& subsystem : config().subsystems) stale_subsystems_.insert(subsystem.nqn);
+}
+
+void Exports::apply(Commit& commit) {
+    const config::Scope scope = commit.configuration.scope;
+    const std::optional<config::Gateway>& gateway = commit.configuration.config.gateway;
     if (gateway && gateway->id != config().gateway.value_or(config::Gateway{}).id)
         last_port_ = port_base(gateway->id);
-    configuration_ = commit.configuration;
-    if (first) started_with_ = process_settings(config());
-    state::reconcile(services_.keeper.current(), config(), commit.removed);
+    state::reconcile(store().current(), commit.configuration.config, commit.removed, scope);
+    replace_configuration(commit);
+    if (!started_with_) started_with_ = process_settings(config());
     update_ports();
-    disks_.apply(config(), commit.places);
+    disks_.apply(config(), commit.places, scope);
+    store().set_configured_identifiers([this] { return state::configured_identifiers(config()); });
     if (committed_) committed_(config());
-
-    const auto finish = [this, done = std::move(done)] {
-        services_.keeper.save([this, done](const std::string&) { settle(done); });
-    };
-    // A host that reconnects deletes every namespace that it does not find, so new listeners wait for the
-    // disks. What a reload takes away goes at once.
-    holding_back_ = first;
-    publish();
-    disks_.when_settled(first_listen_patience, [this, first, finish] {
-        holding_back_ = false;
-        if (frozen_) return;
-        if (stale_ || first) publish();
-        listen(finish);
-    });
 }
 
-void Exports::settle(std::function<void()> done) {
+Async<> Exports::settle() {
     publish();
-    disks_.when_settled(disks::disk_patience, [this, done = std::move(done)] {
-        if (stale_) publish();
-        done();
-    });
+    co_await wait_for_disks(disks::disk_timeout);
+    co_await publish_and_wait();
+}
+
+Async<> Exports::publish_and_wait() {
+    const auto start = [this](Callback applied) { publish(std::move(applied)); };
+    co_await with_timeout(data_plane_timeout, start);
+}
+
+Async<> Exports::wait_for_disks(Duration timeout) {
+    const auto start = [&](Callback settled) { disks_.when_settled(timeout, std::move(settled)); };
+    co_await with_timeout(no_timeout, start);
+}
+
+Async<std::string> Exports::save_state() {
+    std::string problem;
+    const auto start = [&](const Callback& saved) {
+        store().save([&problem, saved](const std::string& outcome) {
+            problem = outcome;
+            saved();
+        });
+    };
+    co_await with_timeout(no_timeout, start);
+    co_return problem;
 }
 
 void Exports::close() {
@@ -84,14 +113,13 @@ void Exports::close() {
 void Exports::update_ports() {
     std::vector<Port> former = std::exchange(ports_, {});
     for (const config::Listener& listener : config().listeners) {
-        const auto old = std::find_if(former.begin(), former.end(), [&](const Port& port) {
-            return port.listener.endpoint == listener.endpoint;
-        });
+        const auto old = std::ranges::find_if(
+            former, [&](const Port& port) { return port.listener.endpoint == listener.endpoint; });
         ports_.push_back(old == former.end() ? Port{} : *old);
         ports_.back().listener = listener;
     }
     for (const Port& old : former) {
-        if (!find_port(old.id)) services_.keeper.current().drained.erase(old.listener.endpoint.text());
+        if (!find_port(old.id)) store().current().drained.erase(old.listener.endpoint.text());
     }
     for (Port& port : ports_) {
         // Not reused soon, as connections through a removed listener take a moment to end.
@@ -101,52 +129,42 @@ void Exports::update_ports() {
     }
 }
 
-void Exports::listen(std::function<void()> done) {
-    std::vector<transport::ListenerSettings> listeners;
-    listeners.reserve(ports_.size());
-    for (const Port& port : ports_) {
-        listeners.push_back({port.id, port.listener.endpoint.address, port.listener.endpoint.port});
-    }
-    const auto once = [pending = std::make_shared<std::function<void()>>(std::move(done))] {
-        if (*pending) std::exchange(*pending, nullptr)();
-    };
-    services_.loop.after(listener_patience, once);
-    data_plane_.listen(std::move(listeners), [this, once](DataPlane::Listeners states) {
-        services_.loop.post([this, once, states = std::move(states)] {
-            listeners_changed(states);
-            once();
-        });
+Async<> Exports::listen() {
+    auto listeners = config::collect<transport::ListenerSettings>(ports_, [](const Port& port) {
+        return transport::ListenerSettings{port.id, port.listener.endpoint};
     });
+    const auto start = [&](const Callback& tried) {
+        data_plane_.listen(std::move(listeners), [this, tried](DataPlane::Listeners states) {
+            services_.loop.post([this, states = std::move(states)] { listeners_changed(states); });
+            tried();
+        });
+    };
+    co_await with_timeout(data_plane_timeout, start);
 }
 
 void Exports::listeners_changed(const DataPlane::Listeners& states) {
     for (const transport::ListenerState& state : states) {
-        for (Port& port : ports_) {
-            if (port.id != state.port || port.state == state) continue;
-            port.state = state;
-            publish_soon();
-        }
+        Port* port = config::find_by(ports_, &Port::id, state.port);
+        if (port && std::exchange(port->state, state) != state) publish_soon();
     }
 }
 
-void Exports::publish() {
-    stale_ = false;
+void Exports::publish(Callback applied) {
+    publish_due_ = false;
     offer_groups(disks_.gateway(), *this);
-    if (!holding_back_) data_plane_.apply(target_settings(*this));
+    if (holding_back_) return;
+    const target::Update update = target_settings(*this, std::exchange(stale_subsystems_, {}));
+    last_update_size_ = 0;
+    for (const target::SubsystemSettings& subsystem : update.changed)
+        last_update_size_ += std::ssize(subsystem.namespaces);
+    data_plane_.apply(update, std::move(applied));
 }
 
 void Exports::publish_soon() {
-    if (std::exchange(stale_, true)) return;
-    const auto namespaces = static_cast<int64_t>(disks_.volumes().size());
-    services_.loop.after(gather_time + namespaces * gather_time_per_namespace, [this] {
-        if (stale_) publish();
+    if (std::exchange(publish_due_, true)) return;
+    services_.loop.after(gather_time + last_update_size_ * gather_time_per_namespace, [this] {
+        if (publish_due_) publish();
     });
-}
-
-const Port* Exports::find_port(target::PortId id) const {
-    const auto found =
-        std::find_if(ports_.begin(), ports_.end(), [&](const Port& port) { return port.id == id; });
-    return found == ports_.end() ? nullptr : &*found;
 }
 
 std::string Exports::serial_of(const config::Subsystem& subsystem) const {
@@ -154,12 +172,9 @@ std::string Exports::serial_of(const config::Subsystem& subsystem) const {
 }
 
 std::vector<std::string> Exports::restart_needed() const {
-    std::vector<std::string> lines;
-    if (!started_with_) return lines;
-    for (config::Change& change : config::diff(*started_with_, process_settings(config()))) {
-        lines.push_back(std::move(change.description));
-    }
-    return lines;
+    if (!started_with_) return {};
+    const auto changes = config::diff(*started_with_, process_settings(config()));
+    return config::collect<std::string>(changes, &config::Change::description);
 }
 
 }  // namespace nvmeofd::control

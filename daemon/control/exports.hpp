@@ -1,10 +1,16 @@
 #pragma once
 
+#include "daemon/control/async.hpp"
 #include "daemon/control/configuration.hpp"
 #include "daemon/control/data_plane.hpp"
-#include "daemon/disks/supervisor.hpp"
+#include "daemon/disks/disk_manager.hpp"
 
 namespace nvmeofd::control {
+
+using disks::BackingDisk;
+using state::KnownDisk;
+using state::location_of;
+using state::NamespaceId;
 
 /// A configured listener at run time.
 struct Port {
@@ -13,14 +19,17 @@ struct Port {
     std::optional<transport::ListenerState> state;  ///< nothing before its first try
 
     bool listening() const { return state && state->listening; }
-    std::string problem() const;
+    std::string problem() const { return state ? state->problem : "it has not been tried yet"; }
 };
 
-/// A configuration that has passed every check, with what its checking found out.
+/// A configuration that has passed every check, and what the checks found.
 struct Commit {
-    std::shared_ptr<const Configuration> configuration;
+    Configuration configuration;
     disks::Places places;
-    std::set<state::NamespaceId> removed;  ///< or pointed at another disk
+    std::set<NamespaceId> removed;  ///< includes those that now point at another disk
+    std::set<std::string> changed;  ///< the subsystems that need new settings
+    bool changes_all = true;        ///< all subsystems need new settings, as when listeners change
+    bool changes_disks = true;      ///< false for an edit of one subsystem whose disks all stay online
 };
 
 /// What is being served: joins the configuration, the state and the disks into the target's settings.
@@ -29,17 +38,23 @@ class Exports {
 public:
     Exports(const disks::Services& services, DataPlane& data_plane);
 
-    /// Puts a configuration in force; nothing can refuse it any more. `done` follows once disks and
-    /// listeners have had their try. One at a time.
-    void commit(Commit commit, std::function<void()> done);
+    /// Moves the configuration out of `commit` and puts it in force. Then it waits until disks and listeners
+    /// have been tried. It cannot fail. Call it only from within the ChangeQueue.
+    Async<> commit(Commit& commit);
 
-    /// Gives the target what has changed now, and calls back once the disks have had their try.
-    void settle(std::function<void()> done);
+    /// Sends the ports and the changed subsystems to the target.
+    void publish(Callback applied = {});
 
-    /// For stopping: no commit goes any further, so nothing starts to listen again.
+    /// Publishes, and then waits until every pending open or close has ended or timed out.
+    Async<> settle();
+
+    /// Returns why the state could not be made durable, or an empty string.
+    Async<std::string> save_state();
+
+    /// Call it when the daemon stops. It abandons commits in progress, so that they start no listener.
     void freeze() { frozen_ = true; }
 
-    /// Then: takes every disk from the target, and closes it.
+    /// Call it after freeze(). Takes every disk from the target and closes it.
     void close();
 
     /// Called after each commit, for the settings that are not about exports.
@@ -50,14 +65,16 @@ public:
     void listeners_changed(const DataPlane::Listeners& states);
 
     const disks::Services& services() const { return services_; }
+    disks::Loop& loop() const { return services_.loop; }
+    disks::StateStore& store() const { return services_.state_store; }
     DataPlane& data_plane() const { return data_plane_; }
-    const disks::Supervisor& disks() const { return disks_; }
-    const std::shared_ptr<const Configuration>& configuration() const { return configuration_; }
-    const config::Config& config() const { return configuration_->config; }
-    const state::State& state() const { return services_.keeper.current(); }
+    const disks::DiskManager& disks() const { return disks_; }
+    const Configuration& configuration() const { return configuration_; }
+    const config::Config& config() const { return configuration_.config; }
+    const state::State& state() const { return services_.state_store.current(); }
 
     const std::vector<Port>& ports() const { return ports_; }
-    const Port* find_port(target::PortId id) const;
+    const Port* find_port(target::PortId id) const { return config::find_by(ports_, &Port::id, id); }
     bool is_drained(const Port& port) const {
         return state().drained.contains(port.listener.endpoint.text());
     }
@@ -67,22 +84,26 @@ public:
     std::vector<std::string> restart_needed() const;
 
 private:
-    void apply(const Commit& commit, std::function<void()> done);
+    void replace_configuration(Commit& commit);
+    void apply(Commit& commit);
+    Async<> publish_and_wait();
+    Async<> wait_for_disks(Duration timeout);
     void update_ports();
-    void listen(std::function<void()> done);
-    void publish();
+    Async<> listen();
     void publish_soon();
 
     const disks::Services services_;
     DataPlane& data_plane_;
-    disks::Supervisor disks_;
-    std::shared_ptr<const Configuration> configuration_ = std::make_shared<Configuration>();
+    disks::DiskManager disks_;
+    Configuration configuration_;
     std::optional<config::Config> started_with_;
     std::vector<Port> ports_;
     target::PortId last_port_ = 0;
     std::function<void(const config::Config&)> committed_;
+    std::set<std::string> stale_subsystems_;  ///< the target has yet to get their settings or their removal
+    int64_t last_update_size_ = 0;
     bool holding_back_ = false;
-    bool stale_ = false;
+    bool publish_due_ = false;
     bool frozen_ = false;
 };
 

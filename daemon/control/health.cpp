@@ -1,5 +1,7 @@
 #include "daemon/control/health.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "core/text.hpp"
@@ -10,14 +12,13 @@ namespace {
 /// Linux gives up on a command after this long.
 constexpr std::chrono::seconds hung_command_age(30);
 
-/// Growing it has failed, or somebody has truncated it.
-bool is_short(const disks::Volume& volume) {
-    const auto& listed = volume.listed();
-    return listed && volume.condition() == disks::Condition::online && !volume.geometry().read_only &&
-           volume.wanted().size >= listed->size + listed->block_size;
-}
-
 }  // namespace
+
+bool is_short(const BackingDisk& disk) {
+    const auto& listed = disk.listed();
+    return listed && disk.is_online() && !disk.geometry().read_only &&
+           disk.wanted().size >= listed->size + listed->block_size;
+}
 
 std::vector<std::string> export_problems(const Exports& exports) {
     std::vector<std::string> problems;
@@ -25,18 +26,17 @@ std::vector<std::string> export_problems(const Exports& exports) {
         if (!port.listening())
             problems.push_back(fmt::format("listener {}: {}", quote(port.listener.name), port.problem()));
     }
-    for (const auto& [id, volume] : exports.disks().volumes()) {
-        if (volume->condition() == disks::Condition::disabled) continue;
-        if (volume->condition() != disks::Condition::online)
-            problems.push_back(id.text() + ": " + volume->problem());
-        if (is_short(*volume)) {
+    for (const auto& [id, disk] : exports.disks().all()) {
+        if (disk->condition() == disks::Condition::disabled) continue;
+        if (!disk->is_online()) problems.push_back(id.text() + ": " + disk->problem());
+        if (is_short(*disk)) {
             problems.push_back(fmt::format("{}: it holds {}, less than its configured size; the log says why",
-                                           id.text(), format_bytes(volume->listed()->size)));
+                                           id.text(), format_bytes(disk->listed()->size)));
         }
-        if (volume->flush_failed())
+        if (disk->flush_failed())
             problems.push_back(fmt::format("{}: {}", id.text(), disks::flush_failure_advice));
     }
-    const std::string& state_problem = exports.services().keeper.problem();
+    const std::string& state_problem = exports.store().problem();
     if (!state_problem.empty()) problems.push_back(state_problem);
     return problems;
 }
@@ -44,7 +44,7 @@ std::vector<std::string> export_problems(const Exports& exports) {
 std::vector<std::string> all_problems(const Exports& exports, const LastReload& last_reload,
                                       const Observation& seen) {
     std::vector<std::string> problems = export_problems(exports);
-    std::map<state::NamespaceId, Duration> hung;
+    std::map<NamespaceId, Duration> hung;
     for (const target::Usage& usage : seen.usage) {
         if (usage.activity.oldest_in_flight <= hung_command_age) continue;
         Duration& oldest = hung[{usage.subsystem, usage.nsid}];
@@ -61,12 +61,39 @@ std::vector<std::string> all_problems(const Exports& exports, const LastReload& 
     return problems;
 }
 
+std::vector<std::string> outdated_keys(const Exports& exports, const std::optional<std::string>& subsystem) {
+    std::map<std::pair<std::string, std::string>, std::vector<uint16_t>> outdated;  // by subsystem and host
+    for (const target::ControllerInfo& controller : exports.data_plane().controllers(subsystem)) {
+        if (controller.key_outdated)
+            outdated[{controller.subsystem, controller.host.nqn}].push_back(controller.id);
+    }
+    std::vector<std::string> lines;
+    lines.reserve(outdated.size());
+    for (const auto& [names, ids] : outdated) {
+        lines.push_back(fmt::format(
+            "host {} still uses an old key on {} (controller {}), and loses its disks when it next "
+            "reconnects; "
+            "on the host, write the new key to /sys/class/nvme/nvmeN/dhchap_secret, or dhchap_ctrl_secret",
+            quote(names.second), quote(names.first), fmt::join(ids, ", ")));
+    }
+    return lines;
+}
+
+std::vector<std::string> all_warnings(const Exports& exports) {
+    std::vector<std::string> warnings = outdated_keys(exports);
+    for (const auto& [id, disk] : exports.disks().all()) {
+        if (disk->is_online() && !disk->problem().empty())
+            warnings.push_back(id.text() + ": " + disk->problem());
+    }
+    return warnings;
+}
+
 std::string summary(const Exports& exports) {
-    const disks::Supervisor::Volumes& volumes = exports.disks().volumes();
-    const auto online = std::ranges::count_if(
-        volumes, [](const auto& entry) { return entry.second->condition() == disks::Condition::online; });
+    const auto& all = exports.disks().all();
+    const auto online =
+        std::ranges::count_if(all, [](const auto& entry) { return entry.second->is_online(); });
     std::string line =
-        fmt::format("{} of {} namespaces online, {} of {} listeners listening", online, volumes.size(),
+        fmt::format("{} of {} namespaces online, {} of {} listeners listening", online, all.size(),
                     std::ranges::count_if(exports.ports(), &Port::listening), exports.ports().size());
     const std::vector<std::string> problems = export_problems(exports);
     if (!problems.empty()) line += "; " + problems.front();

@@ -1,46 +1,53 @@
 #include "daemon/control/lookup.hpp"
 
+#include <algorithm>
+
+#include "config/spelling.hpp"
 #include "core/text.hpp"
-#include "daemon/state/identity.hpp"
 
 namespace nvmeofd::control {
 namespace {
 
-disks::Volume* volume_at(const Exports& exports, const std::string& location) {
-    for (const auto& [id, volume] : exports.disks().volumes()) {
-        if (state::location_of(volume->wanted()) == location) return volume.get();
+BackingDisk* disk_at(const Exports& exports, const std::string& location) {
+    for (const auto& [id, disk] : exports.disks().all()) {
+        if (disk->wanted().path == location) return disk.get();
     }
     return nullptr;
 }
 
 }  // namespace
 
-Refusal NamespaceName::not_found() const {
-    return {Refusal::Kind::not_found,
-            path.empty() ? "there is no " + id.text() : printable(path) + " is not exported"};
+std::string spelling_hint(std::string_view name, std::span<const std::string_view> known) {
+    if (std::ranges::find(known, name) != known.end()) return {};
+    const std::string_view likely = config::likely_meant(name, known);
+    return likely.empty() ? "" : fmt::format("; did you mean {}?", quote(likely));
 }
 
-void find_volume(const Exports& exports, Errands& errands, const NamespaceName& name,
-                 const std::function<void(disks::Volume*)>& found) {
-    if (name.path.empty()) return found(exports.disks().find(name.id));
-    if (disks::Volume* volume = volume_at(exports, name.path)) return found(volume);
+std::string subsystem_hint(const Exports& exports, std::string_view nqn) {
+    const auto known =
+        config::collect<std::string_view>(exports.config().subsystems, &config::Subsystem::nqn);
+    return spelling_hint(nqn, known);
+}
+
+Async<BackingDisk*> find_disk(const Exports& exports, const NamespaceName& name) {
+    if (name.path.empty()) co_return exports.disks().find(name.id);
+    if (BackingDisk* disk = disk_at(exports, name.path)) co_return disk;
 
     const auto resolve = [path = name.path] {
         return std::pair(disks::place_of(path), storage::stable_path(path));
     };
-    errands.ask_disk(
-        name.path, resolve, [&exports, found](const std::pair<std::string, std::string>& resolved) {
-            const disks::Volume* holder = exports.disks().holder_of(resolved.first);
-            found(holder ? exports.disks().find(holder->id()) : volume_at(exports, resolved.second));
-        });
+    const auto resolved = co_await ask_disk(exports.services(), name.path, resolve);
+    const BackingDisk* holder = exports.disks().holder_of(resolved.first);
+    co_return holder ? exports.disks().find(holder->id()) : disk_at(exports, resolved.second);
 }
 
-void require_volume(const Exports& exports, Errands& errands, const NamespaceName& name,
-                    const std::function<void(disks::Volume&)>& found) {
-    find_volume(exports, errands, name, [name, found](disks::Volume* volume) {
-        if (!volume) throw name.not_found();
-        found(*volume);
-    });
+Async<BackingDisk*> require_disk(const Exports& exports, const NamespaceName& name) {
+    BackingDisk* disk = co_await find_disk(exports, name);
+    if (disk) co_return disk;
+    if (!name.path.empty())
+        throw Refusal(Refusal::Kind::not_found, printable(name.path) + " is not exported");
+    throw Refusal(Refusal::Kind::not_found,
+                  "there is no " + name.id.text() + subsystem_hint(exports, name.id.subsystem));
 }
 
 const Port& require_port(const Exports& exports, const std::string& name) {
@@ -48,7 +55,7 @@ const Port& require_port(const Exports& exports, const std::string& name) {
     std::string names;
     for (const Port& port : exports.ports()) {
         if (port.listener.name == name) return port;
-        const config::Endpoint& endpoint = port.listener.endpoint;
+        const Endpoint& endpoint = port.listener.endpoint;
         if (endpoint.text() == name || endpoint.address == name) by_endpoint.push_back(&port);
         names += (names.empty() ? "; there are " : ", ") + quote(port.listener.name);
     }

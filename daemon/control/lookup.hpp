@@ -1,27 +1,28 @@
 #pragma once
 
-#include "daemon/control/errands.hpp"
 #include "daemon/control/exports.hpp"
+#include "daemon/control/refusal.hpp"
 
-/// From the names in a request to what they mean.
+/// Resolves the names in a request to disks and ports.
 namespace nvmeofd::control {
 
 /// A subsystem and an NSID, or a path.
 struct NamespaceName {
-    state::NamespaceId id;
+    NamespaceId id;
     std::string path;
-
-    /// A Refusal that says that there is no such namespace.
-    Refusal not_found() const;
 };
 
-/// A step of an errand. `found` gets null if there is no such namespace.
-void find_volume(const Exports& exports, Errands& errands, const NamespaceName& name,
-                 const std::function<void(disks::Volume*)>& found);
+/// `; did you mean "…"?` if `name` is not among `known` and one of them is near it, and otherwise nothing.
+std::string spelling_hint(std::string_view name, std::span<const std::string_view> known);
 
-/// Likewise, but fails the errand instead.
-void require_volume(const Exports& exports, Errands& errands, const NamespaceName& name,
-                    const std::function<void(disks::Volume&)>& found);
+/// The same, among the subsystems.
+std::string subsystem_hint(const Exports& exports, std::string_view nqn);
+
+/// Null if there is no such namespace. Call it only within the ChangeQueue: a change can destroy the result.
+Async<BackingDisk*> find_disk(const Exports& exports, const NamespaceName& name);
+
+/// The same, but throws a Refusal instead of returning null.
+Async<BackingDisk*> require_disk(const Exports& exports, const NamespaceName& name);
 
 /// By name, ADDRESS:PORT or address. Throws a Refusal.
 const Port& require_port(const Exports& exports, const std::string& name);

@@ -11,36 +11,35 @@ struct AdoptRequest {
     bool force = false;
 };
 
-/// The commands that change the state rather than the configuration. Each call is a step of an errand,
-/// and takes effect only once it is durable.
+struct DiskChange {
+    bool changed = false;
+    const BackingDisk* disk = nullptr;  ///< valid until the next change begins
+};
+
+struct PortChange {
+    bool changed = false;
+    Port port;
+};
+
+/// The commands that change the state and not the configuration. Each takes effect only once it is durable.
+/// Run each through the ChangeQueue.
 class Maintenance {
 public:
-    using VolumeDone = std::function<void(bool changed, const disks::Volume&)>;
-    using PortDone = std::function<void(bool changed, const Port&)>;
+    Maintenance(Exports& exports, Reloader& reloader) : exports_(exports), reloader_(reloader) {}
 
-    Maintenance(Exports& exports, Errands& errands, Reloader& reloader)
-        : exports_(exports), errands_(errands), reloader_(reloader) {}
-
-    void set_disabled(const NamespaceName& name, bool disabled, const VolumeDone& done);
-    void adopt(const AdoptRequest& request, const VolumeDone& done);
-    void set_drained(const std::string& listener, bool drained, bool force, const PortDone& done);
+    Async<DiskChange> set_disabled(const NamespaceName& name, bool disabled);
+    Async<DiskChange> adopt(const AdoptRequest& request);
+    Async<PortChange> set_drained(const std::string& listener, bool drained, bool force);
 
 private:
-    struct Found;
+    Async<> store_adopted(const NamespaceId& id, const KnownDisk& entry);
+    Async<DiskChange> restart(const NamespaceId& id, bool changed);
+    BackingDisk& disk_of(const NamespaceId& id) const;
 
-    void adopt_found(const AdoptRequest& request, const state::NamespaceId& id, const Found& found,
-                     const VolumeDone& done);
-    void adopt_as_new(const AdoptRequest& request, const disks::Volume& volume, const Found& found,
-                      const VolumeDone& done);
-    void store_adopted(const state::NamespaceId& id, const state::KnownDisk& disk, const VolumeDone& done);
-    void restart(const state::NamespaceId& id, bool changed, const VolumeDone& done);
-    disks::Volume& volume_of(const state::NamespaceId& id) const;
-
-    /// Saves the state, or runs `undo` on it and fails the errand.
-    void save(std::function<void(state::State&)> undo, std::function<void()> saved);
+    /// Saves the state. If that fails, it runs `undo` on the state and throws.
+    Async<> save(std::function<void(state::State&)> undo);
 
     Exports& exports_;
-    Errands& errands_;
     Reloader& reloader_;
 };
 
@@ -50,7 +49,11 @@ struct ControllerFilter {
     std::optional<uint16_t> id;
 };
 
-/// Returns how many there were.
-size_t disconnect_controllers(DataPlane& data_plane, const ControllerFilter& filter);
+struct Disconnected {
+    size_t count = 0;
+    std::vector<std::string> warnings;
+};
+
+Disconnected disconnect_controllers(const Exports& exports, const ControllerFilter& filter);
 
 }  // namespace nvmeofd::control

@@ -3,7 +3,7 @@
 namespace nvmeofd::control {
 namespace {
 
-constexpr Duration observation_patience = std::chrono::seconds(1);
+constexpr Duration observation_timeout = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -14,7 +14,7 @@ void Observer::observe(Seen seen) {
 
 void Observer::ask() {
     waiting_ = std::exchange(next_, {});
-    loop_.after(observation_patience, [this, round = round_] {
+    loop_.after(observation_timeout, [this, round = round_] {
         if (round == round_) answer();
     });
     if (!std::exchange(report_pending_, true)) {

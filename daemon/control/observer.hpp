@@ -5,7 +5,7 @@
 
 namespace nvmeofd::control {
 
-/// What the other threads last told about themselves.
+/// The latest statistics from the listener and the pollers.
 struct Observation {
     transport::Report report;
     std::vector<target::Usage> usage;
@@ -13,8 +13,8 @@ struct Observation {
     std::vector<PollerState> pollers;
 };
 
-/// Asks the other threads, and answers in bounded time: with older figures, if one is wedged. However
-/// many callers wait, each thread has at most one question from it.
+/// Collects statistics from the other threads in bounded time. If a thread hangs, its previous figures are
+/// used. Each thread has at most one request outstanding, however many callers wait.
 class Observer {
 public:
     using Seen = std::function<void(const Observation&)>;
@@ -32,7 +32,7 @@ private:
     DataPlane& data_plane_;
     Observation latest_;
     std::vector<Seen> waiting_;
-    std::vector<Seen> next_;  ///< came after the question was put, so the answer may be too old for them
+    std::vector<Seen> next_;  ///< arrived after the request was sent, so they need a fresh one
     bool report_pending_ = false;
     bool usage_pending_ = false;
     uint64_t round_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/diff.hpp"
+#include "core/error.hpp"
 #include "core/text.hpp"
 #include "daemon/control/refusal.hpp"
 #include "daemon/state/identity.hpp"
@@ -11,11 +12,29 @@
 namespace nvmeofd::control {
 namespace {
 
-using Controllers = std::vector<target::ControllerInfo>;
+struct ProbeResult {
+    std::string place;
+    std::optional<storage::Fingerprint> fingerprint;
+};
 
-std::map<std::string, Controllers> controllers_by_subsystem(const Exports& exports) {
+ProbeResult look_at(disks::Backends& backends, const NamespaceId& id, const config::Namespace& wanted,
+                    bool identify) {
+    ProbeResult result{disks::place_of(location_of(wanted))};
+    try {
+        if (identify) result.fingerprint = backends.peek(id, wanted).fingerprint;
+    } catch (const Error&) {
+        // The disk stays unidentified. Its BackingDisk reports the error when it opens it.
+        result.fingerprint.reset();
+    }
+    return result;
+}
+
+using Controllers = DataPlane::Controllers;
+
+std::map<std::string, Controllers> controllers_by_subsystem(const Exports& exports,
+                                                            const config::Scope& scope = {}) {
     std::map<std::string, Controllers> controllers;
-    for (target::ControllerInfo& controller : exports.data_plane().controllers()) {
+    for (target::ControllerInfo& controller : exports.data_plane().controllers(scope)) {
         controllers[controller.subsystem].push_back(std::move(controller));
     }
     return controllers;
@@ -30,27 +49,28 @@ std::set<std::string> hosts_where(const Controllers& controllers, Predicate pred
     return hosts;
 }
 
-std::set<std::string> hosts_seeing(const Controllers& controllers, const disks::Volume& volume) {
-    return hosts_where(controllers, [&](const target::ControllerInfo& controller) {
-        return volume.listed() && volume.wanted().access(controller.host.nqn) != config::Access::none;
+std::set<std::string> hosts_seeing(const Controllers& controllers, const BackingDisk& disk) {
+    return hosts_where(controllers, [&](const auto& controller) {
+        return disk.listed() && disk.wanted().access(controller.host.nqn) != config::Access::none;
     });
 }
 
-void check_places(const Exports& exports, const std::map<state::NamespaceId, const config::Namespace*>& next,
-                  const Survey& survey) {
-    std::map<std::string, state::NamespaceId> users;
+void check_places(const Exports& exports, const config::Scope& scope,
+                  const std::map<NamespaceId, const config::Namespace*>& next, const DiskProbe& probe) {
+    std::map<std::string, NamespaceId> users;
     for (const auto& [id, wanted] : next) {
-        const disks::Volume* volume = exports.disks().find(id);
-        const bool stays = volume && volume->condition() == disks::Condition::online &&
-                           state::location_of(volume->wanted()) == state::location_of(*wanted);
-        if (stays) users.emplace(volume->place(), id);
+        const BackingDisk* disk = exports.disks().find(id);
+        const bool stays = disk && disk->is_online() && location_of(disk->wanted()) == location_of(*wanted);
+        if (stays) users.emplace(disk->place(), id);
     }
     std::vector<std::string> mistakes;
-    for (const auto& [id, place] : survey.places) {
+    for (const auto& [id, place] : probe.places) {
+        const BackingDisk* holder = exports.disks().holder_of(place);
+        if (holder && !config::covers(scope, holder->id().subsystem)) users.emplace(place, holder->id());
         const auto [user, added] = users.emplace(place, id);
         if (added) continue;
         mistakes.push_back(fmt::format("{}: {} is already exported as {}", next.at(id)->origin.text(),
-                                       printable(state::location_of(*next.at(id))), user->second.text()));
+                                       printable(location_of(*next.at(id))), user->second.text()));
     }
     if (!mistakes.empty()) {
         throw Refusal(Refusal::Kind::invalid_config, "the configuration exports a disk twice",
@@ -58,50 +78,92 @@ void check_places(const Exports& exports, const std::map<state::NamespaceId, con
     }
 }
 
+/// A change of ANA state or group counts, as it can close a path.
+bool may_forbid_writes(const config::Change& change) {
+    using Kind = config::Change::Kind;
+    return change.withdraws_access || change.is_destructive() || change.kind == Kind::namespace_changed ||
+           change.kind == Kind::listener_changed;
+}
+
 class Planner {
 public:
-    Planner(const Exports& exports, std::shared_ptr<const Configuration> next, const Survey& survey)
-        : exports_(exports), survey_(survey), controllers_(controllers_by_subsystem(exports)) {
-        plan_.commit = {.configuration = std::move(next), .places = survey.places};
-        for (const config::Subsystem& subsystem : next_config().subsystems) {
-            for (const config::Namespace& wanted : subsystem.namespaces)
-                next_[{subsystem.nqn, wanted.nsid}] = &wanted;
-        }
+    Planner(const Exports& exports, const config::Config& before, Configuration next, const DiskProbe& probe)
+        : exports_(exports),
+          before_(before),
+          probe_(probe),
+          controllers_(controllers_by_subsystem(exports, next.scope)) {
+        const bool scoped = next.scope.has_value();
+        plan_.commit = {.configuration = std::move(next),
+                        .places = probe.places,
+                        .changes_all = false,
+                        .changes_disks = !scoped};
+        state::for_each_namespace(next_config(), [&](const NamespaceId& id, const config::Namespace& wanted) {
+            next_[id] = &wanted;
+            // Every change retries the offline disks in its scope.
+            const disks::BackingDisk* disk = exports.disks().find(id);
+            plan_.commit.changes_disks |= disk && disk->condition() != disks::Condition::online;
+        });
     }
 
     Plan run() && {
-        check_places(exports_, next_, survey_);
-        for (const config::Change& change : config::diff(exports_.config(), next_config())) {
+        check_places(exports_, plan_.commit.configuration.scope, next_, probe_);
+        for (const config::Change& change : config::diff(before_, next_config())) {
+            note_extent(change);
             PlannedChange planned{.description = change.description, .needs_restart = change.needs_restart};
             if (change.nsid) {
-                judge_namespace(change, planned);
+                plan_namespace(change, planned);
             } else if (change.withdraws_access) {
                 planned.hosts = hosts_losing_access(change);
             }
             plan_.changes.push_back(std::move(planned));
+            if (may_forbid_writes(change)) plan_.withdrawn.push_back(scope_of(change));
         }
         add_rotated_keys();
         return std::move(plan_);
     }
 
 private:
-    const config::Config& next_config() const { return plan_.commit.configuration->config; }
+    const config::Config& next_config() const { return plan_.commit.configuration.config; }
+
+    void note_extent(const config::Change& change) {
+        using Kind = config::Change::Kind;
+        Commit& commit = plan_.commit;
+        commit.changes_all |= change.subsystem.empty();
+        commit.changes_disks |=
+            change.nsid || change.kind == Kind::subsystem_added || change.kind == Kind::subsystem_removed;
+        if (!change.subsystem.empty()) commit.changed.insert(change.subsystem);
+    }
+
+    target::DrainScope scope_of(const config::Change& change) const {
+        target::DrainScope scope;
+        if (!change.subsystem.empty()) scope.subsystem = change.subsystem;
+        if (!change.host.empty()) scope.host = change.host;
+        if (change.nsid) scope.nsid = change.nsid;
+        const config::Listener* kept = next_config().find_listener(change.listener);
+        for (const Port& port : exports_.ports()) {
+            const bool is_meant = change.kind == config::Change::Kind::listener_changed
+                                      ? kept && port.listener.endpoint == kept->endpoint
+                                      : port.listener.name == change.listener;
+            if (is_meant) scope.port = port.id;
+        }
+        return scope;
+    }
 
     /// The configurations alone cannot tell whether a new path or identifier means another disk.
-    void judge_namespace(const config::Change& change, PlannedChange& planned) {
+    void plan_namespace(const config::Change& change, PlannedChange& planned) {
         using Kind = config::Change::Kind;
-        const state::NamespaceId id{change.subsystem, change.nsid};
-        const disks::Volume* volume = exports_.disks().find(id);
+        const NamespaceId id{change.subsystem, change.nsid};
+        const BackingDisk* disk = exports_.disks().find(id);
         if (change.kind == Kind::namespace_removed) plan_.commit.removed.insert(id);
-        if (!volume || !volume->listed()) return;
+        if (!disk || !disk->listed()) return;
 
         const Controllers& controllers = controllers_[id.subsystem];
         planned.destructive = change.is_destructive();
         if (change.kind != Kind::namespace_removed) {
             const config::Namespace& wanted = *next_.at(id);
-            const bool relabelled = state::is_relabelled(wanted, *volume->listed());
-            const bool same_disk = leads_to_listed_disk(*volume, wanted);
-            if (!same_disk && state::accepts_another_disk(wanted, &*volume->listed()))
+            const bool relabelled = state::is_relabelled(wanted, *disk->listed());
+            const bool same_disk = leads_to_listed_disk(*disk, wanted);
+            if (!same_disk && state::accepts_another_disk(wanted, &*disk->listed()))
                 plan_.commit.removed.insert(id);
             if (change.kind == Kind::namespace_repointed && same_disk && !relabelled) {
                 planned.destructive = false;
@@ -110,23 +172,23 @@ private:
                 planned.destructive = true;
                 planned.description += ", which makes it another namespace to hosts";
             }
-            planned.hosts = hosts_where(controllers, [&](const target::ControllerInfo& controller) {
-                return wanted.access(controller.host.nqn) < volume->wanted().access(controller.host.nqn);
+            planned.hosts = hosts_where(controllers, [&](const auto& controller) {
+                return wanted.access(controller.host.nqn) < disk->wanted().access(controller.host.nqn);
             });
         }
-        if (planned.destructive) planned.hosts = hosts_seeing(controllers, *volume);
+        if (planned.destructive) planned.hosts = hosts_seeing(controllers, *disk);
     }
 
-    bool leads_to_listed_disk(const disks::Volume& volume, const config::Namespace& wanted) const {
-        if (wanted.type != volume.wanted().type) return false;
-        if (state::location_of(wanted) == state::location_of(volume.wanted())) return true;
-        const auto place = survey_.places.find(volume.id());
-        if (volume.condition() == disks::Condition::online) {
-            return place != survey_.places.end() && place->second == volume.place();
+    bool leads_to_listed_disk(const BackingDisk& disk, const config::Namespace& wanted) const {
+        if (wanted.type != disk.wanted().type) return false;
+        if (location_of(wanted) == location_of(disk.wanted())) return true;
+        const auto place = probe_.places.find(disk.id());
+        if (disk.is_online()) {
+            return place != probe_.places.end() && place->second == disk.place();
         }
-        const auto found = survey_.fingerprints.find(volume.id());
-        return found != survey_.fingerprints.end() &&
-               state::is_same_disk(wanted, &*volume.listed(), found->second);
+        const auto found = probe_.fingerprints.find(disk.id());
+        return found != probe_.fingerprints.end() &&
+               state::is_same_disk(wanted, &*disk.listed(), found->second);
     }
 
     std::set<std::string> hosts_losing_access(const config::Change& change) {
@@ -140,7 +202,7 @@ private:
             }
             return hosts;
         }
-        return hosts_where(controllers_[change.subsystem], [&](const target::ControllerInfo& controller) {
+        return hosts_where(controllers_[change.subsystem], [&](const auto& controller) {
             return change.host.empty() ? !stays_connected(controller) : controller.host.nqn == change.host;
         });
     }
@@ -149,6 +211,9 @@ private:
         const config::Subsystem* subsystem = next_config().find_subsystem(controller.subsystem);
         const Port* port = exports_.find_port(controller.port);
         if (!port || !subsystem || !subsystem->admits(controller.host.nqn)) return false;
+        const config::Host* listed = subsystem->find_host(controller.host.nqn);
+        if (next_config().requires_authentication(*subsystem) && !(listed && listed->dhchap_key))
+            return false;
         return std::ranges::any_of(next_config().listeners, [&](const config::Listener& listener) {
             return listener.endpoint == port->listener.endpoint && subsystem->is_served_on(listener.name);
         });
@@ -156,24 +221,26 @@ private:
 
     /// A key file can change while the configuration does not.
     void add_rotated_keys() {
-        const auto& held = exports_.configuration()->credentials;
-        for (const auto& [names, credentials] : plan_.commit.configuration->credentials) {
+        const auto& held = exports_.configuration().credentials;
+        for (const auto& [names, credentials] : plan_.commit.configuration.credentials) {
             const auto old = held.find(names);
             if (old == held.end() || old->second == credentials) continue;
             const auto& [subsystem, host] = names;
-            if (*exports_.config().find_subsystem(subsystem)->find_host(host) !=
+            if (*before_.find_subsystem(subsystem)->find_host(host) !=
                 *next_config().find_subsystem(subsystem)->find_host(host)) {
                 continue;
             }
+            plan_.commit.changed.insert(subsystem);
             plan_.changes.push_back(
                 {fmt::format("take new keys for host {} on {}", quote(host), quote(subsystem))});
         }
     }
 
     const Exports& exports_;
-    const Survey& survey_;
+    const config::Config& before_;
+    const DiskProbe& probe_;
     std::map<std::string, Controllers> controllers_;
-    std::map<state::NamespaceId, const config::Namespace*> next_;
+    std::map<NamespaceId, const config::Namespace*> next_;
     Plan plan_;
 };
 
@@ -187,14 +254,13 @@ bool carries_io(const Exports& exports, const Port& port, uint32_t ana_group) {
 }
 
 bool Plan::needs_force() const {
-    return std::ranges::any_of(
-        changes, [](const PlannedChange& change) { return change.destructive && !change.hosts.empty(); });
+    return std::ranges::any_of(changes, &PlannedChange::needs_force);
 }
 
 void Plan::refuse_if_in_use() const {
     std::vector<std::string> details;
     for (const PlannedChange& change : changes) {
-        if (!change.destructive || change.hosts.empty()) continue;
+        if (!change.needs_force()) continue;
         details.push_back(fmt::format("{}: in use by {}", change.description, quote_each(change.hosts)));
     }
     if (details.empty()) return;
@@ -203,9 +269,10 @@ void Plan::refuse_if_in_use() const {
                   std::move(details));
 }
 
-Plan make_plan(const Exports& exports, std::shared_ptr<const Configuration> next, const Survey& survey) {
-    check_identities(exports.state(), next->config);
-    return Planner(exports, std::move(next), survey).run();
+Plan make_plan(const Exports& exports, const config::Config& before, Configuration next,
+               const DiskProbe& probe) {
+    check_identities(exports.state(), next.config);
+    return Planner(exports, before, std::move(next), probe).run();
 }
 
 void check_identities(const state::State& state, const config::Config& config) {
@@ -215,24 +282,22 @@ void check_identities(const state::State& state, const config::Config& config) {
                   std::move(clashes));
 }
 
-std::set<std::string> hosts_using(const Exports& exports, const disks::Volume& volume) {
-    return hosts_seeing(controllers_by_subsystem(exports)[volume.id().subsystem], volume);
+std::set<std::string> hosts_using(const Exports& exports, const BackingDisk& disk) {
+    return hosts_seeing(exports.data_plane().controllers(disk.id().subsystem), disk);
 }
 
 std::vector<std::string> hosts_depending_on(const Exports& exports, const Port& port) {
-    std::map<std::string, Controllers> controllers = controllers_by_subsystem(exports);
+    auto controllers = controllers_by_subsystem(exports);
     std::map<std::pair<std::string, std::string>, std::string> stranded;  // one line for a subsystem and host
-    for (const auto& [id, volume] : exports.disks().volumes()) {
-        const config::Namespace& wanted = volume->wanted();
-        if (!volume->listed() || volume->is_standby() || !carries_io(exports, port, wanted.ana_group))
-            continue;
+    for (const auto& [id, disk] : exports.disks().all()) {
+        const config::Namespace& wanted = disk->wanted();
+        if (!disk->listed() || disk->is_standby() || !carries_io(exports, port, wanted.ana_group)) continue;
         const Controllers& connected = controllers[id.subsystem];
-        const std::set<std::string> elsewhere =
-            hosts_where(connected, [&](const target::ControllerInfo& controller) {
-                const Port* other = exports.find_port(controller.port);
-                return other && other != &port && controller.io_queues &&
-                       carries_io(exports, *other, wanted.ana_group);
-            });
+        const auto elsewhere = hosts_where(connected, [&](const target::ControllerInfo& controller) {
+            const Port* other = exports.find_port(controller.port);
+            return other && other != &port && controller.io_queues &&
+                   carries_io(exports, *other, wanted.ana_group);
+        });
         for (const target::ControllerInfo& controller : connected) {
             const std::string& host = controller.host.nqn;
             if (controller.port != port.id || elsewhere.contains(host) ||
@@ -242,16 +307,35 @@ std::vector<std::string> hosts_depending_on(const Exports& exports, const Port& 
                                  fmt::format("{} has no other path to {}", quote(host), id.text()));
         }
     }
-    std::vector<std::string> lines;
-    lines.reserve(stranded.size());
-    for (auto& [names, line] : stranded) lines.push_back(std::move(line));
-    return lines;
+    return config::collect<std::string>(stranded, [](const auto& entry) { return entry.second; });
 }
 
 std::string quote_each(const std::set<std::string>& names) {
-    std::string text;
-    for (const std::string& name : names) text += (text.empty() ? "" : ", ") + quote(name);
-    return text;
+    return fmt::to_string(fmt::join(config::collect<std::string>(names, quote), ", "));
+}
+
+Async<DiskProbe> probe_disks(const Exports& exports, const config::Config& next) {
+    const disks::Services& services = exports.services();
+    std::map<NamespaceId, Job<ProbeResult>> jobs;
+    state::for_each_namespace(next, [&](const NamespaceId& id, const config::Namespace& wanted) {
+        const BackingDisk* disk = exports.disks().find(id);
+        if (!state::keeps_data(wanted.type)) return;
+        if (disk && location_of(disk->wanted()) == location_of(wanted)) return;
+        const auto look = [&backends = services.backends, id, wanted, identify = disk && disk->listed()] {
+            return look_at(backends, id, wanted, identify);
+        };
+        jobs.try_emplace(id, services, look);
+    });
+
+    DiskProbe probe;
+    const Time deadline = services.loop.now() + disks::disk_timeout;
+    for (const auto& [id, job] : jobs) {
+        if (!co_await job.wait(deadline - services.loop.now())) continue;
+        const ProbeResult result = co_await job.result();
+        if (!result.place.empty()) probe.places[id] = result.place;
+        if (result.fingerprint) probe.fingerprints[id] = *result.fingerprint;
+    }
+    co_return probe;
 }
 
 }  // namespace nvmeofd::control

@@ -10,7 +10,7 @@ namespace nvmeofd::control {
 /// Why a request was turned down, in the terms of docs/control-protocol.md. Any other exception is `failed`.
 class Refusal : public Error {
 public:
-    enum class Kind { bad_request, not_found, invalid_config, in_use, not_ours, failed };
+    enum class Kind { bad_request, not_found, invalid_config, in_use, not_ours, failed, in_flight };
 
     Refusal(Kind kind, const std::string& message, std::vector<std::string> details = {})
         : Error(message), kind_(kind), details_(std::move(details)) {}
@@ -22,6 +22,7 @@ public:
 
     Kind kind() const { return kind_; }
     const std::vector<std::string>& details() const { return details_; }
+    void add_detail(std::string detail) { details_.push_back(std::move(detail)); }
 
 private:
     Kind kind_;

@@ -1,8 +1,9 @@
 #pragma once
 
+#include "daemon/control/change_queue.hpp"
 #include "daemon/control/draft.hpp"
-#include "daemon/control/errands.hpp"
 #include "daemon/control/plan.hpp"
+#include "daemon/control/withdrawal.hpp"
 
 namespace nvmeofd::control {
 
@@ -16,12 +17,7 @@ struct ReloadResult {
     bool applied = false;
     bool needs_force = false;
     std::vector<std::string> warnings;
-};
-
-/// A file that has to exist before a drop-in may name it.
-struct NewFile {
-    state::NamespaceId id;
-    config::Namespace wanted;
+    Withdrawal withdrawal;
 };
 
 struct LastReload {
@@ -30,39 +26,42 @@ struct LastReload {
     uint64_t refused = 0;  ///< since the daemon started
 };
 
-/// Takes a new configuration through validation, survey, plan and commit. Until the commit, a failure
-/// leaves everything as it was. Each call is a step of an errand.
+/// Validates a new configuration, probes its disks, plans the change and commits it. A failure before the
+/// commit changes nothing. Run each coroutine through the ChangeQueue.
 class Reloader {
 public:
-    using Done = std::function<void(const ReloadResult&)>;
+    using Prepare = std::function<Async<>()>;
 
-    Reloader(Exports& exports, Errands& errands, Locations locations);
+    Reloader(Exports& exports, ChangeQueue& changes, Locations locations);
 
-    /// A reload from an empty configuration, to one that check_identities() has passed.
-    void start(std::shared_ptr<const Configuration> first, std::function<void()> done);
+    /// Puts the first configuration in force. It must have passed check_identities().
+    Async<ReloadResult> start(Configuration first);
 
-    void reload(ReloadOptions options, const Done& done);
+    Async<ReloadResult> reload(ReloadOptions options);
 
-    /// For a reload that failed.
-    void note_refusal(const Refusal& refusal);
-
-    /// Puts the draft on disk and in force, and nothing else that has changed on disk. `new_file` is
-    /// created once nothing else stands in the way.
-    void amend(const Draft& draft, bool force, const std::optional<NewFile>& new_file, const Done& done);
+    /// Writes the draft's files and puts them in force. Changes to other files on disk are not applied.
+    /// `prepare` runs after all checks. If the change fails later, the edits are reverted.
+    Async<ReloadResult> amend(const Draft& draft, bool force, Prepare prepare = {});
 
     const Locations& locations() const { return locations_; }
     const LastReload& last() const { return last_; }
 
 private:
-    void plan(Configuration next, std::function<void(const Plan&)> planned);
-    void create(const NewFile& file, std::function<void()> created);
-    void store(const std::vector<FileEdit>& edits, const Plan& plan, const Done& done);
-    void commit(const Plan& plan, const std::vector<std::string>& warnings, const Done& done);
+    Async<ReloadResult> read_and_apply(ReloadOptions options);
+    void note_refusal(const Refusal& refusal);
+    Async<Configuration> validate(const Configuration& base, const std::vector<FileEdit>& edits);
+    Async<> store(const std::vector<FileEdit>& edits);
+    Async<std::vector<std::string>> mistakes_on_disk(const config::Files& files);
+    Async<> revert(const std::vector<FileEdit>& edits);
+    Async<ReloadResult> commit(Plan& plan);
 
     Exports& exports_;
-    Errands& errands_;
+    ChangeQueue& changes_;
     const Locations locations_;
     LastReload last_;
+    std::chrono::system_clock::time_point compared_at_;  ///< files changed before this match those in force
+    std::weak_ptr<state::Cancellation> write_;  ///< lives for as long as a worker is writing drop-ins
+    Withdrawal last_withdrawal_;                ///< a reload with no changes waits for these writes again
 };
 
 }  // namespace nvmeofd::control

@@ -1,4 +1,5 @@
 nvmeofd_layer(disks
-    SOURCES backends.cpp gateway.cpp group.cpp image.cpp keeper.cpp record_file.cpp supervisor.cpp volume.cpp
+    SOURCES backends.cpp gateway.cpp group.cpp state_store.cpp record_file.cpp records.cpp
+            disk_manager.cpp backing_disk.cpp backing_disk_opening.cpp
     USES ceph state
     FORBIDS "asio|beast|nlohmann")

@@ -2,38 +2,112 @@
 
 #include <sys/stat.h>
 
+#include <mutex>
 #include <thread>
 
 #include "core/error.hpp"
+#include "daemon/disks/gateway.hpp"
 #include "daemon/state/durable_file.hpp"
-#include "daemon/state/identity.hpp"
 
 namespace nvmeofd::disks {
 namespace {
 
-/// The next release looks for its RAM disks under these names.
-std::string memory_prefix(const state::NamespaceId& id) {
-    return fmt::format("ram1-{}-{}-", state::short_digest(id.subsystem), id.nsid);
-}
+struct BlockBackend final : Backend {
+    Opened open(const Request& request) override {
+        return {storage::open_block_device(request.wanted.path, request.options)};
+    }
+};
+
+struct FileBackend final : Backend {
+    Opened open(const Request& request) override {
+        return {storage::open_file(request.wanted.path, request.options)};
+    }
+};
+
+struct NullBackend final : Backend {
+    Opened open(const Request& request) override {
+        return {storage::open_null(request.wanted.size.value_or(0))};
+    }
+};
+
+/// Keeps the contents of RAM disks while they are closed, and over a restart.
+class RamBackend final : public Backend {
+public:
+    RamBackend(DescriptorStore& store, Random& random) : store_(store), random_(random) {
+        for (auto& [name, descriptor] : store.inherit(name_format))
+            memory_.emplace(name, std::make_shared<FileDescriptor>(std::move(descriptor)));
+    }
+
+    Opened open(const Request& request) override {
+        const std::string prefix = prefix_of(request.id);
+        const auto [name, memory] = memory_for(prefix);
+        Opened opened{storage::open_ram(*memory, request.wanted.size.value_or(0))};
+        opened.disk.fingerprint.key = "memory:" + name.substr(prefix.size());
+        return opened;
+    }
+
+    void keep_only(const config::Config& config) override {
+        std::set<std::string> prefixes;
+        for (const config::Subsystem& subsystem : config.subsystems) {
+            for (const config::Namespace& wanted : subsystem.namespaces) {
+                if (wanted.type != config::NamespaceType::ram) continue;
+                prefixes.insert(prefix_of({subsystem.nqn, wanted.nsid}));
+            }
+        }
+        Memories unwanted;
+        std::unique_lock lock(mutex_);
+        for (auto next = memory_.begin(); next != memory_.end();) {
+            const auto memory = next++;
+            const std::string& name = memory->first;
+            if (!prefixes.contains(name.substr(0, name.rfind('-') + 1)))
+                unwanted.insert(memory_.extract(memory));
+        }
+        lock.unlock();
+        for (const auto& [name, memory] : unwanted) store_.drop(name);
+    }
+
+private:
+    /// By name. A name is the namespace's prefix and a random suffix, which serves as the fingerprint.
+    using Memories = std::multimap<std::string, std::shared_ptr<const FileDescriptor>>;
+
+    /// The next release looks for its RAM disks under these names.
+    static constexpr std::string_view name_format = "ram1-";
+
+    static std::string prefix_of(const NamespaceId& id) {
+        return fmt::format("{}{}-{}-", name_format, state::short_digest(id.subsystem), id.nsid);
+    }
+
+    /// Only one BackingDisk uses a prefix, so no other thread adds it while the lock is released.
+    Memories::value_type memory_for(const std::string& prefix) {
+        std::unique_lock lock(mutex_);
+        const auto kept = memory_.lower_bound(prefix);
+        if (kept != memory_.end() && kept->first.starts_with(prefix)) return *kept;
+        lock.unlock();
+
+        const std::string name = prefix + state::random_serial(random_);
+        const auto memory = std::make_shared<const FileDescriptor>(storage::create_ram(name));
+        store_.keep(name, *memory);
+        lock.lock();
+        return *memory_.emplace(name, memory);
+    }
+
+    DescriptorStore& store_;
+    Random& random_;
+    std::mutex mutex_;  ///< the control thread takes it, so nothing slow happens under it
+    Memories memory_;
+};
 
 }  // namespace
 
-Backends::Backends(DescriptorStore& store, Random& random)
-    : store_(store), random_(random), memory_(store.inherit()) {}
+Backends::Backends(Loop& loop, Workers& workers, Random& random, DescriptorStore& store)
+    : gateway_(std::make_shared<Gateway>(loop, workers, random)),
+      by_type_{{config::NamespaceType::block, std::make_shared<BlockBackend>()},
+               {config::NamespaceType::file, std::make_shared<FileBackend>()},
+               {config::NamespaceType::null, std::make_shared<NullBackend>()},
+               {config::NamespaceType::ram, std::make_shared<RamBackend>(store, random)},
+               {config::NamespaceType::rbd, gateway_}} {}
 
-storage::OpenedDisk Backends::open(const state::NamespaceId& id, const config::Namespace& wanted,
-                                   const storage::OpenOptions& options) {
-    switch (wanted.type) {
-    case config::NamespaceType::block: return storage::open_block_device(wanted.path, options);
-    case config::NamespaceType::file: return storage::open_file(wanted.path, options);
-    case config::NamespaceType::ram: return open_memory(id, wanted.size.value_or(0));
-    case config::NamespaceType::null: return storage::open_null(wanted.size.value_or(0));
-    case config::NamespaceType::rbd: break;
-    }
-    throw Error("an RBD image is opened only to be served");
-}
-
-storage::OpenedDisk Backends::peek(const state::NamespaceId& id, const config::Namespace& wanted) {
+storage::OpenedDisk Backends::peek(const NamespaceId& id, const config::Namespace& wanted) const {
     for (int tries_left = 3;; --tries_left) {
         try {
             return open(id, wanted, {.read_only = true});
@@ -42,38 +116,6 @@ storage::OpenedDisk Backends::peek(const state::NamespaceId& id, const config::N
         }
         std::this_thread::sleep_for(std::chrono::milliseconds(40));
     }
-}
-
-storage::OpenedDisk Backends::open_memory(const state::NamespaceId& id, uint64_t size) {
-    const std::string prefix = memory_prefix(id);
-    const std::lock_guard lock(mutex_);
-    auto memory = memory_.lower_bound(prefix);
-    if (memory == memory_.end() || !memory->first.starts_with(prefix)) {
-        const std::string name = prefix + state::random_serial(random_);
-        memory = memory_.emplace(name, storage::create_ram(name)).first;
-        store_.keep(name, memory->second);
-    }
-    storage::OpenedDisk opened = storage::open_ram(memory->second, size);
-    opened.fingerprint = {.key = "memory:" + memory->first.substr(prefix.size()),
-                          .description = "a RAM disk"};
-    return opened;
-}
-
-void Backends::keep_only(const config::Config& config) {
-    std::set<std::string> prefixes;
-    for (const config::Subsystem& subsystem : config.subsystems) {
-        for (const config::Namespace& wanted : subsystem.namespaces) {
-            if (wanted.type != config::NamespaceType::ram) continue;
-            prefixes.insert(memory_prefix({subsystem.nqn, wanted.nsid}));
-        }
-    }
-    const std::lock_guard lock(mutex_);
-    std::erase_if(memory_, [&](const auto& memory) {
-        const std::string& name = memory.first;
-        if (prefixes.contains(name.substr(0, name.rfind('-') + 1))) return false;
-        store_.drop(name);
-        return true;
-    });
 }
 
 std::string place_of(const std::string& location) {

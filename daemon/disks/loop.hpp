@@ -9,7 +9,7 @@
 
 namespace nvmeofd::disks {
 
-/// The control thread, as the logic that runs on it sees it. It outlives every worker's job.
+/// The control thread's event loop. It outlives every worker's job.
 class Loop : public Clock {
 public:
     /// Any thread may call it.
@@ -33,6 +33,8 @@ public:
         }
         return result;
     }
+
+    bool succeeded() const { return value_.has_value(); }
 
     T take() {
         if (!value_) std::rethrow_exception(failure_);

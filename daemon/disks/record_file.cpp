@@ -7,35 +7,43 @@
 
 namespace nvmeofd::disks {
 
-std::optional<target::NamespaceRecord> RecordFile::load(bool expected) const {
-    const state::Directory& directory = *keeper_.directory();
+StoredRecord::Loaded RecordFile::load(bool expects_file) {
     std::optional<target::NamespaceRecord> record;
     try {
-        record = directory.load_record(identity_);
+        record = state_store_.records()->load(identity_);
     } catch (const Error& error) {
-        // The message offers deleting the file as a way out, so its absence is deliberate from here on.
+        // The error tells the administrator to delete the file, so a missing file is no longer an error.
         if (error.code() == EBADMSG) expect_from_now_on(false);
         throw;
     }
-    if (expected && !record) {
+    if (expects_file && !record) {
         throw Error(
             fmt::format("{} is missing. Restore it from a backup, or keep the identity with `nvmeofctl "
                         "adopt` to serve the namespace without its reservations and write protection",
-                        printable(directory.record_file(identity_).native())));
+                        printable(state_store_.directory()->record_file(identity_).native())));
     }
-    return record;
+    stored_ = record.value_or(target::NamespaceRecord{});
+    return {stored_, record.has_value()};
 }
 
 void RecordFile::save(const target::NamespaceRecord& record) {
-    keeper_.directory()->save_record(identity_, record);
+    state_store_.records()->save(identity_, stored_, record,
+                                 [&loop = loop_, in_doubt = in_doubt_, then = on_doubt_] {
+                                     *in_doubt = true;
+                                     loop.post(then);
+                                 });
+    stored_ = record;
     expect_from_now_on(true);
 }
 
+/// Finds the entries by identity, because the disk may have moved to another NSID when this runs.
 void RecordFile::expect_from_now_on(bool expected) const {
-    loop_.post([&keeper = keeper_, id = id_, identity = identity_, expected] {
-        const auto known = keeper.current().disks.find(id);
-        if (known == keeper.current().disks.end() || known->second.identity != identity) return;
-        if (std::exchange(known->second.has_record, expected) != expected) keeper.save();
+    loop_.post([&state_store = state_store_, identity = identity_, expected] {
+        bool changed = false;
+        state_store.current().for_each_disk([&](state::KnownDisk& known) {
+            if (known.identity == identity) changed |= std::exchange(known.has_record, expected) != expected;
+        });
+        if (changed) state_store.save();
     });
 }
 

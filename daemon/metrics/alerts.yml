@@ -79,6 +79,25 @@ groups:
         annotations:
           summary: "A setting waits for a restart"
           description: "`nvmeofctl status` names it."
+      # Linux stops trying after one failure. The second line is for a failure before the first scrape after a
+      # restart, which leaves no increase where the counter was as high before.
+      - alert: NvmeofdAuthenticationFailed
+        expr: >-
+          increase(nvmeofd_hosts_refused_total{reason="authentication_failed"}[10m]) > 0
+          or (nvmeofd_hosts_refused_total{reason="authentication_failed"} > 0 and ignoring (reason) nvmeofd_uptime_seconds < 600)
+        labels:
+          severity: warning
+        annotations:
+          summary: "A host has failed to authenticate"
+          description: "If it was reconnecting, it has lost its disks. `nvmeofctl connections` names it."
+      - alert: NvmeofdKeyOutdated
+        expr: nvmeofd_controllers_key_outdated > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A host of {{ $labels.subsystem }} still uses a key that has been replaced"
+          description: "It loses its disks when it next reconnects. `nvmeofctl health` names it."
       - alert: NvmeofdHostsRefused
         expr: increase(nvmeofd_hosts_refused_total[10m]) > 3
         labels:

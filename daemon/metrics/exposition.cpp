@@ -8,7 +8,6 @@
 namespace nvmeofd::metrics {
 namespace {
 
-using control::seconds;
 using target::Activity;
 using target::Traffic;
 
@@ -43,18 +42,18 @@ void add_traffic(Page& page, const std::string& prefix, const std::vector<Series
         all, [&](const std::string& labels, const Traffic& traffic) { page.sample(labels, traffic.bytes); });
 }
 
-/// Every other bound of those that the pollers count by, from 4 microseconds to 69 seconds.
+/// Uses every second bucket bound of the pollers' histogram, from 4 microseconds to 69 seconds.
 void add_latencies(Page& page, const std::string& labels, const Traffic& traffic) {
     if (!traffic.commands()) return;
     uint64_t below = 0;
     for (size_t bucket = 0; bucket + 1 < Traffic::buckets; ++bucket) {
         below += traffic.latencies[bucket];
         if (bucket == 0 || bucket % 2) continue;
-        page.sample(fmt::format("{},le=\"{}\"", labels, seconds(Duration(int64_t{1024} << bucket))), below,
+        page.sample(fmt::format("{},le=\"{}\"", labels, to_seconds(Duration(int64_t{1024} << bucket))), below,
                     "_bucket");
     }
     page.sample(labels + ",le=\"+Inf\"", traffic.commands(), "_bucket");
-    page.sample(labels, seconds(traffic.total_latency), "_sum");
+    page.sample(labels, to_seconds(traffic.total_latency), "_sum");
     page.sample(labels, traffic.commands(), "_count");
 }
 
@@ -62,8 +61,7 @@ void add_namespace_activity(Page& page, const control::Exports& exports, const c
     std::map<state::NamespaceId, Activity> sums;
     for (const target::Usage& usage : seen.usage) sums[{usage.subsystem, usage.nsid}] += usage.activity;
     std::vector<Series> all;
-    for (const auto& [id, volume] : exports.disks().volumes())
-        all.push_back({namespace_labels(id), sums[id]});
+    for (const auto& [id, disk] : exports.disks().all()) all.push_back({namespace_labels(id), sums[id]});
     const auto each = [&](auto value) {
         for (const Series& series : all) page.sample(series.labels, std::invoke(value, series.activity));
     };
@@ -85,28 +83,28 @@ void add_namespace_activity(Page& page, const control::Exports& exports, const c
     page.gauge("namespace_commands_in_flight", "Commands that have arrived and not ended.");
     each(&Activity::in_flight);
     page.gauge("namespace_oldest_command_age_seconds", "Age of the oldest command in flight.");
-    each([](const Activity& activity) { return seconds(activity.oldest_in_flight); });
+    each([](const Activity& activity) { return to_seconds(activity.oldest_in_flight); });
 }
 
 void add_namespace_states(Page& page, const control::Exports& exports) {
-    const disks::Supervisor::Volumes& volumes = exports.disks().volumes();
+    const disks::DiskManager::BackingDisks& all = exports.disks().all();
     page.gauge("namespace_state", "1 for the state that the namespace is in, and 0 for the others.");
-    for (const auto& [id, volume] : volumes) {
+    for (const auto& [id, disk] : all) {
         const std::string labels = namespace_labels(id);
         for (const disks::Condition condition : disks::all_conditions) {
-            page.sample(labels + "," + label("state", name_of(condition)), volume->condition() == condition);
+            page.sample(labels + "," + label("state", name_of(condition)), disk->condition() == condition);
         }
     }
     page.gauge("namespace_flush_failed", "1 from a failed flush until the namespace is reopened.");
-    for (const auto& [id, volume] : volumes) page.sample(namespace_labels(id), volume->flush_failed());
+    for (const auto& [id, disk] : all) page.sample(namespace_labels(id), disk->flush_failed());
     page.gauge("namespace_size_bytes", "The size that hosts see.");
-    for (const auto& [id, volume] : volumes) {
-        if (volume->listed()) page.sample(namespace_labels(id), volume->listed()->size);
+    for (const auto& [id, disk] : all) {
+        if (disk->listed()) page.sample(namespace_labels(id), disk->listed()->size);
     }
 }
 
 void add_hosts(Page& page, const control::Observation& seen) {
-    // In a fixed order, so that the same ones make the cut on every scrape.
+    // Sorted, so that every scrape reports the same hosts when there are too many.
     std::map<std::pair<state::NamespaceId, std::string_view>, const Activity*> sorted;
     for (const target::Usage& usage : seen.usage) {
         if (!usage.host.empty()) sorted[{{usage.subsystem, usage.nsid}, usage.host}] = &usage.activity;
@@ -137,20 +135,29 @@ void add_listeners(Page& page, const control::Exports& exports, const transport:
 }
 
 void add_connections(Page& page, const control::Exports& exports, const transport::Report& report) {
-    std::map<std::string, size_t> controllers;
-    for (const config::Subsystem& subsystem : exports.config().subsystems) controllers[subsystem.nqn] = 0;
-    for (const target::ControllerInfo& controller : exports.data_plane().controllers())
-        ++controllers[controller.subsystem];
+    struct Counts {
+        size_t all = 0;
+        size_t key_outdated = 0;
+    };
+    std::map<std::string, Counts> controllers;
+    for (const config::Subsystem& subsystem : exports.config().subsystems) controllers[subsystem.nqn] = {};
+    for (const target::ControllerInfo& controller : exports.data_plane().controllers(std::nullopt)) {
+        ++controllers[controller.subsystem].all;
+        controllers[controller.subsystem].key_outdated += controller.key_outdated;
+    }
     page.gauge("controllers", "Controllers that hosts hold.");
-    for (const auto& [nqn, count] : controllers) page.sample(label("subsystem", nqn), count);
+    for (const auto& [nqn, counts] : controllers) page.sample(label("subsystem", nqn), counts.all);
+    page.gauge("controllers_key_outdated",
+               "Controllers that authenticated with a key that has been replaced.");
+    for (const auto& [nqn, counts] : controllers) page.sample(label("subsystem", nqn), counts.key_outdated);
 
     page.counter("connections_accepted_total", "Queue pairs accepted.");
     page.sample({}, report.accepted);
     page.counter("connections_rejected_total", "Queue pairs rejected before any Connect command.");
     page.sample({}, report.rejected);
     page.counter("disconnects_total", "Queue pairs that have ended.");
-    for (size_t reason = 0; reason < target::end_reason_count; ++reason) {
-        page.sample(label("reason", name_of(static_cast<target::EndReason>(reason))),
+    for (size_t reason = 0; reason < target::close_code_count; ++reason) {
+        page.sample(label("reason", name_of(static_cast<target::CloseCode>(reason))),
                     report.ended_by_reason[reason]);
     }
     const target::Refusals& refusals = exports.data_plane().refusals();
@@ -166,7 +173,7 @@ void add_pollers(Page& page, const control::Observation& seen) {
             page.sample(label("poller", poller.name), value(poller));
     };
     page.counter("poller_busy_seconds_total", "Time spent awake.");
-    each([](const control::PollerState& poller) { return seconds(poller.load.busy); });
+    each([](const control::PollerState& poller) { return to_seconds(poller.load.busy); });
     page.counter("poller_sleeps_total", "Times that it ran out of work and slept.");
     each([](const control::PollerState& poller) { return poller.load.sleeps; });
     page.gauge("poller_responsive", "0 while it does not answer messages.");
@@ -186,23 +193,23 @@ void add_pollers(Page& page, const control::Observation& seen) {
 void add_process(Page& page, const control::Service& service, const control::Observation& seen) {
     const control::Exports& exports = service.exports;
     const control::LastReload& reload = service.reloader.last();
-    const Time now = exports.services().loop.now();
+    const Time now = exports.loop().now();
     page.gauge("build_info", "Always 1.");
     page.sample(label("version", NVMEOFD_VERSION), 1);
     page.gauge("uptime_seconds", "Time since the daemon started.");
-    page.sample({}, seconds(now - service.started));
+    page.sample({}, to_seconds(now - service.started));
     page.gauge("healthy", "1 while nvmeofctl health finds nothing wrong.");
     page.sample({}, control::all_problems(exports, reload, seen).empty());
     page.gauge("last_reload_successful", "0 if the last reload was refused.");
     page.sample({}, !reload.refusal);
     page.gauge("last_reload_age_seconds", "Time since the last reload, or since the start.");
-    page.sample({}, seconds(now - reload.at));
+    page.sample({}, to_seconds(now - reload.at));
     page.counter("reloads_refused_total", "Reloads that were refused.");
     page.sample({}, reload.refused);
     page.gauge("restart_needed", "1 while a setting in the configuration waits for a restart.");
     page.sample({}, !exports.restart_needed().empty());
     page.gauge("state_writable", "0 while the state directory cannot be written.");
-    page.sample({}, exports.services().keeper.problem().empty());
+    page.sample({}, exports.store().problem().empty());
 }
 
 }  // namespace

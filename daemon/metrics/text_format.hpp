@@ -1,14 +1,12 @@
 #pragma once
 
 #include <fmt/core.h>
-
-#include <iterator>
 #include <string>
 
 /// Prometheus's text exposition format, version 0.0.4.
 namespace nvmeofd::metrics {
 
-/// `name="value"`, which no value can break out of. Different values stay different.
+/// `name="value"`, with the value escaped. Different values stay different.
 std::string label(std::string_view name, std::string_view value);
 
 class Page {
@@ -23,7 +21,7 @@ public:
     void sample(std::string_view labels, Number value, std::string_view suffix = {}) {
         text_.append(name_).append(suffix);
         if (!labels.empty()) text_.append("{").append(labels).append("}");
-        fmt::format_to(std::back_inserter(text_), " {}\n", +value);
+        text_ += fmt::format(" {}\n", +value);
     }
 
     std::string take() && { return std::move(text_); }

@@ -1,6 +1,6 @@
 nvmeofd_layer(process
-    SOURCES locked_memory.cpp log_writer.cpp placement.cpp poller_thread.cpp service_manager.cpp
+    SOURCES async_log.cpp resources.cpp poller_thread.cpp service_manager.cpp
         threaded_target.cpp worker_pool.cpp
     USES control
     FORBIDS "asio|beast|nlohmann")
-target_link_libraries(nvmeofd_process PRIVATE PkgConfig::systemd)
+target_link_libraries(nvmeofd_process PRIVATE PkgConfig::systemd spdlog::spdlog)

@@ -7,15 +7,16 @@
 
 namespace nvmeofd::process {
 
-/// Writes log lines from a thread of its own, so that a stalled terminal, pipe or journal stalls nobody
-/// else. Past a limit, lines are counted and left out.
-class LogWriter {
+/// spdlog's asynchronous logger, set up so that a stalled terminal, pipe or journal blocks no caller. When
+/// its queue is full, the oldest lines are dropped and counted.
+class AsyncLog {
 public:
+    /// spdlog allocates the whole queue at once, at about 400 bytes a line.
+    static constexpr size_t queue_lines = 8192;
+
     /// Under the journal a line starts with its priority, and otherwise with the time and its level.
-    LogWriter(int descriptor, bool journal);
-    LogWriter(const LogWriter&) = delete;
-    LogWriter& operator=(const LogWriter&) = delete;
-    ~LogWriter();
+    AsyncLog(int descriptor, bool journal);
+    ~AsyncLog();
 
     /// Any thread may call it.
     void write(log::Level level, std::string_view line);
@@ -24,8 +25,8 @@ public:
     void flush() const;
 
 private:
-    struct Backlog;
-    std::shared_ptr<Backlog> backlog_;
+    struct Logger;
+    std::unique_ptr<Logger> logger_;
 };
 
 /// Whether systemd has connected `descriptor` to the journal.

@@ -20,7 +20,7 @@ void PollerThread::run() {
     pthread_setname_np(pthread_self(), (settings_.cpu ? "poller-" + settings_.name : settings_.name).c_str());
     pinned_ = settings_.cpu && run_only_on({*settings_.cpu});
     if (settings_.cpu && !pinned_) {
-        // Serving more slowly beats not serving, on a machine that has lost a CPU.
+        // A machine that has lost a CPU should still serve, if more slowly.
         log::warning("poller {} runs unpinned, as CPU {} is absent or not allowed; correct pollers.cpus",
                      settings_.name, *settings_.cpu);
     }
@@ -42,7 +42,7 @@ control::PollerState PollerThread::state() const {
     return {.name = settings_.name,
             .is_io = settings_.cpu.has_value(),
             .cpu = pinned_ ? settings_.cpu : std::nullopt,
-            .responsive = answered_ || poller_.clock().now() - pinged_ < control::poller_patience,
+            .responsive = answered_ || poller_.clock().now() - pinged_ < control::poller_timeout,
             .load = poller_.load()};
 }
 

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "daemon/control/data_plane.hpp"
-#include "daemon/process/placement.hpp"
+#include "daemon/process/resources.hpp"
 
 namespace nvmeofd::process {
 

@@ -1,60 +1,45 @@
-#include "daemon/process/placement.hpp"
+#include "daemon/process/resources.hpp"
 
-#include <ifaddrs.h>
-#include <netdb.h>
+#include <linux/capability.h>
 #include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
+#include <array>
 
 #include "core/error.hpp"
+#include "core/storage/sysfs.hpp"
+#include "rdma/nic.hpp"
 
 namespace nvmeofd::process {
 namespace {
+
+bool may_exceed_limit() {
+    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> capabilities{};
+    return syscall(SYS_capget, &header, capabilities.data()) == 0 &&
+           (capabilities[0].effective & CAP_TO_MASK(CAP_IPC_LOCK));
+}
 
 /// Room for the most CPUs that Linux can be built for.
 constexpr unsigned most_cpus = 8192;
 using CpuMask = std::array<cpu_set_t, most_cpus / CPU_SETSIZE>;
 
-std::set<std::filesystem::path> entries_of(const std::filesystem::path& directory) {
-    std::error_code absent;
-    return {std::filesystem::directory_iterator(directory, absent), std::filesystem::directory_iterator()};
-}
-
-int node_of_device(const std::filesystem::path& device) {
-    int node = -1;
-    return std::ifstream(device / "device" / "numa_node") >> node ? node : -1;
-}
-
 /// A VLAN, a bond or a bridge has no device of its own, but links to the interfaces beneath it.
 int node_of_interface(const std::filesystem::path& interface) {
-    int node = node_of_device(interface);
-    for (const auto& entry : entries_of(interface)) {
+    int node = rdma::numa_node_of(interface);
+    for (const auto& entry : storage::sysfs::entries(interface)) {
         if (node < 0 && entry.filename().native().starts_with("lower_")) node = node_of_interface(entry);
     }
     return node;
 }
 
-std::string interface_with(const std::string& address) {
-    ifaddrs* first = nullptr;
-    if (getifaddrs(&first) != 0) return {};
-    const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> list(first, freeifaddrs);
-    for (const ifaddrs* entry = first; entry; entry = entry->ifa_next) {
-        const int family = entry->ifa_addr ? entry->ifa_addr->sa_family : AF_UNSPEC;
-        if (family != AF_INET && family != AF_INET6) continue;
-        std::array<char, NI_MAXHOST> text{};
-        const socklen_t length = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-        if (getnameinfo(entry->ifa_addr, length, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) != 0)
-            continue;
-        if (address == text.data()) return entry->ifa_name;
-    }
-    return {};
-}
-
 }  // namespace
 
 int Topology::node_of_cpu(unsigned cpu) const {
-    for (const auto& entry : entries_of(sysfs_ / fmt::format("devices/system/cpu/cpu{}", cpu))) {
+    for (const auto& entry : storage::sysfs::entries(sysfs_ / fmt::format("devices/system/cpu/cpu{}", cpu))) {
         const std::string name = entry.filename();
         if (name.starts_with("node") && std::isdigit(name[4])) return std::stoi(name.substr(4));
     }
@@ -62,10 +47,13 @@ int Topology::node_of_cpu(unsigned cpu) const {
 }
 
 int Topology::node_of_nic(const std::vector<config::Listener>& listeners) const {
-    const std::string interface = listeners.empty() ? "" : interface_with(listeners.front().endpoint.address);
-    int node = interface.empty() ? -1 : node_of_interface(sysfs_ / "class/net" / interface);
-    for (const auto& device : entries_of(sysfs_ / "class/infiniband")) {
-        if (node < 0) node = node_of_device(device);
+    int node = -1;
+    for (const auto& [interface, address] : rdma::interface_addresses()) {
+        if (node < 0 && !listeners.empty() && address == listeners.front().endpoint.address)
+            node = node_of_interface(sysfs_ / "class/net" / interface);
+    }
+    for (const auto& device : storage::sysfs::entries(sysfs_ / "class/infiniband")) {
+        if (node < 0) node = rdma::numa_node_of(device);
     }
     return node;
 }
@@ -92,6 +80,13 @@ bool run_only_on(const Cpus& cpus) {
     CpuMask mask{};
     for (const unsigned cpu : cpus) CPU_SET_S(cpu, sizeof mask, mask.data());
     return sched_setaffinity(0, sizeof mask, mask.data()) == 0;
+}
+
+std::optional<uint64_t> locked_memory_limit() {
+    rlimit limit{};
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY || may_exceed_limit())
+        return std::nullopt;
+    return limit.rlim_cur;
 }
 
 }  // namespace nvmeofd::process

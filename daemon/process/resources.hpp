@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <set>
 
 #include "config/model.hpp"
@@ -30,5 +32,8 @@ private:
 /// Both concern the calling thread, whose later threads inherit the setting.
 Cpus allowed_cpus();
 bool run_only_on(const Cpus& cpus);
+
+/// How many bytes this process may register with RDMA devices. Nothing if there is no limit.
+std::optional<uint64_t> locked_memory_limit();
 
 }  // namespace nvmeofd::process

@@ -24,7 +24,7 @@ ServiceManager::ServiceManager() : present_(std::getenv("NOTIFY_SOCKET") != null
     const std::unique_ptr<char*, decltype(&std::free)> list(names, std::free);
     for (int i = 0; i < count; ++i) {
         const std::unique_ptr<char, decltype(&std::free)> name(names[i], std::free);
-        inherited_[name.get()] = FileDescriptor(SD_LISTEN_FDS_START + i);
+        inherited_.emplace(name.get(), FileDescriptor(SD_LISTEN_FDS_START + i));
     }
 }
 
@@ -46,12 +46,17 @@ void ServiceManager::set_status(const std::string& status) {
     if (std::exchange(status_, status) != status) notify("STATUS=" + status);
 }
 
-void ServiceManager::feed_watchdog() {
+void ServiceManager::ping_watchdog() {
     if (watchdog_) notify("WATCHDOG=1");
 }
 
-std::map<std::string, FileDescriptor> ServiceManager::inherit() {
-    return std::exchange(inherited_, {});
+std::multimap<std::string, FileDescriptor> ServiceManager::inherit(std::string_view prefix) {
+    const std::lock_guard lock(inherited_mutex_);
+    std::multimap<std::string, FileDescriptor> taken;
+    auto next = inherited_.lower_bound(std::string(prefix));
+    while (next != inherited_.end() && next->first.starts_with(prefix))
+        taken.insert(inherited_.extract(next++));
+    return taken;
 }
 
 void ServiceManager::keep(const std::string& name, const FileDescriptor& descriptor) {

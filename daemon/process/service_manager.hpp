@@ -18,20 +18,21 @@ public:
     /// Sends only what is new.
     void set_status(const std::string& status);
 
-    /// How long it may go unfed, if there is a watchdog.
+    /// The watchdog's timeout, if there is a watchdog.
     std::optional<Duration> watchdog() const { return watchdog_; }
-    void feed_watchdog();
+    void ping_watchdog();
 
     bool is_present() const { return present_; }
 
-    std::map<std::string, FileDescriptor> inherit() override;
+    std::multimap<std::string, FileDescriptor> inherit(std::string_view prefix) override;
     void keep(const std::string& name, const FileDescriptor& descriptor) override;
     void drop(const std::string& name) override;
 
 private:
     const bool present_;
     std::optional<Duration> watchdog_;
-    std::map<std::string, FileDescriptor> inherited_;
+    std::mutex inherited_mutex_;
+    std::multimap<std::string, FileDescriptor> inherited_;
     std::string status_;
 };
 

@@ -23,7 +23,10 @@ ThreadedTarget::ThreadedTarget(const config::Config& config, const std::vector<u
         target_, pollers,
         transport::Options{.provider = std::string(config::keyword(config.rdma.provider)),
                            .buffer_bytes = config.pollers.buffer_memory,
-                           .max_connections = config.rdma.max_connections});
+                           .max_connections = config.rdma.max_connections,
+                           .storage = {.io_thread_cpus = config.pollers.io_thread_cpus},
+                           .drivers = {{config.rdma.shared_receive_queue, config.rdma.shared_completion_queue,
+                                        config.rdma.send_with_invalidate, config.rdma.relaxed_ordering}}});
 }
 
 ThreadedTarget::~ThreadedTarget() {
@@ -51,10 +54,7 @@ bool ThreadedTarget::ping() {
 }
 
 std::vector<control::PollerState> ThreadedTarget::pollers() const {
-    std::vector<control::PollerState> states;
-    states.reserve(threads_.size());
-    for (const PollerThread& thread : threads_) states.push_back(thread.state());
-    return states;
+    return config::collect<control::PollerState>(threads_, &PollerThread::state);
 }
 
 }  // namespace nvmeofd::process

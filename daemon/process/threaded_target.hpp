@@ -23,7 +23,9 @@ public:
     /// Whether every poller has answered so far. Asks them again.
     bool ping();
 
-    void apply(const target::Settings& settings) override { target_.apply(settings); }
+    void apply(const target::Update& update, std::function<void()> applied) override {
+        target_.apply(update, std::move(applied));
+    }
     void listen(std::vector<transport::ListenerSettings> listeners,
                 std::function<void(Listeners)> done) override {
         server_->listen(std::move(listeners), std::move(done));
@@ -31,7 +33,12 @@ public:
     bool disconnect(const std::string& subsystem, uint16_t controller_id) override {
         return target_.disconnect(subsystem, controller_id);
     }
-    std::vector<target::ControllerInfo> controllers() const override { return target_.controllers(); }
+    void when_drained(std::function<void()> done, const target::DrainScope& scope) override {
+        target_.when_drained(std::move(done), scope);
+    }
+    Controllers controllers(const std::optional<std::string>& subsystem) const override {
+        return target_.controllers(subsystem);
+    }
     std::optional<target::NamespaceRecord> record(const std::string& subsystem,
                                                   uint32_t nsid) const override {
         return target_.record(subsystem, nsid);

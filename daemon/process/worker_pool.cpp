@@ -15,7 +15,7 @@ namespace nvmeofd::process {
 struct WorkerPool::Shared : std::enable_shared_from_this<Shared> {
     explicit Shared(Duration life) : idle_life(life) {}
 
-    /// The caller has counted it as free.
+    /// The caller has already counted the new thread in `free`.
     void start_thread() {
         std::thread([self = shared_from_this()] { self->work(); }).detach();
     }
@@ -32,7 +32,7 @@ struct WorkerPool::Shared : std::enable_shared_from_this<Shared> {
             lock.unlock();
             if (was_spare) replace_spare();
             job();
-            job = {};  // what it owns may block as it goes, or bring more jobs
+            job = {};  // outside the lock: its destructor may block, or queue more jobs
             lock.lock();
             ++free;
             --running;
@@ -41,17 +41,17 @@ struct WorkerPool::Shared : std::enable_shared_from_this<Shared> {
     }
 
     bool wait_for_job(std::unique_lock<std::mutex>& lock) {
-        std::condition_variable bell;
+        std::condition_variable wakeup;
         while (jobs.empty() && !closing) {
-            sleepers.push_back(&bell);
-            const bool expired = bell.wait_for(lock, idle_life) == std::cv_status::timeout;
-            std::erase(sleepers, &bell);
+            sleepers.push_back(&wakeup);
+            const bool expired = wakeup.wait_for(lock, idle_life) == std::cv_status::timeout;
+            std::erase(sleepers, &wakeup);
             if (expired && free > 1) break;
         }
         return !jobs.empty();
     }
 
-    /// The one that slept last, so that after a burst the others stay idle and retire.
+    /// Wakes the worker that went to sleep last, so that after a burst the others time out and exit.
     void wake_one() {
         if (sleepers.empty()) return;
         sleepers.back()->notify_one();
@@ -64,7 +64,7 @@ struct WorkerPool::Shared : std::enable_shared_from_this<Shared> {
         } catch (const std::system_error& error) {
             const std::lock_guard lock(mutex);
             --free;
-            if (complaints.allows(SystemClock().now())) {
+            if (log_limit.allows(SystemClock().now())) {
                 log::error(
                     "cannot start a worker thread, so one slow disk may delay others: {}; raise TasksMax "
                     "or the limit on processes",
@@ -80,7 +80,7 @@ struct WorkerPool::Shared : std::enable_shared_from_this<Shared> {
     size_t free = 1;  ///< threads without a job, one that is starting included
     size_t running = 0;
     bool closing = false;
-    log::RateLimit complaints{1};
+    log::RateLimit log_limit{1};
 };
 
 WorkerPool::WorkerPool(Duration idle_life) : shared_(std::make_shared<Shared>(idle_life)) {

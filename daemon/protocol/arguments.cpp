@@ -1,14 +1,19 @@
 #include "daemon/protocol/arguments.hpp"
 
+#include "config/spelling.hpp"
 #include "config/values.hpp"
-#include "core/text.hpp"
 
 namespace nvmeofd::protocol {
 namespace {
 
 constexpr int deepest_request = 8;
 constexpr size_t longest_list = 4096;
-constexpr size_t longest_name_shown = 40;
+
+/// Any argument except a key may appear in a message or in the log.
+void check_is_no_key(const std::string& name, const std::string& text) {
+    if (config::resembles_key(text))
+        bad_request(quote(name) + " looks like a secret key, which does not belong there");
+}
 
 }  // namespace
 
@@ -42,6 +47,12 @@ const Json* Arguments::find(const std::string& name, bool (Json::*is_kind)() con
 }
 
 std::optional<std::string> Arguments::text(const std::string& name) {
+    std::optional<std::string> string = secret(name);
+    if (string) check_is_no_key(name, *string);
+    return string;
+}
+
+std::optional<std::string> Arguments::secret(const std::string& name) {
     const Json* value = find(name, &Json::is_string, "a string");
     if (!value) return std::nullopt;
     auto string = value->get<std::string>();
@@ -75,7 +86,7 @@ std::vector<std::string> Arguments::texts(const std::string& name) {
     if (const Json* list = find(name, &Json::is_array, "a list")) {
         for (const Json& entry : *list) {
             if (!entry.is_string()) bad_request(quote(name) + " has to be a list of strings");
-            strings.push_back(entry.get<std::string>());
+            check_is_no_key(name, strings.emplace_back(entry.get<std::string>()));
         }
     }
     return strings;
@@ -94,18 +105,13 @@ std::vector<Arguments> Arguments::objects(const std::string& name) {
 
 std::optional<uint64_t> Arguments::size(const std::string& name) {
     if (!object_.contains(name) || !object_[name].is_string()) return number(name, 1, INT64_MAX);
-    const std::string spelled = required_text(name);
-    try {
-        return config::parse_size(spelled);
-    } catch (const Error& error) {
-        bad_request(fmt::format("{}: {}", quote(name), error.what()));
-    }
+    return parse_argument(name, required_text(name), config::parse_size);
 }
 
 void Arguments::finish() const {
     for (const auto& member : object_.items()) {
         if (!asked_.contains(member.key()))
-            bad_request("unknown argument " + quote(member.key().substr(0, longest_name_shown)));
+            bad_request("unknown argument " + quote(config::shown_name(member.key())));
     }
 }
 

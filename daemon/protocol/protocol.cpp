@@ -1,6 +1,7 @@
 #include "daemon/protocol/protocol.hpp"
 
 #include "config/serialize.hpp"
+#include "config/spelling.hpp"
 #include "config/values.hpp"
 #include "core/text.hpp"
 #include "daemon/protocol/views.hpp"
@@ -9,6 +10,8 @@
 namespace nvmeofd::protocol {
 namespace {
 
+using control::Async;
+
 constexpr uint64_t protocol_version = 1;
 
 /// A host's name need not be UTF-8.
@@ -16,26 +19,13 @@ std::string to_line(const Json& reply) {
     return reply.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::string result_reply(Json result) {
-    return to_line({{"ok", true}, {"result", std::move(result)}});
-}
-
-template <class Parse>
-auto parse_argument(const std::string& name, const std::string& text, Parse parse) {
-    try {
-        return parse(text);
-    } catch (const Error& error) {
-        bad_request(fmt::format("{}: {}", quote(name), error.what()));
-    }
-}
-
-/// One request, from its arguments to its reply. Nothing that runs later may refer to it.
+/// One request, from its arguments to its result.
 class Request {
 public:
-    Request(control::Service& service, Arguments arguments, const Reply& reply)
-        : service_(service), arguments_(std::move(arguments)), reply_(reply) {}
+    Request(control::Service& service, Arguments arguments)
+        : service_(service), arguments_(std::move(arguments)) {}
 
-    void dispatch() {
+    Async<Json> dispatch() {
         if (arguments_.number("version", 0, UINT32_MAX).value_or(protocol_version) != protocol_version) {
             bad_request(
                 fmt::format("this daemon speaks version {} of the control protocol", protocol_version));
@@ -54,143 +44,139 @@ public:
         if (command == "adopt") return adopt();
         if (command == "drain" || command == "undrain") return set_drained(command == "drain");
         if (command == "disconnect") return disconnect();
-        bad_request("unknown command " + quote(command.substr(0, 40)));
+        bad_request("unknown command " + quote(config::shown_name(command)));
     }
 
 private:
-    using Finish = std::function<void(Json)>;
-
-    void look(Json (*view)(const control::Service&, const control::Observation&)) {
+    /// Runs `steps` through the ChangeQueue. Call it after reading all arguments.
+    template <class T>
+    Async<T> change(Async<T> steps) {
         arguments_.finish();
-        service_.observer.observe(
-            [&service = service_, view, reply = reply_](const control::Observation& seen) {
-                reply(result_reply(view(service, seen)));
+        return service_.changes.run(std::move(steps));
+    }
+
+    /// Returns `result` once no write that the change forbids can land.
+    Async<Json> when_withdrawn(const Json& result, const control::Withdrawal& withdrawal) {
+        try {
+            co_await control::await_withdrawal(service_.exports, withdrawal);
+        } catch (control::Refusal& refusal) {
+            for (const char* member : {"effects", "warnings"}) {
+                for (const Json& line : result.value(member, Json::array())) refusal.add_detail(line);
+            }
+            throw;
+        }
+        co_return result;
+    }
+
+    Async<Json> look(Json (*view)(const control::Service&, const control::Observation&)) {
+        arguments_.finish();
+        const control::Observation* seen = nullptr;
+        const auto observe = [&](const control::Callback& observed) {
+            service_.observer.observe([&seen, observed](const control::Observation& latest) {
+                seen = &latest;
+                observed();
             });
-    }
-
-    /// Queues `step`, which ends its errand by calling the Finish that it is given.
-    void change(const std::function<void(control::Service&, const Finish&)>& step,
-                const control::Errands::Failed& failed = {}) {
-        arguments_.finish();
-        const Finish finish = [&errands = service_.errands, reply = reply_](Json result) {
-            std::string line = result_reply(std::move(result));
-            errands.finish();
-            reply(std::move(line));
         };
-        service_.errands.add([&service = service_, step, finish] { step(service, finish); },
-                             [failed, reply = reply_](const control::Refusal& refusal) {
-                                 if (failed) failed(refusal);
-                                 reply(error_reply(refusal));
-                             });
+        co_await control::with_timeout(control::no_timeout, observe);
+        co_return view(service_, *seen);
     }
 
-    void show_config() {
+    Async<Json> show_config() {
         const auto secrets = flag("secrets") ? config::Secrets::reveal : config::Secrets::redact;
         arguments_.finish();
-        const config::Config filled =
-            state::with_identities(service_.exports.config(), service_.exports.state());
-        reply_(result_reply({{"text", config::serialize(filled, secrets)}}));
+        const auto filled = state::with_identities(service_.exports.config(), service_.exports.state());
+        co_return Json{{"text", config::serialize(filled, secrets)}};
     }
 
-    void reload() {
+    Async<Json> reload() {
         const control::ReloadOptions options{.dry_run = flag("dry_run"), .force = flag("force")};
-        const auto step = [options](control::Service& service, const Finish& finish) {
-            service.reloader.reload(
-                options, [finish](const control::ReloadResult& result) { finish(reload_view(result)); });
-        };
-        change(step, [&reloader = service_.reloader, options](const control::Refusal& refusal) {
-            if (!options.dry_run) reloader.note_refusal(refusal);
-        });
+        const control::ReloadResult result = co_await change(service_.reloader.reload(options));
+        co_return co_await when_withdrawn(reload_view(result), result.withdrawal);
     }
 
-    void add_export() {
+    Async<Json> add_export() {
+        const control::ExportRequest request = export_request();
+        const control::EditResult result = co_await change(service_.exporter.add_export(request));
+        co_return co_await when_withdrawn(export_view(service_.exports, result), result.withdrawal);
+    }
+
+    control::ExportRequest export_request() {
         control::ExportRequest request{.path = absolute_path(arguments_.required_text("path")),
                                        .subsystem = arguments_.text("subsystem"),
-                                       .nsid = arguments_.number("nsid", 1, config::max_nsid),
+                                       .nsid = arguments_.number("nsid", 1, spec::max_nsid),
                                        .size = arguments_.size("size"),
                                        .block_size = arguments_.number("block_size", 512, 4096),
                                        .read_only = arguments_.flag("read_only"),
-                                       .hosts = arguments_.texts("hosts"),
-                                       .allow_any_host = flag("allow_any_host")};
+                                       .allow_any_host = flag("allow_any_host"),
+                                       .force = flag("force")};
+        for (std::string& host : arguments_.texts("hosts")) request.hosts.push_back({.nqn = std::move(host)});
+        read_keys(request.hosts.size() == 1 ? request.hosts.data() : nullptr, R"(exactly one in "hosts")");
         if (request.block_size.value_or(512) != 512 && request.block_size != 4096U)
             bad_request("\"block_size\" has to be 512 or 4096");
         for (Arguments& listener : arguments_.objects("listen")) {
             request.listen.push_back(
                 {parse_argument("address", listener.required_text("address"), config::parse_address),
-                 static_cast<uint16_t>(
-                     listener.number("port", 1, UINT16_MAX).value_or(config::default_port))});
+                 static_cast<uint16_t>(listener.number("port", 1, UINT16_MAX).value_or(default_port))});
             listener.finish();
         }
-        change([request](control::Service& service, const Finish& finish) {
-            service.editor.add_export(request, [&service, finish](const control::EditResult& result) {
-                finish(export_view(service.exports, result));
-            });
-        });
+        return request;
     }
 
-    void remove_export() {
-        change([name = namespace_name(), force = flag("force")](control::Service& service,
-                                                                const Finish& finish) {
-            service.editor.remove_export(name, force, edit_done(finish));
-        });
+    Async<Json> remove_export() {
+        const control::NamespaceName name = namespace_name();
+        const bool force = flag("force");
+        const control::EditResult result = co_await change(service_.editor.remove_export(name, force));
+        co_return co_await when_withdrawn(edit_view(result), result.withdrawal);
     }
 
-    void set_access(bool allowed) {
+    Async<Json> set_access(bool allowed) {
         control::AccessRequest request{.subsystem = subsystem_name(), .allowed = allowed};
-        if (const std::optional<std::string> host = arguments_.text("host")) {
-            request.host = {.nqn = *host};
-            if (allowed) request.host->dhchap_key = key("dhchap_key");
-            if (allowed) request.host->dhchap_ctrl_key = key("dhchap_ctrl_key");
-        }
+        if (const std::optional<std::string> host = arguments_.text("host")) request.host = {.nqn = *host};
+        if (allowed) read_keys(request.host ? &*request.host : nullptr, R"("host")");
         if (flag("any_host") == request.host.has_value()) bad_request(R"(give either "host" or "any_host")");
-        change([request](control::Service& service, const Finish& finish) {
-            service.editor.set_access(request, edit_done(finish));
-        });
+        const control::EditResult result = co_await change(service_.editor.set_access(request));
+        co_return co_await when_withdrawn(edit_view(result), result.withdrawal);
     }
 
-    void set_disabled(bool disabled) {
-        change([name = namespace_name(), disabled](control::Service& service, const Finish& finish) {
-            service.maintenance.set_disabled(name, disabled, volume_done(finish));
-        });
+    Async<Json> set_disabled(bool disabled) {
+        const control::NamespaceName name = namespace_name();
+        const control::DiskChange result = co_await change(service_.maintenance.set_disabled(name, disabled));
+        co_return disk_view(result.changed, *result.disk);
     }
 
-    void adopt() {
+    Async<Json> adopt() {
         const std::string identity = arguments_.required_text("identity");
         if (identity != "keep" && identity != "new") bad_request(R"("identity" has to be "keep" or "new")");
         const control::AdoptRequest request{namespace_name(), identity == "keep", flag("force")};
-        change([request](control::Service& service, const Finish& finish) {
-            service.maintenance.adopt(request, volume_done(finish));
-        });
+        const control::DiskChange result = co_await change(service_.maintenance.adopt(request));
+        co_return disk_view(result.changed, *result.disk);
     }
 
-    void set_drained(bool drained) {
+    Async<Json> set_drained(bool drained) {
         const std::string listener = arguments_.required_text("listener");
-        change([listener, drained, force = flag("force")](control::Service& service, const Finish& finish) {
-            service.maintenance.set_drained(
-                listener, drained, force, [drained, finish](bool changed, const control::Port& port) {
-                    finish({{"changed", changed}, {"listener", port.listener.name}, {"drained", drained}});
-                });
-        });
+        const bool force = flag("force");
+        const auto done = co_await change(service_.maintenance.set_drained(listener, drained, force));
+        const Json result{
+            {"changed", done.changed}, {"listener", done.port.listener.name}, {"drained", drained}};
+        control::Withdrawal withdrawal;
+        if (drained) withdrawal.writes.push_back({.port = done.port.id});
+        co_return co_await when_withdrawn(result, withdrawal);
     }
 
-    void disconnect() {
+    Async<Json> disconnect() {
         const control::ControllerFilter filter{
             arguments_.text("host"), arguments_.text("subsystem"),
-            arguments_.number("controller_id", 1, config::max_controller_id)};
+            arguments_.number("controller_id", 1, spec::max_controller_id)};
         arguments_.finish();
         if (!filter.subsystem && (filter.id || !filter.host)) {
             bad_request(R"(give "host", "subsystem", or "subsystem" and "controller_id")");
         }
-        const size_t count = control::disconnect_controllers(service_.exports.data_plane(), filter);
-        reply_(result_reply({{"changed", count != 0}, {"disconnected", count}}));
-    }
-
-    static control::Editor::Done edit_done(const Finish& finish) {
-        return [finish](const control::EditResult& result) { finish(edit_view(result)); };
-    }
-
-    static control::Maintenance::VolumeDone volume_done(const Finish& finish) {
-        return [finish](bool changed, const disks::Volume& volume) { finish(volume_view(changed, volume)); };
+        const control::Disconnected ended = control::disconnect_controllers(service_.exports, filter);
+        const Json result{
+            {"changed", ended.count != 0}, {"disconnected", ended.count}, {"warnings", ended.warnings}};
+        const control::Withdrawal withdrawal{
+            .writes = {{.subsystem = filter.subsystem, .host = filter.host}}};
+        co_return co_await when_withdrawn(result, withdrawal);
     }
 
     static std::string absolute_path(const std::string& path) {
@@ -201,9 +187,17 @@ private:
     bool flag(const std::string& name) { return arguments_.flag(name).value_or(false); }
 
     std::optional<config::KeySource> key(const std::string& name) {
-        const std::optional<std::string> text = arguments_.text(name);
+        const std::optional<std::string> text = arguments_.secret(name);
         if (!text) return std::nullopt;
         return parse_argument(name, *text, auth::Key::parse);
+    }
+
+    /// `host` is null unless the request names exactly one, as `remedy` tells it to.
+    void read_keys(config::Host* host, std::string_view remedy) {
+        const auto keys = std::pair(key("dhchap_key"), key("dhchap_ctrl_key"));
+        if (!keys.first && !keys.second) return;
+        if (!host) bad_request(fmt::format("a key belongs to one host; give {}", remedy));
+        std::tie(host->dhchap_key, host->dhchap_ctrl_key) = keys;
     }
 
     control::NamespaceName subsystem_name() {
@@ -215,7 +209,7 @@ private:
 
     control::NamespaceName namespace_name() {
         control::NamespaceName name = subsystem_name();
-        name.id.nsid = arguments_.number("nsid", 1, config::max_nsid).value_or(0);
+        name.id.nsid = arguments_.number("nsid", 1, spec::max_nsid).value_or(0);
         if (name.path.empty() != (name.id.nsid != 0))
             bad_request(R"(give "subsystem" and "nsid", or "path")");
         return name;
@@ -223,21 +217,29 @@ private:
 
     control::Service& service_;
     Arguments arguments_;
-    const Reply& reply_;
 };
+
+Async<> answer(control::Service& service, std::string text, Reply reply) {
+    std::string line;
+    try {
+        Request request(service, Arguments::parse(text));
+        Json result = co_await request.dispatch();
+        line = to_line({{"ok", true}, {"result", std::move(result)}});
+    } catch (const std::exception& error) {
+        line = error_reply(control::Refusal::from(error));
+    }
+    reply(std::move(line));
+}
 
 }  // namespace
 
 void handle(control::Service& service, std::string_view request, const Reply& reply) {
-    try {
-        Request(service, Arguments::parse(request), reply).dispatch();
-    } catch (const std::exception& error) {
-        reply(error_reply(control::Refusal::from(error)));
-    }
+    control::spawn(service.exports.loop(), answer(service, std::string(request), reply));
 }
 
 std::string error_reply(const control::Refusal& refusal) {
-    constexpr std::array codes{"bad_request", "not_found", "invalid_config", "in_use", "not_ours", "failed"};
+    constexpr std::array codes{"bad_request", "not_found", "invalid_config", "in_use",
+                               "not_ours",    "failed",    "in_flight"};
     const Json error{{"code", codes.at(static_cast<size_t>(refusal.kind()))},
                      {"message", refusal.what()},
                      {"details", refusal.details()}};

@@ -10,7 +10,7 @@ inline constexpr size_t max_request_bytes = MiB;
 /// One line of JSON, without the newline.
 using Reply = std::function<void(std::string)>;
 
-/// `reply` is called once, on the control thread, perhaps before this returns.
+/// `reply` is called later, on the control thread. It may never be called if the daemon is stopping.
 void handle(control::Service& service, std::string_view request, const Reply& reply);
 
 std::string error_reply(const control::Refusal& refusal);

@@ -7,7 +7,7 @@
 namespace nvmeofd::protocol {
 namespace {
 
-using control::seconds;
+using control::Exports;
 
 template <class T>
 Json or_null(const T& value) {
@@ -31,23 +31,21 @@ Json hex_or_null(const Bytes& bytes) {
     return bytes == Bytes{} ? Json() : Json(config::hex_text(bytes));
 }
 
-Json uuid_of(const disks::Volume& volume) {
-    const auto& listed = volume.listed();
-    return listed && listed->identity.uuid != config::Uuid{} ? Json(config::uuid_text(listed->identity.uuid))
-                                                             : Json();
+Json uuid_of(const disks::BackingDisk& disk) {
+    const config::Uuid uuid = disk.listed() ? disk.listed()->identity.uuid : config::Uuid{};
+    return uuid == config::Uuid{} ? Json() : Json(config::uuid_text(uuid));
 }
 
-Json endpoint_view(const config::Endpoint& endpoint) {
+Json endpoint_view(const Endpoint& endpoint) {
     return {{"address", endpoint.address}, {"port", endpoint.port}};
 }
 
-Json listener_name(const control::Exports& exports, target::PortId id) {
+Json listener_name(const Exports& exports, target::PortId id) {
     const control::Port* port = exports.find_port(id);
     return port ? Json(port->listener.name) : Json();
 }
 
-Json listener_view(const control::Exports& exports, const control::Port& port,
-                   const transport::Report& report) {
+Json listener_view(const Exports& exports, const control::Port& port, const transport::Report& report) {
     Json view = endpoint_view(port.listener.endpoint);
     view["name"] = port.listener.name;
     view["state"] = port.listening() ? "listening" : "waiting";
@@ -81,46 +79,47 @@ Json reservations_view(const target::Reservations& reservations) {
             {"registrants", list_of(reservations.registrants, registrant_view)}};
 }
 
-Json namespace_view(const control::Exports& exports, const disks::Volume& volume) {
-    const config::Namespace& wanted = volume.wanted();
-    const state::KnownDisk listed = volume.listed().value_or(state::KnownDisk{});
-    const bool online = volume.condition() == disks::Condition::online;
-    const target::NamespaceRecord record = volume.is_standby()
-                                               ? target::NamespaceRecord{}
-                                               : exports.data_plane()
-                                                     .record(volume.id().subsystem, wanted.nsid)
-                                                     .value_or(target::NamespaceRecord{});
+Json namespace_view(const Exports& exports, const disks::BackingDisk& disk) {
+    const config::Namespace& wanted = disk.wanted();
+    const state::KnownDisk listed = disk.listed().value_or(state::KnownDisk{});
+    const bool online = disk.is_online();
+    target::NamespaceRecord record;
+    if (!disk.is_standby())
+        record = exports.data_plane().record(disk.id().subsystem, wanted.nsid).value_or(record);
     const auto host_view = [](const config::NamespaceHost& host) {
         return Json{{"nqn", host.nqn}, {"read_only", host.read_only}};
     };
     return {{"nsid", wanted.nsid},
             {"type", config::keyword(wanted.type)},
             {"path", or_null(state::location_of(wanted))},
-            {"state", disks::name_of(volume.condition())},
-            {"problem", or_null(volume.problem())},
+            {"state", disks::name_of(disk.condition())},
+            {"problem", or_null(disk.problem())},
             {"size", or_null(listed.size)},
             {"block_size", or_null(listed.block_size)},
-            {"access", online ? Json(volume.access()) : Json()},
+            {"access", online ? Json(disk.access()) : Json()},
             {"disk", or_null(listed.description)},
-            {"uuid", uuid_of(volume)},
+            {"uuid", uuid_of(disk)},
             {"nguid", hex_or_null(listed.identity.nguid)},
             {"eui64", hex_or_null(listed.identity.eui64)},
-            {"read_only", wanted.read_only || (online && volume.geometry().read_only)},
+            {"read_only", wanted.read_only || (online && disk.geometry().read_only)},
             {"write_protected", record.write_protected},
-            {"flush_failed", volume.flush_failed()},
+            {"flush_failed", disk.flush_failed()},
             {"ana_group", wanted.ana_group},
             {"hosts", wanted.hosts ? list_of(*wanted.hosts, host_view) : Json()},
             {"qos", {{"iops", or_null(wanted.qos.iops)}, {"bandwidth", or_null(wanted.qos.bandwidth)}}},
             {"reservations", wanted.reservations ? reservations_view(record.reservations) : Json()}};
 }
 
+const char* authentication_of(const config::Host& host) {
+    return host.dhchap_ctrl_key ? "mutual" : host.dhchap_key ? "one_way" : "none";
+}
+
 /// `connected` has a host's NQN once for each of its controllers.
-Json subsystem_view(const control::Exports& exports, const config::Subsystem& subsystem,
+Json subsystem_view(const Exports& exports, const config::Subsystem& subsystem,
                     const std::multiset<std::string>& connected) {
     const auto host_view = [&](const config::Host& host) {
-        const char* authentication = host.dhchap_ctrl_key ? "mutual" : host.dhchap_key ? "one_way" : "none";
         return Json{{"nqn", host.nqn},
-                    {"authentication", authentication},
+                    {"authentication", authentication_of(host)},
                     {"controllers", connected.count(host.nqn)}};
     };
     Json view{
@@ -128,6 +127,7 @@ Json subsystem_view(const control::Exports& exports, const config::Subsystem& su
         {"serial", exports.serial_of(subsystem)},
         {"model", subsystem.model.value_or(target::SubsystemSettings{}.model)},
         {"allow_any_host", subsystem.allow_any_host},
+        {"require_authentication", exports.config().requires_authentication(subsystem)},
         {"listeners", Json::array()},
         {"controller_ids", {{"min", subsystem.controller_ids.min}, {"max", subsystem.controller_ids.max}}},
         {"controllers", connected.size()},
@@ -137,8 +137,8 @@ Json subsystem_view(const control::Exports& exports, const config::Subsystem& su
         if (subsystem.is_served_on(port.listener.name)) view["listeners"].push_back(port.listener.name);
     }
     for (const config::Namespace& wanted : subsystem.namespaces) {
-        const disks::Volume* volume = exports.disks().find({subsystem.nqn, wanted.nsid});
-        if (volume) view["namespaces"].push_back(namespace_view(exports, *volume));
+        const disks::BackingDisk* disk = exports.disks().find({subsystem.nqn, wanted.nsid});
+        if (disk) view["namespaces"].push_back(namespace_view(exports, *disk));
     }
     return view;
 }
@@ -153,15 +153,14 @@ Json pollers_view(const control::Observation& seen) {
         list.push_back({{"index", index},
                         {"cpu", or_null(poller.cpu)},
                         {"responsive", poller.responsive},
-                        {"busy_seconds", seconds(poller.load.busy)},
+                        {"busy_seconds", to_seconds(poller.load.busy)},
                         {"buffer_bytes", buffers.allocated},
                         {"buffer_cap", buffers.cap}});
     }
     return list;
 }
 
-Json connection_view(const control::Exports& exports, const transport::ConnectionInfo& connection,
-                     Time until) {
+Json connection_view(const Exports& exports, const transport::ConnectionInfo& connection, Time until) {
     return {{"id", connection.id},
             {"subsystem", or_null(connection.subsystem)},
             {"controller_id", or_null(connection.controller_id)},
@@ -175,58 +174,58 @@ Json connection_view(const control::Exports& exports, const transport::Connectio
             {"provider", connection.provider},
             {"traffic_class", or_null(connection.traffic_class)},
             {"poller", or_null(connection.poller)},
-            {"age_seconds", seconds(until - connection.since)}};
+            {"age_seconds", to_seconds(until - connection.since)}};
 }
 
 Json traffic_view(const target::Traffic& traffic) {
     return {{"commands", traffic.commands()},
             {"bytes", traffic.bytes},
             {"errors", traffic.errors},
-            {"latency_seconds", seconds(traffic.total_latency)}};
+            {"latency_seconds", to_seconds(traffic.total_latency)}};
 }
 
 }  // namespace
 
 Json status_view(const control::Service& service, const control::Observation& seen) {
-    const control::Exports& exports = service.exports;
-    const disks::Keeper& keeper = exports.services().keeper;
+    const Exports& exports = service.exports;
+    const disks::StateStore& store = exports.store();
     const control::LastReload& reload = service.reloader.last();
-    const Time now = exports.services().loop.now();
+    const Time now = exports.loop().now();
     std::map<std::string, std::multiset<std::string>> connected;
-    for (const target::ControllerInfo& controller : exports.data_plane().controllers()) {
+    for (const target::ControllerInfo& controller : exports.data_plane().controllers(std::nullopt)) {
         connected[controller.subsystem].insert(controller.host.nqn);
     }
+    const auto port_view = [&](const auto& port) { return listener_view(exports, port, seen.report); };
+    const auto entry_view = [&](const auto& entry) {
+        return subsystem_view(exports, entry, connected[entry.nqn]);
+    };
     return {{"version", NVMEOFD_VERSION},
             {"pid", getpid()},
-            {"uptime_seconds", seconds(now - service.started)},
+            {"uptime_seconds", to_seconds(now - service.started)},
             {"config_file", service.reloader.locations().file.native()},
-            {"state_directory", keeper.directory() ? Json(keeper.directory()->path().native()) : Json()},
-            {"state_problem", or_null(keeper.problem())},
+            {"state_directory", store.directory() ? Json(store.directory()->path().native()) : Json()},
+            {"state_problem", or_null(store.problem())},
             {"last_reload",
              {{"ok", !reload.refusal},
-              {"seconds_ago", seconds(now - reload.at)},
+              {"seconds_ago", to_seconds(now - reload.at)},
               {"message", or_null(reload.refusal)}}},
             {"restart_needed", exports.restart_needed()},
-            {"listeners",
-             list_of(exports.ports(),
-                     [&](const control::Port& port) { return listener_view(exports, port, seen.report); })},
+            {"listeners", list_of(exports.ports(), port_view)},
             {"referrals", list_of(exports.config().referrals, endpoint_view)},
-            {"subsystems", list_of(exports.config().subsystems,
-                                   [&](const config::Subsystem& subsystem) {
-                                       return subsystem_view(exports, subsystem, connected[subsystem.nqn]);
-                                   })},
+            {"subsystems", list_of(exports.config().subsystems, entry_view)},
             {"pollers", pollers_view(seen)}};
 }
 
 Json health_view(const control::Service& service, const control::Observation& seen) {
-    const std::vector<std::string> problems =
-        control::all_problems(service.exports, service.reloader.last(), seen);
-    return {{"healthy", problems.empty()}, {"problems", problems}};
+    const auto problems = control::all_problems(service.exports, service.reloader.last(), seen);
+    return {{"healthy", problems.empty()},
+            {"problems", problems},
+            {"warnings", control::all_warnings(service.exports)}};
 }
 
 Json connections_view(const control::Service& service, const control::Observation& seen) {
-    const control::Exports& exports = service.exports;
-    const Time now = exports.services().loop.now();
+    const Exports& exports = service.exports;
+    const Time now = exports.loop().now();
     const auto controller_view = [&](const target::ControllerInfo& controller) {
         return Json{{"subsystem", controller.subsystem},
                     {"controller_id", controller.id},
@@ -236,19 +235,20 @@ Json connections_view(const control::Service& service, const control::Observatio
                     {"peer", controller.peer},
                     {"io_queues", controller.io_queues},
                     {"authenticated", controller.authenticated},
-                    {"age_seconds", seconds(now - controller.since)}};
+                    {"key_outdated", controller.key_outdated},
+                    {"age_seconds", to_seconds(now - controller.since)}};
     };
     const auto live_view = [&](const transport::ConnectionInfo& live) {
         return connection_view(exports, live, now);
     };
     const auto ended_view = [&](const transport::EndedConnection& ended) {
         Json view = connection_view(exports, ended.connection, ended.at);
-        view["reason"] = target::name_of(ended.ending.reason);
-        view["detail"] = or_null(ended.ending.detail);
-        view["ended_seconds_ago"] = seconds(now - ended.at);
+        view["reason"] = target::name_of(ended.close_reason.code);
+        view["detail"] = or_null(ended.close_reason.detail);
+        view["ended_seconds_ago"] = to_seconds(now - ended.at);
         return view;
     };
-    return {{"controllers", list_of(exports.data_plane().controllers(), controller_view)},
+    return {{"controllers", list_of(exports.data_plane().controllers(std::nullopt), controller_view)},
             {"connections", list_of(seen.report.connections, live_view)},
             {"recently_ended", list_of(seen.report.recently_ended, ended_view)}};
 }
@@ -263,11 +263,11 @@ Json statistics_view(const control::Service& service, const control::Observation
                     {"write", traffic_view(activity.writes)},
                     {"other", traffic_view(activity.others)},
                     {"in_flight", activity.in_flight},
-                    {"oldest_in_flight_seconds", seconds(activity.oldest_in_flight)},
+                    {"oldest_in_flight_seconds", to_seconds(activity.oldest_in_flight)},
                     {"buffer_waits", activity.buffer_waits},
                     {"throttled", activity.throttled}};
     };
-    return {{"time_seconds", seconds(std::max(seen.usage_taken, service.started) - service.started)},
+    return {{"time_seconds", to_seconds(std::max(seen.usage_taken, service.started) - service.started)},
             {"usage", list_of(seen.usage, usage_view)},
             {"pollers", pollers_view(seen)}};
 }
@@ -289,27 +289,32 @@ Json reload_view(const control::ReloadResult& result) {
 Json edit_view(const control::EditResult& result) {
     return {{"changed", result.changed},
             {"file", result.changed ? Json(result.file.native()) : Json()},
+            {"effects", result.effects},
             {"warnings", result.warnings}};
 }
 
-Json export_view(const control::Exports& exports, const control::EditResult& result) {
-    const disks::Volume* volume = exports.disks().find(result.id);
-    if (!volume) throw Error("the daemon is stopping");
+Json export_view(const Exports& exports, const control::EditResult& result) {
+    const disks::BackingDisk* disk = exports.disks().find(result.id);
+    if (!disk) throw Error("the daemon is stopping");
     const config::Subsystem& subsystem = *exports.config().find_subsystem(result.id.subsystem);
-    const state::KnownDisk listed = volume->listed().value_or(state::KnownDisk{});
+    const state::KnownDisk listed = disk->listed().value_or(state::KnownDisk{});
+    const auto authentication_view = [](const config::Host& host) {
+        return Json{{"host", host.nqn}, {"authentication", authentication_of(host)}};
+    };
     Json view{{"changed", result.changed},
               {"file", result.file.native()},
               {"subsystem", subsystem.nqn},
               {"nsid", result.id.nsid},
-              {"path", volume->wanted().path},
-              {"uuid", uuid_of(*volume)},
+              {"path", disk->wanted().path},
+              {"uuid", uuid_of(*disk)},
               {"size", or_null(listed.size)},
               {"block_size", or_null(listed.block_size)},
               {"allow_any_host", subsystem.allow_any_host},
               {"hosts", list_of(subsystem.hosts, [](const config::Host& host) { return host.nqn; })},
+              {"authentication", list_of(subsystem.hosts, authentication_view)},
               {"listeners", Json::array()},
+              {"effects", result.effects},
               {"warnings", result.warnings}};
-    if (volume->condition() != disks::Condition::online) view["warnings"].push_back(volume->problem());
     for (const control::Port& port : exports.ports()) {
         if (!subsystem.is_served_on(port.listener.name)) continue;
         view["listeners"].push_back(endpoint_view(port.listener.endpoint));
@@ -318,15 +323,15 @@ Json export_view(const control::Exports& exports, const control::EditResult& res
     return view;
 }
 
-Json volume_view(bool changed, const disks::Volume& volume) {
+Json disk_view(bool changed, const disks::BackingDisk& disk) {
     return {{"changed", changed},
-            {"subsystem", volume.id().subsystem},
-            {"nsid", volume.id().nsid},
-            {"state", disks::name_of(volume.condition())},
-            {"problem", or_null(volume.problem())},
-            {"flush_failed", volume.flush_failed()},
-            {"closed", volume.idle()},
-            {"uuid", uuid_of(volume)}};
+            {"subsystem", disk.id().subsystem},
+            {"nsid", disk.id().nsid},
+            {"state", disks::name_of(disk.condition())},
+            {"problem", or_null(disk.problem())},
+            {"flush_failed", disk.flush_failed()},
+            {"closed", disk.idle()},
+            {"uuid", uuid_of(disk)}};
 }
 
 }  // namespace nvmeofd::protocol

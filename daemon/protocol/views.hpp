@@ -14,6 +14,6 @@ Json statistics_view(const control::Service& service, const control::Observation
 Json reload_view(const control::ReloadResult& result);
 Json edit_view(const control::EditResult& result);
 Json export_view(const control::Exports& exports, const control::EditResult& result);
-Json volume_view(bool changed, const disks::Volume& volume);
+Json disk_view(bool changed, const disks::BackingDisk& disk);
 
 }  // namespace nvmeofd::protocol

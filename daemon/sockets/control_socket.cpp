@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "daemon/sockets/doorway.hpp"
+#include "daemon/sockets/limited_acceptor.hpp"
 
 #include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/read_until.hpp>
@@ -13,12 +13,12 @@
 namespace nvmeofd::sockets {
 namespace {
 
-using Local = boost::asio::local::stream_protocol;
+using Local = asio::local::stream_protocol;
 
-constexpr size_t most_control_connections = 256;
-constexpr std::chrono::minutes client_patience(5);
+constexpr size_t max_control_clients = 256;
+constexpr std::chrono::minutes client_timeout(5);
 
-/// The socket's mode says the same, but somebody may have loosened it.
+/// Only root and our own user may connect. The socket's mode enforces that too, unless it was changed.
 bool is_trusted(Local::socket& socket) {
     ucred peer{};
     socklen_t length = sizeof peer;
@@ -41,33 +41,31 @@ void remove_if_stale(EventLoop& loop, const std::filesystem::path& path) {
     if (errno != ECONNREFUSED || unlink(path.c_str()) != 0) throw Error(errno_text(errno));
 }
 
-class Conversation : public std::enable_shared_from_this<Conversation> {
+class ControlConnection : public std::enable_shared_from_this<ControlConnection> {
 public:
-    Conversation(Visitor<Local> visitor, ControlSocket::Handler handler)
-        : visitor_(std::move(visitor)), handler_(std::move(handler)) {}
+    ControlConnection(Session<Local> session, ControlSocket::Handler handler)
+        : session_(std::move(session)), handler_(std::move(handler)) {}
 
     void start() {
-        if (is_trusted(visitor_.socket())) return read();
+        if (is_trusted(session_.socket())) return read();
         refuse(control::Refusal::Kind::failed, "only root may control the daemon");
     }
 
 private:
     void read() {
-        visitor_.set_deadline(client_patience);
-        boost::asio::async_read_until(
-            visitor_.socket(), boost::asio::dynamic_buffer(input_, protocol::max_request_bytes), '\n',
-            [self = shared_from_this()](boost::system::error_code error, size_t length) {
-                self->received(error, length);
-            });
+        session_.set_deadline(client_timeout);
+        asio::async_read_until(
+            session_.socket(), asio::dynamic_buffer(input_, protocol::max_request_bytes), '\n',
+            [self = shared_from_this()](error_code error, size_t length) { self->received(error, length); });
     }
 
-    void received(boost::system::error_code error, size_t length) {
-        visitor_.lift_deadline();
-        if (error == boost::asio::error::not_found) {
+    void received(error_code error, size_t length) {
+        session_.lift_deadline();
+        if (error == asio::error::not_found) {
             return refuse(control::Refusal::Kind::bad_request,
                           "the request is longer than " + format_bytes(protocol::max_request_bytes));
         }
-        if (error == boost::asio::error::eof && !input_.empty()) {
+        if (error == asio::error::eof && !input_.empty()) {
             length = input_.size();  // the last request needs no newline
         } else if (error) {
             return;
@@ -86,15 +84,15 @@ private:
 
     void write(std::string reply, bool go_on) {
         output_ = std::move(reply) + '\n';
-        visitor_.set_deadline(client_patience);
-        boost::asio::async_write(visitor_.socket(), boost::asio::buffer(output_),
-                                 [self = shared_from_this(), go_on](boost::system::error_code error, size_t) {
-                                     self->output_ = std::string();
-                                     if (!error && go_on) self->read();
-                                 });
+        session_.set_deadline(client_timeout);
+        asio::async_write(session_.socket(), asio::buffer(output_),
+                          [self = shared_from_this(), go_on](error_code error, size_t) {
+                              self->output_ = std::string();
+                              if (!error && go_on) self->read();
+                          });
     }
 
-    Visitor<Local> visitor_;
+    Session<Local> session_;
     const ControlSocket::Handler handler_;
     std::string input_;
     std::string output_;
@@ -114,18 +112,17 @@ Local::acceptor listen_at(EventLoop& loop, const std::filesystem::path& path) {
 
 }  // namespace
 
-struct ControlSocket::Listener {
-    std::shared_ptr<Doorway<Local>> doorway;
+struct ControlSocket::Listener : LimitedAcceptor<Local> {
+    using LimitedAcceptor::LimitedAcceptor;
 };
 
 ControlSocket::ControlSocket(EventLoop& loop, std::filesystem::path path, Handler handler)
     : path_(std::move(path)) {
-    const auto welcome = [handler = std::move(handler)](Visitor<Local> visitor) {
-        std::make_shared<Conversation>(std::move(visitor), handler)->start();
+    const auto on_accept = [handler = std::move(handler)](Session<Local> session) {
+        std::make_shared<ControlConnection>(std::move(session), handler)->start();
     };
     try {
-        listener_ = std::make_unique<Listener>(Listener{std::make_shared<Doorway<Local>>(
-            loop, listen_at(loop, path_), most_control_connections, welcome)});
+        listener_ = std::make_shared<Listener>(loop, listen_at(loop, path_), max_control_clients, on_accept);
     } catch (const std::exception& error) {
         throw Error(fmt::format("cannot make the control socket {}: {}; choose another with --socket",
                                 printable(path_.native()), error.what()));
@@ -134,11 +131,11 @@ ControlSocket::ControlSocket(EventLoop& loop, std::filesystem::path path, Handle
 
 ControlSocket::~ControlSocket() {
     unlink(path_.c_str());
-    listener_->doorway->close();
+    listener_->close();
 }
 
 void ControlSocket::open() {
-    listener_->doorway->accept();
+    listener_->accept();
 }
 
 }  // namespace nvmeofd::sockets

@@ -20,14 +20,14 @@ public:
     /// Removes the socket. Requests that are under way are still answered.
     ~ControlSocket();
 
-    /// Until then, clients wait.
+    /// Starts accepting. Clients that connect earlier wait in the backlog.
     void open();
 
 private:
     struct Listener;
 
     const std::filesystem::path path_;
-    std::unique_ptr<Listener> listener_;
+    std::shared_ptr<Listener> listener_;
 };
 
 }  // namespace nvmeofd::sockets

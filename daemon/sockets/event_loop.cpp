@@ -1,40 +1,29 @@
 #include "daemon/sockets/event_loop.hpp"
 
-#include <sys/signalfd.h>
-
 #include <utility>  // Asio 1.74 uses it without including it
 
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
+#include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <csignal>
-
-#include "core/error.hpp"
 
 namespace nvmeofd::sockets {
 namespace {
 
-sigset_t signal_set(std::initializer_list<int> signals) {
+void mask_signals(int how, std::initializer_list<int> signals) {
     sigset_t set;
     sigemptyset(&set);
     for (const int signal : signals) sigaddset(&set, signal);
-    return set;
+    pthread_sigmask(how, &set, nullptr);
 }
 
-struct SignalReader {
-    boost::asio::posix::stream_descriptor descriptor;
-    std::function<void(int)> received;
-    signalfd_siginfo info{};
-};
-
-void read_signal(const std::shared_ptr<SignalReader>& reader) {
-    reader->descriptor.async_read_some(boost::asio::buffer(&reader->info, sizeof reader->info),
-                                       [reader](boost::system::error_code error, size_t) {
-                                           if (error) return;
-                                           reader->received(static_cast<int>(reader->info.ssi_signo));
-                                           read_signal(reader);
-                                       });
+void await_signal(const std::shared_ptr<boost::asio::signal_set>& set, std::function<void(int)> received) {
+    set->async_wait([set, received = std::move(received)](boost::system::error_code error, int signal) {
+        if (error) return;
+        received(signal);
+        await_signal(set, received);
+    });
 }
 
 }  // namespace
@@ -52,10 +41,17 @@ void EventLoop::after(Duration delay, Task task) {
 }
 
 void EventLoop::on_signals(std::initializer_list<int> signals, std::function<void(int)> received) {
-    const sigset_t set = signal_set(signals);
-    const int descriptor = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (descriptor < 0) throw_errno("cannot watch for signals");
-    read_signal(std::make_shared<SignalReader>(SignalReader{{*context_, descriptor}, std::move(received)}));
+    const auto set = std::make_shared<boost::asio::signal_set>(*context_);
+    for (const int signal : signals) {
+        set->add(signal);
+        // Asio 1.74 cannot ask for SA_RESTART. Without it a signal could fail sd_notify() with EINTR.
+        struct sigaction action {};
+        sigaction(signal, nullptr, &action);
+        action.sa_flags |= SA_RESTART;
+        sigaction(signal, &action, nullptr);
+    }
+    await_signal(set, std::move(received));
+    mask_signals(SIG_UNBLOCK, signals);
 }
 
 void EventLoop::run() {
@@ -67,8 +63,7 @@ void EventLoop::stop() {
 }
 
 void block_signals(std::initializer_list<int> signals) {
-    const sigset_t set = signal_set(signals);
-    pthread_sigmask(SIG_BLOCK, &set, nullptr);
+    mask_signals(SIG_BLOCK, signals);
 }
 
 }  // namespace nvmeofd::sockets

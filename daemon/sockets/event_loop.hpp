@@ -21,7 +21,8 @@ public:
     void post(Task task) override;
     void after(Duration delay, Task task) override;
 
-    /// Calls back for each of `signals` that is sent to the process. Every thread has them blocked.
+    /// Calls back for each of `signals` that is sent to the process or is pending. It unblocks them in the
+    /// calling thread, so start the other threads first.
     void on_signals(std::initializer_list<int> signals, std::function<void(int)> received);
 
     void run();

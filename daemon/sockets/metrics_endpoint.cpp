@@ -1,6 +1,6 @@
 #include "daemon/sockets/metrics_endpoint.hpp"
 
-#include "daemon/sockets/doorway.hpp"
+#include "daemon/sockets/limited_acceptor.hpp"
 
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
@@ -8,35 +8,56 @@
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
+#include <deque>
+#include <list>
 
 namespace nvmeofd::sockets {
 namespace {
 
 namespace http = boost::beast::http;
-using Tcp = boost::asio::ip::tcp;
+using Tcp = asio::ip::tcp;
 
-constexpr size_t most_scrapes = 16;
+constexpr size_t max_metrics_clients = 256;
+constexpr size_t most_silent_connections = 128;
+constexpr size_t most_responses = 16;
 constexpr uint32_t longest_http_request = 8 * KiB;
-constexpr std::chrono::seconds request_patience(5);
-constexpr std::chrono::seconds response_patience(30);
+constexpr std::chrono::seconds request_timeout(5);
+constexpr std::chrono::seconds response_timeout(30);
+
+class Scrape;
+
+/// The state that all connections to the metrics port share. A connection is in at most one list.
+struct Scrapes {
+    std::list<Scrape*> silent;  ///< those without a whole request yet, oldest first
+    std::deque<std::shared_ptr<Scrape>> queued;
+    size_t responding = 0;  ///< each holds a whole page in memory
+};
 
 /// One request and its response.
 class Scrape : public std::enable_shared_from_this<Scrape> {
 public:
-    Scrape(Visitor<Tcp> visitor, MetricsEndpoint::Render render)
-        : visitor_(std::move(visitor)), render_(std::move(render)) {}
+    Scrape(Session<Tcp> session, MetricsEndpoint::Render render, std::shared_ptr<Scrapes> all)
+        : session_(std::move(session)), render_(std::move(render)), all_(std::move(all)) {}
+    ~Scrape() { all_->silent.remove(this); }
 
     void start() {
-        visitor_.set_deadline(request_patience);
+        // Close the oldest silent connection, so that idle connections cannot lock a scraper out.
+        all_->silent.push_back(this);
+        if (all_->silent.size() > most_silent_connections) {
+            error_code ignored;
+            all_->silent.front()->session_.socket().close(ignored);
+            all_->silent.pop_front();
+        }
+        session_.set_deadline(request_timeout);
         parser_.header_limit(longest_http_request);
-        http::async_read(
-            visitor_.socket(), input_, parser_,
-            [self = shared_from_this()](boost::system::error_code error, size_t) { self->received(error); });
+        http::async_read(session_.socket(), input_, parser_,
+                         [self = shared_from_this()](error_code error, size_t) { self->received(error); });
     }
 
 private:
-    void received(boost::system::error_code error) {
-        visitor_.set_deadline(response_patience);
+    void received(error_code error) {
+        all_->silent.remove(this);
+        session_.set_deadline(response_timeout);
         if (error) return respond(http::status::bad_request, "Bad request.\n");
         const auto target = parser_.get().target();
         if (target.substr(0, target.find('?')) != "/metrics")
@@ -45,9 +66,22 @@ private:
             response_.set(http::field::allow, "GET");
             return respond(http::status::method_not_allowed, "");
         }
-        render_([self = shared_from_this()](std::string page) {
-            self->respond(http::status::ok, std::move(page));
-        });
+        all_->queued.push_back(shared_from_this());
+        render_next();
+    }
+
+    void render_next() {
+        if (all_->queued.empty() || all_->responding == most_responses) return;
+        ++all_->responding;
+        const std::shared_ptr<Scrape> next = std::move(all_->queued.front());
+        all_->queued.pop_front();
+        render_([next](std::string page) { next->respond(http::status::ok, std::move(page)); });
+    }
+
+    void responded() {
+        if (response_.result() != http::status::ok) return;
+        --all_->responding;
+        render_next();
     }
 
     void respond(http::status status, std::string body) {
@@ -56,12 +90,13 @@ private:
         response_.keep_alive(false);
         response_.body() = std::move(body);
         response_.prepare_payload();
-        http::async_write(visitor_.socket(), response_,
-                          [self = shared_from_this()](boost::system::error_code, size_t) {});
+        http::async_write(session_.socket(), response_,
+                          [self = shared_from_this()](error_code, size_t) { self->responded(); });
     }
 
-    Visitor<Tcp> visitor_;
+    Session<Tcp> session_;
     const MetricsEndpoint::Render render_;
+    const std::shared_ptr<Scrapes> all_;
     boost::beast::flat_buffer input_{2 * longest_http_request};
     http::request_parser<http::empty_body> parser_;
     http::response<http::string_body> response_;
@@ -70,32 +105,32 @@ private:
 }  // namespace
 
 struct MetricsEndpoint::Listener {
-    explicit Listener(std::shared_ptr<Doorway<Tcp>> opened) : doorway(std::move(opened)) {
-        doorway->accept();
+    explicit Listener(std::shared_ptr<LimitedAcceptor<Tcp>> opened) : acceptor(std::move(opened)) {
+        acceptor->accept();
     }
-    ~Listener() { doorway->close(); }
+    ~Listener() { acceptor->close(); }
 
-    std::shared_ptr<Doorway<Tcp>> doorway;
+    std::shared_ptr<LimitedAcceptor<Tcp>> acceptor;
 };
 
 MetricsEndpoint::MetricsEndpoint(EventLoop& loop, Render render) : loop_(loop), render_(std::move(render)) {}
 MetricsEndpoint::~MetricsEndpoint() = default;
 
-void MetricsEndpoint::listen(const std::optional<config::Endpoint>& endpoint) {
+void MetricsEndpoint::listen(const std::optional<Endpoint>& endpoint) {
     if (std::exchange(endpoint_, endpoint) != endpoint) listener_.reset();
     retry();
 }
 
 void MetricsEndpoint::retry() {
     if (listener_ || !endpoint_) return;
-    const auto welcome = [render = render_](Visitor<Tcp> visitor) {
-        std::make_shared<Scrape>(std::move(visitor), render)->start();
+    const auto on_accept = [render = render_, all = std::make_shared<Scrapes>()](Session<Tcp> session) {
+        std::make_shared<Scrape>(std::move(session), render, all)->start();
     };
     try {
         Tcp::acceptor acceptor(loop_.context(),
-                               {boost::asio::ip::make_address(endpoint_->address), endpoint_->port});
-        listener_ = std::make_unique<Listener>(
-            std::make_shared<Doorway<Tcp>>(loop_, std::move(acceptor), most_scrapes, welcome));
+                               {asio::ip::make_address(endpoint_->address), endpoint_->port});
+        listener_ = std::make_unique<Listener>(std::make_shared<LimitedAcceptor<Tcp>>(
+            loop_, std::move(acceptor), max_metrics_clients, on_accept));
         problem_.clear();
         log::info("serving metrics at http://{}/metrics", endpoint_->text());
     } catch (const boost::system::system_error& error) {

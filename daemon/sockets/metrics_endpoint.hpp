@@ -13,8 +13,8 @@ public:
     MetricsEndpoint(EventLoop& loop, Render render);
     ~MetricsEndpoint();
 
-    /// Moves it, or with nothing closes it. Where it cannot listen, it says why and waits for retry().
-    void listen(const std::optional<config::Endpoint>& endpoint);
+    /// Listens on `endpoint`, or stops if there is none. If that fails, it logs why; retry() tries again.
+    void listen(const std::optional<Endpoint>& endpoint);
     void retry();
 
 private:
@@ -22,7 +22,7 @@ private:
 
     EventLoop& loop_;
     const Render render_;
-    std::optional<config::Endpoint> endpoint_;
+    std::optional<Endpoint> endpoint_;
     std::unique_ptr<Listener> listener_;
     std::string problem_;
 };

@@ -1,13 +1,15 @@
 #include "daemon/state/directory.hpp"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/file.h>
 
 #include <thread>
 
 #include "core/error.hpp"
+#include "core/log.hpp"
+#include "core/storage/sysfs.hpp"
 #include "core/text.hpp"
-#include "daemon/state/durable_file.hpp"
 #include "daemon/state/formats.hpp"
 #include "daemon/state/identity.hpp"
 
@@ -32,16 +34,16 @@ constexpr std::string_view record_remedy =
 
 }  // namespace
 
-FileDescriptor Directory::lock(Duration patience) const {
+FileDescriptor Directory::lock(Duration timeout) const {
     constexpr auto pause = std::chrono::milliseconds(5);
     const std::string name = printable(path_.native());
     make_directory_durably(path_);
     FileDescriptor directory(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (!directory) throw_errno("cannot open " + name);
 
-    for (; flock(directory.get(), LOCK_EX | LOCK_NB) != 0; patience -= pause) {
+    for (; flock(directory.get(), LOCK_EX | LOCK_NB) != 0; timeout -= pause) {
         if (errno != EWOULDBLOCK) throw_errno("cannot lock " + name);
-        if (patience <= Duration::zero()) {
+        if (timeout <= Duration::zero()) {
             throw Error(fmt::format("another nvmeofd is using the state directory {}; stop it, or give this "
                                     "one its own with --state-dir",
                                     name),
@@ -64,10 +66,15 @@ State Directory::load() const {
     }
 }
 
-void Directory::save(const State& state) const {
-    write_durably(path_ / state_file_name, encode(state));
-    // It marks the directory as used, so that the loss of the file is not taken for a first start.
-    make_directory_durably(path_ / records_folder);
+void Directory::save(const State& state, Cancellation* cancellation) const {
+    write_durably(path_ / state_file_name, encode(state), cancellation);
+    malloc_trim(0);  // or each worker's arena would keep its JSON tree, 15 MiB for 4,096 namespaces
+    try {
+        // It marks the directory as used, so that the loss of the file is not taken for a first start.
+        make_directory_durably(path_ / records_folder);
+    } catch (const Error& error) {
+        log::warning("{}", error.what());  // the state is stored, so its caller must not undo the change
+    }
 }
 
 std::optional<target::NamespaceRecord> Directory::load_record(const target::Identity& identity) const {
@@ -81,13 +88,26 @@ std::optional<target::NamespaceRecord> Directory::load_record(const target::Iden
     }
 }
 
-void Directory::save_record(const target::Identity& identity, const target::NamespaceRecord& record) const {
+void Directory::save_record(const target::Identity& identity, const target::NamespaceRecord& record,
+                            Cancellation* cancellation) const {
     const std::filesystem::path file = record_file(identity);
-    write_durably(file, encode(record, file.stem()));
+    write_durably(file, encode(record, file.stem()), cancellation);
 }
 
 std::filesystem::path Directory::record_file(const target::Identity& identity) const {
     return path_ / records_folder / (identifiers_of(identity).at(0) + ".json");
+}
+
+std::vector<std::string> Directory::record_names() const {
+    std::vector<std::string> names;
+    for (const std::filesystem::path& file : storage::sysfs::entries(path_ / records_folder)) {
+        if (file.extension() == ".json" && is_identifier(file.stem().native())) names.push_back(file.stem());
+    }
+    return names;
+}
+
+void Directory::remove_record(const std::string& name) const {
+    remove_durably(path_ / records_folder / (name + ".json"));
 }
 
 }  // namespace nvmeofd::state

@@ -4,6 +4,7 @@
 
 #include "core/clock.hpp"
 #include "core/file_descriptor.hpp"
+#include "daemon/state/durable_file.hpp"
 #include "daemon/state/state.hpp"
 
 namespace nvmeofd::state {
@@ -16,18 +17,23 @@ public:
 
     const std::filesystem::path& path() const { return path_; }
 
-    /// Makes the directory if need be, and keeps other daemons out for as long as the result is open.
-    /// Gives one that is on its way out `patience` to go, then throws with EBUSY.
-    FileDescriptor lock(Duration patience) const;
+    /// Creates the directory if need be, and locks it while the result stays open. Waits up to `timeout` for
+    /// another daemon to release the lock, then throws with EBUSY.
+    FileDescriptor lock(Duration timeout) const;
 
     /// An empty state if none has been saved.
     State load() const;
-    void save(const State& state) const;
+    void save(const State& state, Cancellation* cancellation = nullptr) const;
 
     /// Nothing if none has been saved. A record goes with the identity, wherever that is served.
     std::optional<target::NamespaceRecord> load_record(const target::Identity& identity) const;
-    void save_record(const target::Identity& identity, const target::NamespaceRecord& record) const;
+    void save_record(const target::Identity& identity, const target::NamespaceRecord& record,
+                     Cancellation* cancellation = nullptr) const;
     std::filesystem::path record_file(const target::Identity& identity) const;
+
+    /// The identifiers that records are named after, as identifiers_of() writes them.
+    std::vector<std::string> record_names() const;
+    void remove_record(const std::string& name) const;
 
 private:
     std::filesystem::path path_;

@@ -6,8 +6,8 @@
 
 #include <array>
 
+#include "config/load.hpp"
 #include "config/values.hpp"
-#include "core/error.hpp"
 #include "core/file_descriptor.hpp"
 #include "core/text.hpp"
 
@@ -37,41 +37,101 @@ bool write_and_sync(const FileDescriptor& file, std::string_view contents) {
     return fsync(file.get()) == 0;
 }
 
-}  // namespace
-
-std::optional<std::string> read_file(const fs::path& file) {
-    const FileDescriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    if (!input && errno == ENOENT) return std::nullopt;
-    if (!input) fail_to("read", file);
-
-    std::string contents;
-    std::array<char, 16 * KiB> piece;
-    while (const ssize_t count = read(input.get(), piece.data(), piece.size())) {
-        if (count < 0 && errno != EINTR) fail_to("read", file);
-        if (count > 0) contents.append(piece.data(), count);
-        if (contents.size() > largest_file_bytes) fail_to("read", file, EFBIG);
-    }
-    return contents;
+std::string read_to_end(const FileDescriptor& input, const fs::path& file) {
+    if (auto contents = config::read_to_end(input, largest_file_bytes)) return std::move(*contents);
+    fail_to("read", file);
 }
 
-void write_durably(const fs::path& file, std::string_view contents) {
-    make_directory_durably(file.parent_path());
+/// Not open if there is no such file.
+FileDescriptor open_if_present(const fs::path& file, std::string_view action) {
+    FileDescriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (!input && errno != ENOENT) fail_to(action, file);
+    return input;
+}
 
+/// Changes the name in one step, or throws without having changed it. The directory is left to be synced.
+void put_in_place(const Replacement& replacement, const Cancellation* cancellation) {
+    const fs::path& file = replacement.file;
+    const auto is_wanted = [&] {
+        if (!cancellation || !cancellation->is_cancelled()) return true;
+        errno = ECANCELED;
+        return false;
+    };
+    if (!replacement.contents) {
+        if (!is_wanted() || (unlink(file.c_str()) != 0 && errno != ENOENT)) fail_to("remove", file);
+        return;
+    }
     // Hidden, so that one left by a crash is never read as a drop-in. The next write replaces it.
     const fs::path draft = file.parent_path() / ("." + file.filename().native() + ".new");
     unlink(draft.c_str());
     const FileDescriptor output(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-    if (!output || !write_and_sync(output, contents) || rename(draft.c_str(), file.c_str()) != 0) {
+    if (!output || !write_and_sync(output, *replacement.contents) || !is_wanted() ||
+        rename(draft.c_str(), file.c_str()) != 0) {
         const int code = errno;
         unlink(draft.c_str());
         fail_to("write", file, code);
     }
-    sync_parent(file);
+}
+
+struct ReplacedFile {
+    fs::path file;
+    FileDescriptor old;  ///< keeps the old contents readable; not open if there were none
+};
+
+/// Restores the old contents of every file, even if some fail.
+void put_back(const std::vector<ReplacedFile>& replaced, const Error& cause) {
+    std::string failures;
+    for (const auto& [file, old] : replaced) {
+        try {
+            put_in_place({file, old ? std::optional(read_to_end(old, file)) : std::nullopt}, nullptr);
+            sync_parent(file);
+        } catch (const Error& error) {
+            failures += fmt::format("; {} may keep the change all the same, as undoing it failed too ({})",
+                                    printable(file.native()), error.what());
+        }
+    }
+    if (!failures.empty()) throw WriteInDoubt(cause.what() + failures, cause.code());
+}
+
+}  // namespace
+
+std::optional<std::string> read_file(const fs::path& file) {
+    const FileDescriptor input = open_if_present(file, "read");
+    return input ? std::optional(read_to_end(input, file)) : std::nullopt;
+}
+
+void replace_durably(const std::vector<Replacement>& replacements, Cancellation* cancellation) {
+    std::vector<ReplacedFile> replaced;
+    try {
+        for (const Replacement& replacement : replacements) {
+            const fs::path& file = replacement.file;
+            if (replacement.contents) make_directory_durably(file.parent_path());
+            FileDescriptor old = open_if_present(file, replacement.contents ? "write" : "remove");
+            if (!old && !replacement.contents) continue;
+            put_in_place(replacement, cancellation);
+            replaced.push_back({file, std::move(old)});
+            sync_parent(file);
+        }
+        if (cancellation && !cancellation->complete()) throw Error("the write came too late", ECANCELED);
+    } catch (const Error& error) {
+        put_back(replaced, error);
+        throw;
+    }
+}
+
+void write_durably(const fs::path& file, std::string contents, Cancellation* cancellation) {
+    std::vector<Replacement> one;
+    one.push_back({file, std::move(contents)});
+    replace_durably(one, cancellation);
 }
 
 void remove_durably(const fs::path& file) {
-    if (unlink(file.c_str()) == 0) return sync_parent(file);
-    if (errno != ENOENT) fail_to("remove", file);
+    replace_durably({{file, std::nullopt}});
+}
+
+std::string hung_directory_text(const fs::path& directory) {
+    return fmt::format("{} has not answered for {} s; check that its filesystem is not frozen or hung",
+                       printable(directory.native()), write_timeout.count());
 }
 
 void make_directory_durably(const fs::path& directory) {
@@ -80,7 +140,12 @@ void make_directory_durably(const fs::path& directory) {
         made /= part;
         if (access(made.c_str(), F_OK) == 0) continue;
         if (mkdir(made.c_str(), 0755) != 0 && errno != EEXIST) fail_to("create", made);
-        sync_parent(made);
+        try {
+            sync_parent(made);
+        } catch (const Error&) {
+            rmdir(made.c_str());  // or the next call would take it for durable
+            throw;
+        }
     }
 }
 

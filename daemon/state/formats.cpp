@@ -30,21 +30,21 @@ std::string checksum_of(const Json& content) {
     return fmt::format("{:08x}", crc.checksum());
 }
 
-/// Printing recurses, so a hostile depth has to be turned away first.
+/// Json::dump() recurses, so deep nesting must be rejected before the checksum is computed.
 bool is_shallow(const Json& value, int levels) {
     if (!value.is_structured()) return true;
     return levels > 0 && std::all_of(value.begin(), value.end(),
                                      [&](const Json& inner) { return is_shallow(inner, levels - 1); });
 }
 
-std::string seal(const char* format, Json content) {
+std::string make_envelope(const char* format, Json content) {
     Json file{{"format", format}, {"version", stored_version}, {"crc32", checksum_of(content)}};
     file["content"] = std::move(content);
     return file.dump(2) + "\n";
 }
 
 template <class Read>
-auto unseal(std::string_view text, const char* format, Read read) {
+auto parse_envelope(std::string_view text, const char* format, Read read) {
     try {
         const Json file = Json::parse(text);
         if (!is_shallow(file, deepest_nesting)) damaged("it is nested too deeply");
@@ -80,7 +80,7 @@ void read_bytes(const Json& value, std::array<uint8_t, size>& bytes) {
     for (size_t i = 0; i < size; ++i) bytes[i] = read_byte(text.substr(2 * i, 2));
 }
 
-/// JSON holds only UTF-8, while a host may call itself anything.
+/// JSON holds only UTF-8, while a host's NQN may contain any bytes.
 std::string percent_encode(std::string_view bytes) {
     std::string text;
     for (const char byte : bytes) {
@@ -110,7 +110,9 @@ Json disk_json(const NamespaceId& id, const KnownDisk& disk) {
     Json entry = id_json(id);
     entry["type"] = disk.type;
     entry["location"] = disk.location;
-    entry["fingerprint"] = percent_encode(disk.fingerprint);
+    const bool has_two = !disk.earlier_fingerprint.empty();
+    entry["fingerprint"] = percent_encode(has_two ? disk.earlier_fingerprint : disk.fingerprint);
+    if (has_two) entry["fingerprint2"] = percent_encode(disk.fingerprint);
     entry["description"] = percent_encode(disk.description);
     entry["uuid"] = config::hex_text(disk.identity.uuid);
     entry["nguid"] = config::hex_text(disk.identity.nguid);
@@ -128,6 +130,10 @@ KnownDisk read_disk(const Json& entry) {
     entry.at("type").get_to(disk.type);
     entry.at("location").get_to(disk.location);
     disk.fingerprint = percent_decode(entry.at("fingerprint").get<std::string>());
+    if (entry.contains("fingerprint2")) {
+        disk.earlier_fingerprint =
+            std::exchange(disk.fingerprint, percent_decode(entry.at("fingerprint2").get<std::string>()));
+    }
     disk.description = percent_decode(entry.at("description").get<std::string>());
     read_bytes(entry.at("uuid"), disk.identity.uuid);
     read_bytes(entry.at("nguid"), disk.identity.nguid);
@@ -175,18 +181,28 @@ std::string encode(const State& state) {
     for (const auto& [id, disks] : state.former) {
         for (const KnownDisk& disk : disks) content["former"].push_back(disk_json(id, disk));
     }
-    for (const NamespaceId& id : state.disabled) content["disabled"].push_back(id_json(id));
-    return seal(state_format, std::move(content));
+    for (const NamespaceId& id : state.disabled) {
+        Json& entry = content["disabled"].emplace_back(id_json(id));
+        if (state.disabled_locations.contains(id)) entry["location"] = state.disabled_locations.at(id);
+    }
+    for (const NamespaceId& id : state.vacated) content["vacated"].push_back(id_json(id));
+    return make_envelope(state_format, std::move(content));
 }
 
 State decode_state(std::string_view text) {
-    return unseal(text, state_format, [](const Json& content) {
+    return parse_envelope(text, state_format, [](const Json& content) {
         State state;
         content.at("serials").get_to(state.serials);
         for (const Json& entry : content.at("namespaces")) state.disks[read_id(entry)] = read_disk(entry);
         for (const Json& entry : content.at("former"))
             state.former[read_id(entry)].push_back(read_disk(entry));
-        for (const Json& entry : content.at("disabled")) state.disabled.insert(read_id(entry));
+        for (const Json& entry : content.at("disabled")) {
+            state.disabled.insert(read_id(entry));
+            if (entry.contains("location"))
+                entry.at("location").get_to(state.disabled_locations[read_id(entry)]);
+        }
+        for (const Json& entry : content.value("vacated", Json::array()))
+            state.vacated.insert(read_id(entry));
         content.at("drained").get_to(state.drained);
         return state;
     });
@@ -203,11 +219,11 @@ std::string encode(const target::NamespaceRecord& record, const std::string& nam
     for (const target::Registrant& registrant : reservations.registrants) {
         content["registrants"].push_back(registrant_json(registrant));
     }
-    return seal(record_format, std::move(content));
+    return make_envelope(record_format, std::move(content));
 }
 
 target::NamespaceRecord decode_record(std::string_view text, const std::string& name) {
-    return unseal(text, record_format, [&](const Json& content) {
+    return parse_envelope(text, record_format, [&](const Json& content) {
         if (content.at("namespace") != name) damaged("it belongs to another namespace");
         target::NamespaceRecord record;
         target::Reservations& reservations = record.reservations;
@@ -224,15 +240,15 @@ target::NamespaceRecord decode_record(std::string_view text, const std::string& 
 }
 
 std::string encode(const Label& label, const std::string& name) {
-    return seal(label_format, {{"image", name},
-                               {"uuid", config::hex_text(label.identity.uuid)},
-                               {"nguid", config::hex_text(label.identity.nguid)},
-                               {"eui64", config::hex_text(label.identity.eui64)},
-                               {"block_size", label.block_size}});
+    return make_envelope(label_format, {{"image", name},
+                                        {"uuid", config::hex_text(label.identity.uuid)},
+                                        {"nguid", config::hex_text(label.identity.nguid)},
+                                        {"eui64", config::hex_text(label.identity.eui64)},
+                                        {"block_size", label.block_size}});
 }
 
 Label decode_label(std::string_view text, const std::string& name) {
-    return unseal(text, label_format, [&](const Json& content) {
+    return parse_envelope(text, label_format, [&](const Json& content) {
         if (content.at("image") != name) damaged("it belongs to another image");
         Label label;
         read_bytes(content.at("uuid"), label.identity.uuid);

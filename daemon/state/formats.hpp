@@ -9,7 +9,7 @@ namespace nvmeofd::state {
 std::string encode(const State& state);
 State decode_state(std::string_view text);
 
-/// `name` is stored too, so that a record which is copied over another's is not believed.
+/// `name` is stored too, so that a record that was copied over another is rejected.
 std::string encode(const target::NamespaceRecord& record, const std::string& name);
 target::NamespaceRecord decode_record(std::string_view text, const std::string& name);
 

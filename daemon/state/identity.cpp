@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/values.hpp"
+#include "daemon/state/durable_file.hpp"
 
 namespace nvmeofd::state {
 namespace {
@@ -15,13 +16,23 @@ std::optional<Bytes> unless_zero(const Bytes& bytes) {
 /// How many of the identifiers in `part` are also in `whole`.
 size_t shared_identifiers(const target::Identity& part, const target::Identity& whole) {
     const std::vector<std::string> all = identifiers_of(whole);
-    size_t shared = 0;
-    for (const std::string& one : identifiers_of(part)) shared += std::count(all.begin(), all.end(), one);
-    return shared;
+    return std::ranges::count_if(identifiers_of(part),
+                                 [&](const auto& one) { return config::contains(all, one); });
 }
 
 bool has_type(const KnownDisk& known, config::NamespaceType type) {
     return known.type == config::keyword(type);
+}
+
+/// `export` makes a file before it writes the drop-in that names it.
+bool is_from_export(const config::Namespace& wanted, const NamespaceId& id) {
+    const std::string name = std::filesystem::path(wanted.origin.file).filename();
+    return name.starts_with("nvmeofctl-") && name.ends_with("-" + short_digest(id.subsystem) + ".json") &&
+           configured_identity(wanted);
+}
+
+bool has_earlier_key(const KnownDisk& known, const storage::Fingerprint& found) {
+    return !found.earlier_key.empty() && known.fingerprint == found.earlier_key;
 }
 
 }  // namespace
@@ -42,11 +53,14 @@ std::vector<std::string> identifiers_of(const target::Identity& identity) {
     return identifiers;
 }
 
+bool is_identifier(std::string_view text) {
+    const std::string_view kind = text.substr(0, text.find('-'));
+    return (kind == "uuid" || kind == "nguid" || kind == "eui64") && text.size() > kind.size() &&
+           text.find_first_not_of("0123456789abcdef-", kind.size()) == std::string_view::npos;
+}
+
 target::Identity random_identity(Random& random) {
-    target::Identity identity{.uuid = random.make<config::Uuid>(), .nguid = random.make<config::Nguid>()};
-    identity.uuid[6] = (identity.uuid[6] & 0x0f) | 0x40;  // version 4 (RFC 4122, section 4.4)
-    identity.uuid[8] = (identity.uuid[8] & 0x3f) | 0x80;
-    return identity;
+    return {.uuid = version_4_uuid(random.make<Uuid>()), .nguid = random.make<config::Nguid>()};
 }
 
 std::string random_serial(Random& random) {
@@ -91,6 +105,7 @@ bool accepts_another_disk(const config::Namespace& wanted, const KnownDisk* know
 }
 
 bool may_create(const config::Namespace& wanted, const State& state, const NamespaceId& id) {
+    if (is_from_export(wanted, id)) return false;
     const auto is_wanted_again = [&](const KnownDisk& disk) { return !is_redirected(wanted, disk); };
     const auto former = state.former.find(id);
     if (former != state.former.end() && std::ranges::any_of(former->second, is_wanted_again)) return false;
@@ -98,9 +113,49 @@ bool may_create(const config::Namespace& wanted, const State& state, const Names
     return !known || (is_redirected(wanted, *known) && accepts_another_disk(wanted, known));
 }
 
+bool is_entry_of(const KnownDisk& known, const storage::Fingerprint& found) {
+    return known.fingerprint == found.key ||
+           (!found.earlier_key_is_ambiguous && has_earlier_key(known, found));
+}
+
 bool is_same_disk(const config::Namespace& wanted, const KnownDisk* known,
                   const storage::Fingerprint& found) {
-    return known && has_type(*known, wanted.type) && known->fingerprint == found.key;
+    return known && is_entry_of(*known, found) && has_type(*known, wanted.type);
+}
+
+void set_fingerprint(KnownDisk& known, const storage::Fingerprint& found) {
+    known.fingerprint = found.key;
+    known.description = found.description;
+    known.earlier_fingerprint = found.earlier_key;
+}
+
+void upgrade_fingerprints(State& state, const NamespaceId& id, const config::Namespace& wanted,
+                          const storage::Fingerprint& found, uint64_t disk_bytes) {
+    KnownDisk* known = found.earlier_key.empty() ? nullptr : state.find_disk(id, found.earlier_key);
+    if (!known || !has_type(*known, wanted.type)) return;
+    if (found.earlier_key_is_ambiguous &&
+        (known->location != location_of(wanted) ||
+         known->size != served_size(wanted, disk_bytes, known->block_size))) {
+        return;
+    }
+    set_fingerprint(*known, found);
+}
+
+bool has_failed_flush(const State& state, const storage::Fingerprint& disk) {
+    if (disk.key.empty()) return false;
+    bool failed = false;
+    state.for_each_disk(
+        [&](const KnownDisk& known) { failed |= known.flush_failed && is_entry_of(known, disk); });
+    return failed;
+}
+
+bool set_failed_flush(State& state, const storage::Fingerprint& disk, bool failed) {
+    if (disk.key.empty()) return false;  // an empty key would match every null disk
+    bool changed = false;
+    state.for_each_disk([&](KnownDisk& known) {
+        if (is_entry_of(known, disk)) changed |= std::exchange(known.flush_failed, failed) != failed;
+    });
+    return changed;
 }
 
 KnownDisk describe_disk(const config::Namespace& wanted, const KnownDisk* same,
@@ -112,6 +167,7 @@ KnownDisk describe_disk(const config::Namespace& wanted, const KnownDisk* same,
         .location = location_of(wanted),
         .fingerprint = found.key,
         .description = found.description,
+        .earlier_fingerprint = found.earlier_key,
         .identity = expected ? *expected : random_identity(random),
         .block_size = wanted.block_size.value_or(same ? same->block_size : geometry.smallest_block)};
     disk.size = served_size(wanted, geometry.size, disk.block_size);
@@ -120,7 +176,7 @@ KnownDisk describe_disk(const config::Namespace& wanted, const KnownDisk* same,
 }
 
 uint64_t served_size(const config::Namespace& wanted, uint64_t disk_bytes, uint32_t block_size) {
-    // Disks never shrink at our hands, so one that is ours alone is made smaller by serving less of it.
+    // The daemon never shrinks a disk. A RAM or null disk is made smaller by serving less of it.
     if (!keeps_data(wanted.type)) disk_bytes = std::min(disk_bytes, wanted.size.value_or(disk_bytes));
     return disk_bytes - disk_bytes % block_size;
 }

@@ -9,6 +9,14 @@
 /// stored for the namespace, and null when nothing is.
 namespace nvmeofd::state {
 
+/// Calls `visit(id, wanted)` for every namespace of `config`. It allocates an id for each.
+template <class Config, class Visit>
+void for_each_namespace(Config& config, Visit visit) {
+    for (auto& subsystem : config.subsystems) {
+        for (auto& wanted : subsystem.namespaces) visit(NamespaceId{subsystem.nqn, wanted.nsid}, wanted);
+    }
+}
+
 /// False where there is nothing to lose: the contents end with the process, or are never kept.
 bool keeps_data(config::NamespaceType type);
 
@@ -17,6 +25,7 @@ std::string location_of(const config::Namespace& wanted);
 
 /// Each identifier that is set, as "uuid-…", "nguid-…" or "eui64-…", in that order.
 std::vector<std::string> identifiers_of(const target::Identity& identity);
+bool is_identifier(std::string_view text);
 
 target::Identity random_identity(Random& random);
 std::string random_serial(Random& random);
@@ -37,10 +46,26 @@ bool is_redirected(const config::Namespace& wanted, const KnownDisk& known);
 /// Whether a disk other than the known one may be served, as a new namespace.
 bool accepts_another_disk(const config::Namespace& wanted, const KnownDisk* known);
 
-/// Whether an absent file may be created. One that was served before may only be late.
+/// Whether an absent file may be created. Not if it was served before, or if `export` put it in a drop-in
+/// (even if the state is lost): its filesystem may just not be mounted yet.
 bool may_create(const config::Namespace& wanted, const State& state, const NamespaceId& id);
 
+/// Whether `known` describes the disk `found`. A fingerprint from release 0.1 matches if it is unambiguous.
+bool is_entry_of(const KnownDisk& known, const storage::Fingerprint& found);
+
+/// Likewise, and it is of the type that is wanted.
 bool is_same_disk(const config::Namespace& wanted, const KnownDisk* known, const storage::Fingerprint& found);
+
+void set_fingerprint(KnownDisk& known, const storage::Fingerprint& found);
+
+/// Upgrades the namespace's entry for `found` from the fingerprint of release 0.1, if it has that one. Other
+/// namespaces' entries stay as they are, as this disk may be a copy of theirs.
+void upgrade_fingerprints(State& state, const NamespaceId& id, const config::Namespace& wanted,
+                          const storage::Fingerprint& found, uint64_t disk_bytes);
+
+/// A failed flush belongs to the disk, and so to each of its entries. The second returns whether any changed.
+bool has_failed_flush(const State& state, const storage::Fingerprint& disk);
+bool set_failed_flush(State& state, const storage::Fingerprint& disk, bool failed);
 
 /// What to store for the disk that was found. `same` is the entry whose identity it continues, if any.
 KnownDisk describe_disk(const config::Namespace& wanted, const KnownDisk* same,

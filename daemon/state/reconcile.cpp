@@ -1,6 +1,7 @@
 #include "daemon/state/reconcile.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "daemon/state/durable_file.hpp"
 #include "daemon/state/identity.hpp"
@@ -8,11 +9,8 @@
 namespace nvmeofd::state {
 namespace {
 
-template <class Config, class Visit>
-void for_each_namespace(Config& config, Visit visit) {
-    for (auto& subsystem : config.subsystems) {
-        for (auto& wanted : subsystem.namespaces) visit(NamespaceId{subsystem.nqn, wanted.nsid}, wanted);
-    }
+std::vector<std::string> given_identifiers(const config::Namespace& wanted) {
+    return identifiers_of(configured_identity(wanted).value_or(target::Identity{}));
 }
 
 void retire(State& state, const std::set<NamespaceId>& removed) {
@@ -35,17 +33,47 @@ std::optional<KnownDisk> take_disk(State& state, const NamespaceId& id, const st
     KnownDisk disk = *found;
     if (found == state.find(id)) {
         state.disks.erase(id);
+        state.vacated.insert(id);
     } else {
         std::erase(state.former[id], disk);
     }
     return disk;
 }
 
+/// Moves the disabled flag with a disk to its new NSID, because an administrator may be using the disk.
+void follow_disabled(State& state, const config::Config& config) {
+    const std::map<NamespaceId, std::string> locations = std::exchange(state.disabled_locations, {});
+    if (state.disabled.empty()) return;
+    std::map<std::string, NamespaceId> wanted_at;  // by location, and by identifier
+    for_each_namespace(config, [&](const NamespaceId& id, const config::Namespace& wanted) {
+        if (keeps_data(wanted.type)) wanted_at.emplace(location_of(wanted), id);
+        for (const std::string& identifier : given_identifiers(wanted)) wanted_at.emplace(identifier, id);
+    });
+    const auto follow_location = [&](const NamespaceId& id, const std::string& location) {
+        const auto found = wanted_at.find(location);
+        NamespaceId now = found == wanted_at.end() ? id : found->second;
+        if (now != id || locations.contains(id)) state.disabled_locations[now] = location;
+        return now;
+    };
+    const auto place_now = [&](const NamespaceId& id) {
+        if (locations.contains(id)) return follow_location(id, locations.at(id));
+        const KnownDisk* disk = state.find(id);
+        if (!disk) return id;
+        for (const std::string& name : identifiers_of(disk->identity)) {
+            if (const auto found = wanted_at.find(name); found != wanted_at.end()) return found->second;
+        }
+        return follow_location(id, disk->location);
+    };
+    std::set<NamespaceId> disabled;
+    for (const NamespaceId& id : state.disabled) disabled.insert(place_now(id));
+    state.disabled = std::move(disabled);
+}
+
 void follow_identities(State& state, const config::Config& config) {
-    std::map<std::string, std::pair<NamespaceId, std::string>> bearers;  // with their fingerprints
+    std::map<std::string, std::pair<NamespaceId, std::string>> owners;  // with their fingerprints
     const auto note = [&](const NamespaceId& id, const KnownDisk& disk) {
         for (std::string& identifier : identifiers_of(disk.identity))
-            bearers.try_emplace(std::move(identifier), id, disk.fingerprint);
+            owners.try_emplace(std::move(identifier), id, disk.fingerprint);
     };
     for (const auto& [id, disk] : state.disks) note(id, disk);
     for (const auto& [id, disks] : state.former) {
@@ -54,12 +82,11 @@ void follow_identities(State& state, const config::Config& config) {
     // All are taken out before any is put back, as two may change places.
     std::map<NamespaceId, KnownDisk> moved;
     for_each_namespace(config, [&](const NamespaceId& id, const config::Namespace& wanted) {
-        for (const std::string& identifier :
-             identifiers_of(configured_identity(wanted).value_or(target::Identity{}))) {
-            const auto bearer = bearers.find(identifier);
-            if (bearer == bearers.end()) continue;
-            const auto& [bearer_id, fingerprint] = bearer->second;
-            std::optional<KnownDisk> disk = take_disk(state, bearer_id, fingerprint);
+        for (const std::string& identifier : given_identifiers(wanted)) {
+            const auto owner = owners.find(identifier);
+            if (owner == owners.end()) continue;
+            const auto& [owner_id, fingerprint] = owner->second;
+            std::optional<KnownDisk> disk = take_disk(state, owner_id, fingerprint);
             if (disk) moved[id] = std::move(*disk);
             return;
         }
@@ -75,6 +102,9 @@ void drop_unused(State& state, const config::Config& config, const std::set<Name
         if (subsystem.serial) state.serials[subsystem.nqn] = *subsystem.serial;
     }
     std::erase_if(state.serials, [&](const auto& entry) { return !subsystems.contains(entry.first); });
+    if (state.vacated.size() > retired_disks_kept)
+        std::erase_if(state.vacated,
+                      [&](const NamespaceId& id) { return !subsystems.contains(id.subsystem); });
 
     std::set<NamespaceId> configured;
     for_each_namespace(config,
@@ -82,42 +112,73 @@ void drop_unused(State& state, const config::Config& config, const std::set<Name
     std::erase_if(state.disabled,
                   [&](const NamespaceId& id) { return removed.contains(id) && !configured.contains(id); });
     std::erase_if(state.former, [&](const auto& entry) {
-        return entry.second.empty() || (!state.find(entry.first) && !configured.contains(entry.first));
+        const auto& [id, disks] = entry;
+        return disks.empty() || (!state.find(id) && !state.vacated.contains(id) && !configured.contains(id));
     });
+}
+
+void move_subsystem(const std::string& nqn, State& from, State& to) {
+    const auto move = [&](auto member) {
+        auto& entries = from.*member;
+        const auto end = entries.upper_bound({nqn, UINT32_MAX});
+        for (auto entry = entries.lower_bound({nqn, 0}); entry != end;)
+            (to.*member).insert(entries.extract(entry++));
+    };
+    move(&State::disks);
+    move(&State::former);
+    move(&State::vacated);
+    move(&State::disabled);
+    move(&State::disabled_locations);
+    to.serials.insert(from.serials.extract(nqn));
 }
 
 }  // namespace
 
 std::vector<std::string> identity_clashes(const State& state, const config::Config& config) {
     std::vector<std::string> clashes;
-    std::map<std::string, NamespaceId> bearers;
+    std::map<std::string, NamespaceId> owners;
     for_each_namespace(config, [&](const NamespaceId& id, const config::Namespace& wanted) {
-        const target::Identity identity =
-            expected_identity(wanted, state.find(id)).value_or(target::Identity{});
+        const auto identity = expected_identity(wanted, state.find(id)).value_or(target::Identity{});
         for (const std::string& identifier : identifiers_of(identity)) {
-            const auto [bearer, added] = bearers.emplace(identifier, id);
+            const auto [owner, added] = owners.emplace(identifier, id);
             if (added) continue;
             clashes.push_back(fmt::format("{}: {} would share {} with {}; give each its own",
-                                          wanted.origin.text(), id.text(), identifier,
-                                          bearer->second.text()));
+                                          wanted.origin.text(), id.text(), identifier, owner->second.text()));
         }
     });
     return clashes;
 }
 
-void add_serials(State& state, const config::Config& config, Random& random) {
+bool add_serials(State& state, const config::Config& config, Random& random) {
+    bool any_random = false;
     for (const config::Subsystem& subsystem : config.subsystems) {
-        // Gateways have to agree on it, even while their cluster is away.
+        // All gateways must have the same serial, even while the Ceph cluster is unreachable.
         if (config.gateway && !subsystem.serial) state.serials[subsystem.nqn] = short_digest(subsystem.nqn);
         if (state.serials.contains(subsystem.nqn)) continue;
         state.serials[subsystem.nqn] = subsystem.serial ? *subsystem.serial : random_serial(random);
+        any_random |= !subsystem.serial;
     }
+    return any_random;
 }
 
-void reconcile(State& state, const config::Config& config, const std::set<NamespaceId>& removed) {
-    retire(state, removed);
-    follow_identities(state, config);
-    drop_unused(state, config, removed);
+void reconcile(State& state, const config::Config& config, const std::set<NamespaceId>& removed,
+               const config::Scope& scope) {
+    if (!removed.empty()) retire(state, removed);
+    State part;
+    if (scope) move_subsystem(*scope, state, part);
+    State& affected = scope ? part : state;
+    follow_disabled(affected, config);
+    follow_identities(affected, config);
+    drop_unused(affected, config, removed);
+    if (scope) move_subsystem(*scope, part, state);
+}
+
+std::set<std::string> configured_identifiers(const config::Config& config) {
+    std::set<std::string> all;
+    for_each_namespace(config, [&](const NamespaceId&, const config::Namespace& wanted) {
+        for (std::string& identifier : given_identifiers(wanted)) all.insert(std::move(identifier));
+    });
+    return all;
 }
 
 config::Config with_identities(config::Config config, const State& state) {

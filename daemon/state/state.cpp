@@ -2,8 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
+#include "config/lookup.hpp"
 #include "core/text.hpp"
 
 namespace nvmeofd::state {
@@ -17,13 +16,16 @@ const KnownDisk* State::find(const NamespaceId& id) const {
     return found == disks.end() ? nullptr : &found->second;
 }
 
+bool State::has_used(const NamespaceId& id) const {
+    return disks.contains(id) || former.contains(id) || vacated.contains(id);
+}
+
 KnownDisk* State::find_disk(const NamespaceId& id, const std::string& fingerprint) {
     const auto present = disks.find(id);
     if (present != disks.end() && present->second.fingerprint == fingerprint) return &present->second;
     const auto earlier = former.find(id);
     if (earlier == former.end()) return nullptr;
-    const auto found = std::ranges::find(earlier->second, fingerprint, &KnownDisk::fingerprint);
-    return found == earlier->second.end() ? nullptr : &*found;
+    return config::find_by(earlier->second, &KnownDisk::fingerprint, fingerprint);
 }
 
 void State::put(const NamespaceId& id, KnownDisk disk) {
@@ -36,6 +38,7 @@ void State::put(const NamespaceId& id, KnownDisk disk) {
     std::erase_if(earlier, [&](const KnownDisk& old) { return old.fingerprint == disk.fingerprint; });
     if (earlier.size() > former_disks_kept) earlier.erase(earlier.begin());
     if (earlier.empty()) former.erase(id);
+    vacated.erase(id);
     disks[id] = std::move(disk);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <map>
 #include <set>
@@ -27,6 +28,11 @@ struct KnownDisk {
     std::string location;
     std::string fingerprint;
     std::string description;
+
+    /// The fingerprint as release 0.1 computes it, where that is another. It is stored for that release
+    /// to find after a downgrade.
+    std::string earlier_fingerprint;
+
     target::Identity identity;
     uint32_t block_size = 0;
     uint64_t size = 0;
@@ -57,14 +63,38 @@ struct State {
     std::map<std::string, std::string> serials;  ///< by subsystem
     std::map<NamespaceId, KnownDisk> disks;
 
-    /// The disks that a namespace was pointed away from, the latest last. If that was a mistake, going
-    /// back costs neither the identity nor the reservations.
+    /// The disks that a namespace served before its path changed, the latest last. Changing the path back
+    /// restores the identity and the reservations.
     std::map<NamespaceId, std::vector<KnownDisk>> former;
 
+    /// NSIDs whose disk has gone to another NSID with its identity, and that have had none since.
+    std::set<NamespaceId> vacated;
+
     std::set<NamespaceId> disabled;
+
+    /// Where the disk is, for a disabled namespace that got it from another NSID. Its entry in `disks`, if
+    /// any, is of another disk until it has been opened.
+    std::map<NamespaceId, std::string> disabled_locations;
+
     std::set<std::string> drained;  ///< listeners, as ADDRESS:PORT
 
     const KnownDisk* find(const NamespaceId& id) const;
+
+    /// Whether hosts have seen a disk under this NSID. A disconnected host may still expect that disk.
+    bool has_used(const NamespaceId& id) const;
+
+    /// Every entry, present or former, of any namespace. A disk has several once it has changed its NSID.
+    template <class Visit>
+    void for_each_disk(Visit visit) const {
+        for (const auto& [id, disk] : disks) visit(disk);
+        for (const auto& [id, earlier] : former) std::ranges::for_each(earlier, visit);
+    }
+
+    template <class Visit>
+    void for_each_disk(Visit visit) {
+        for (auto& [id, disk] : disks) visit(disk);
+        for (auto& [id, earlier] : former) std::ranges::for_each(earlier, visit);
+    }
 
     /// Among the namespace's present and former disks.
     KnownDisk* find_disk(const NamespaceId& id, const std::string& fingerprint);

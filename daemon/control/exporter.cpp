@@ -1,0 +1,248 @@
+#include "daemon/control/exporter.hpp"
+
+#include <sys/stat.h>
+
+#include "config/values.hpp"
+#include "core/storage/place.hpp"
+#include "core/text.hpp"
+#include "daemon/control/export_id.hpp"
+#include "daemon/control/health.hpp"
+#include "daemon/state/identity.hpp"
+
+namespace nvmeofd::control {
+namespace {
+
+/// Unlike a name made from the machine's and the disk's, it is certain to be unique (section 4.5).
+std::string random_nqn(Random& random) {
+    return "nqn.2014-08.org.nvmexpress:uuid:" + config::uuid_text(state::random_identity(random).uuid);
+}
+
+NamespaceId choose_id(const Exports& exports, const ExportRequest& request,
+                      const std::optional<EarlierExport>& earlier) {
+    std::string nqn = request.subsystem.value_or("");
+    if (!request.subsystem) {
+        // Without --subsystem, a disk never joins a configured subsystem, whose hosts would gain access.
+        const bool is_free = earlier && !exports.config().find_subsystem(earlier->id.subsystem);
+        nqn = is_free ? earlier->id.subsystem : random_nqn(exports.services().random);
+    }
+    if (request.nsid) return {nqn, *request.nsid};
+    if (earlier && earlier->id.subsystem == nqn) return earlier->id;
+    return {nqn, choose_nsid(exports.config(), exports.state(), nqn)};
+}
+
+struct Inspected {
+    config::Namespace wanted;
+    bool absent = false;
+    storage::Fingerprint fingerprint;
+    std::vector<std::string> warnings;
+};
+
+/// Opens the disk with the options for serving it, to check that this works. It creates nothing.
+Inspected inspect(disks::Backends& backends, const ExportRequest& request) {
+    struct stat status {};
+    const bool present = stat(request.path.c_str(), &status) == 0;
+    const bool missing = !present && errno == ENOENT;
+    const bool is_device =
+        present ? S_ISBLK(status.st_mode) : request.path.starts_with("/dev/") && !request.size;
+    if (is_device && request.size) {
+        throw Error(printable(request.path) +
+                    " is a block device, which has a size of its own; leave out --size");
+    }
+    if (missing && !is_device && !request.size) {
+        throw Error(printable(request.path) +
+                    " does not exist; correct the path, or give --size to create a file");
+    }
+    Inspected disk{.wanted = {.type = is_device ? config::NamespaceType::block : config::NamespaceType::file,
+                              .path = storage::stable_path(request.path),
+                              .size = request.size,
+                              .block_size = request.block_size,
+                              .read_only = request.read_only.value_or(false)},
+                   .absent = !present && request.size};
+    if (disk.absent) storage::check_may_create(request.path);
+    if (!is_device && storage::is_in_memory(request.path)) {
+        disk.warnings.push_back(printable(request.path) +
+                                " is on a filesystem in memory, so its contents are lost at the next boot");
+    }
+    if (disk.absent) return disk;
+
+    config::Namespace& wanted = disk.wanted;
+    const storage::OpenedDisk opened = backends.open(
+        {}, wanted, {.read_only = wanted.read_only, .block_size = wanted.block_size.value_or(0)});
+    const storage::Geometry& geometry = opened.geometry;
+    disk.fingerprint = opened.fingerprint;
+    wanted.block_size = wanted.block_size.value_or(geometry.smallest_block);
+    if (!request.size && geometry.size < *wanted.block_size) {
+        throw Error(printable(request.path) + " holds less than one block; for a file, give --size");
+    }
+    return disk;
+}
+
+}  // namespace
+
+Async<EditResult> Exporter::add_export(const ExportRequest& request) {
+    const NamespaceName name{.path = request.path};
+    const BackingDisk* exported = co_await find_disk(exports_, name);
+    Async<Edit> make_edit = exported ? edit_for_exported(request, *exported) : edit_for_new(request);
+    const Edit edit = co_await std::move(make_edit);
+    co_return co_await serve(request, edit);
+}
+
+Async<Edit> Exporter::edit_for_new(const ExportRequest& request) {
+    const disks::Services& services = exports_.services();
+    const auto look = [&backends = services.backends, request] { return inspect(backends, request); };
+    Inspected disk = co_await ask_disk(services, request.path, look);
+    config::Namespace& wanted = disk.wanted;
+    std::optional<EarlierExport> earlier;
+    if (!disk.absent)
+        earlier = find_earlier_export(exports_.config(), exports_.state(), wanted, disk.fingerprint);
+    if (earlier && request.block_size.value_or(earlier->block_size) != earlier->block_size) earlier.reset();
+    const NamespaceId id = choose_id(exports_, request, earlier);
+    wanted.nsid = id.nsid;
+    if (const BackingDisk* other = exports_.disks().find(id)) {
+        throw Error(fmt::format("{} is taken, in {}; choose another with --nsid", id.text(),
+                                other->wanted().origin.text()));
+    }
+    if (!services.state_store.problem().empty()) throw Error(services.state_store.problem());
+    state::pin_identity(wanted, earlier ? earlier->identity : state::random_identity(services.random));
+    if (earlier) wanted.block_size = earlier->block_size;
+
+    Edit edit = edit_for(request, id.subsystem, wanted);
+    edit.warnings = std::move(disk.warnings);
+    if (!earlier || earlier->id != id) {
+        if (auto warning = reuse_warning(exports_.state(), id, wanted.path))
+            edit.warnings.push_back(*warning);
+    }
+    if (earlier && earlier->id != id) {
+        edit.warnings.push_back(fmt::format("{} was {}, and hosts that know it as that will not find it",
+                                            printable(request.path), earlier->id.text()));
+    }
+    if (disk.absent) edit.prepare = [this, id, wanted] { return create_file(id, wanted); };
+
+    changes_.on_failure([&store = exports_.store(), id, earlier]() -> Async<> {
+        if (earlier && restore_earlier_export(store.current(), *earlier, id)) store.save();
+        // No host has seen an identity that never became durable, so its NSID is still unused.
+        if (!earlier && !store.durable().find(id) && store.current().disks.erase(id)) store.save();
+        co_return;
+    });
+    co_return edit;
+}
+
+Async<Edit> Exporter::edit_for_exported(const ExportRequest& request, const BackingDisk& disk) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): stopping can destroy `disk`
+    const NamespaceId id = disk.id();
+    if (request.subsystem.value_or(id.subsystem) != id.subsystem ||
+        request.nsid.value_or(id.nsid) != id.nsid) {
+        throw Error(fmt::format("{} is already exported as {}, in {}", printable(request.path), id.text(),
+                                disk.wanted().origin.text()));
+    }
+    config::Namespace wanted = disk.wanted();
+    if (request.path != wanted.path) {
+        // Keep the configured path while it leads to the disk. After a rename, use the new one.
+        const auto choose_path = [configured = wanted.path, given = request.path] {
+            return disks::place_of(configured) == disks::place_of(given) ? configured
+                                                                         : storage::stable_path(given);
+        };
+        wanted.path = co_await ask_disk(exports_.services(), request.path, choose_path);
+    } else if (disk.has_stale_path()) {
+        throw Error(disk.problem());
+    }
+    if (request.size) wanted.size = request.size;
+    if (request.block_size) wanted.block_size = request.block_size;
+    wanted.read_only = request.read_only.value_or(wanted.read_only);
+    co_return edit_for(request, id.subsystem, wanted);
+}
+
+Edit Exporter::edit_for(const ExportRequest& request, const std::string& nqn,
+                        const config::Namespace& wanted) const {
+    Draft draft = editor_.new_draft();
+    const auto serial = exports_.state().serials.find(nqn);
+    draft.declare_subsystem(nqn, serial != exports_.state().serials.end()
+                                     ? serial->second
+                                     : state::random_serial(exports_.services().random));
+    draft.put_namespace(nqn, wanted);
+    if (request.allow_any_host) draft.set_any_host(nqn, true);
+    for (const config::Host& host : request.hosts) draft.allow(nqn, host);
+    for (const Endpoint& endpoint : request.listen) draft.add_listener(endpoint);
+    if (request.listen.empty() && exports_.config().listeners.empty())
+        draft.add_listener({.address = "0.0.0.0"});
+
+    Edit edit{.draft = std::move(draft), .id = {nqn, wanted.nsid}, .force = request.force};
+    if (request.read_only.value_or(false))
+        edit.withdrawal.writes.push_back({.subsystem = nqn, .nsid = wanted.nsid});
+    for (const config::Host& host : request.hosts) {
+        if (host.dhchap_key) edit.withdrawal.writes.push_back({.subsystem = nqn, .host = host.nqn});
+    }
+    return edit;
+}
+
+Async<EditResult> Exporter::serve(const ExportRequest& request, const Edit& edit) {
+    EditResult result = co_await editor_.apply(edit);
+
+    // A disk can be busy for a moment after inspect() has closed it, because udev then opens it.
+    const disks::Loop& loop = exports_.loop();
+    const auto has_an_outcome = [&, until = loop.now() + disks::disk_timeout] {
+        const BackingDisk* disk = exports_.disks().find(edit.id);
+        if (!disk) return true;
+        return !disk->unsettled_since() &&
+               (disk->condition() != disks::Condition::waiting || loop.now() >= until);
+    };
+    co_await poll_until(has_an_outcome, answer_timeout);
+    check_served(request, result);
+    co_return result;
+}
+
+void Exporter::check_served(const ExportRequest& request, EditResult& result) const {
+    const BackingDisk* disk = exports_.disks().find(result.id);
+    if (!disk) throw Error("the daemon is stopping");
+    const std::string path = printable(request.path);
+    if (disk->condition() == disks::Condition::disabled) return result.warnings.push_back(disk->problem());
+    if (!disk->is_online()) {
+        throw Error(fmt::format("{} cannot be served, so nothing has changed: {}", path, disk->problem()));
+    }
+    if (!request.size) return;
+    if (is_short(*disk)) {
+        throw Error(fmt::format("{} has not grown to {}; the daemon's log says why", path,
+                                format_bytes(*request.size)));
+    }
+    if (disk->listed()->size > *request.size) {
+        result.warnings.push_back(fmt::format("{} holds more than {}, and a file is never shrunk", path,
+                                              format_bytes(*request.size)));
+    }
+}
+
+Async<> Exporter::create_file(const NamespaceId& id, const config::Namespace& wanted) {
+    const disks::Services& services = exports_.services();
+    const Job<bool> creation(services, [&backends = services.backends, id, wanted] {
+        return backends.open(id, wanted, {.create_size = wanted.size.value_or(0)}).created;
+    });
+    if (!co_await creation.wait(answer_timeout)) {
+        spawn(services.loop, remove_late_file(creation, wanted.path));
+        throw_disk_timeout(wanted.path);
+    }
+    if (!co_await creation.result()) co_return;
+    changes_.on_failure([this, id, wanted]() -> Async<> {
+        // Once its identity is durable, a host may have written to the file.
+        const KnownDisk* known = exports_.store().durable().find(id);
+        if (!known || known->identity.uuid != wanted.uuid) co_await remove_unless_exported(wanted.path);
+    });
+}
+
+/// For a file whose creation goes on after its export has timed out.
+Async<> Exporter::remove_late_file(Job<bool> creation, std::string path) {
+    bool created = false;
+    try {
+        created = co_await creation.result();
+        if (created) co_await changes_.run(remove_unless_exported(path));
+    } catch (const std::exception& error) {
+        if (created) log::warning("a failed export has left its file behind: {}", error.what());
+    }
+}
+
+Async<bool> Exporter::remove_unless_exported(const std::string& path) {
+    const NamespaceName name{.path = path};
+    if (co_await find_disk(exports_, name)) co_return false;
+    const auto remove = [path] { return std::filesystem::remove(path); };
+    co_return co_await ask_disk(exports_.services(), path, remove);
+}
+
+}  // namespace nvmeofd::control
