@@ -1,7 +1,12 @@
+set(NVMEOFD_FUZZ OFF) # no fuzzer runs these layers, so they report no coverage
+foreach(folder tools doctor selftest)
+    add_subdirectory(${folder})
+endforeach()
+
 nvmeofd_layer(ctl
-    SOURCES changes.cpp client.cpp command_line.cpp connections.cpp local.cpp requests.cpp run.cpp
-            status.cpp table.cpp top.cpp
-    USES core config doctor tools
+    SOURCES changes.cpp client.cpp command_line.cpp connections.cpp local.cpp requests.cpp
+            run.cpp status.cpp table.cpp top.cpp
+    USES core config doctor tools selftest
     LIBRARIES nlohmann_json::nlohmann_json
     FORBIDS "asio|beast")
 target_link_libraries(nvmeofd_ctl PRIVATE CLI11::CLI11)

@@ -1,4 +1,4 @@
-#include "daemon/ctl/client.hpp"
+#include "ctl/client.hpp"
 
 #include <fmt/core.h>
 #include <sys/socket.h>
@@ -50,7 +50,7 @@ std::string exchange_lines(const std::string& path, std::string_view request, do
     // With a timeout set, stopping and continuing this process interrupts both calls.
     while (!request.empty()) {
         const ssize_t sent = send(stream.get(), request.data(), request.size(), MSG_NOSIGNAL);
-        if (sent < 0 && errno == EPIPE) break;  // it may have said why
+        if (sent < 0 && errno == EPIPE) break;  // the daemon may have sent an error first
         if (sent < 0 && errno != EINTR) throw_errno(path);
         if (sent > 0) request.remove_prefix(sent);
     }

@@ -1,9 +1,10 @@
-#include "daemon/ctl/command_line.hpp"
+#include "ctl/command_line.hpp"
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "config/spelling.hpp"
 #include "config/values.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -20,12 +21,19 @@ public:
         app_.footer("`nvmeofctl COMMAND --help` lists a command's options. See also nvmeofctl(8).");
         app_.require_subcommand(0, 1);
         add_common_options(&app_);
-        add_looking_commands();
+        const auto any_timeout = [this](const std::string& given) {
+            seconds(call_.timeout_seconds)(given);
+            seconds(call_.perf.target.timeout)(given);
+            seconds(call_.selftest.timeout)(given);
+        };
+        value(&app_, "--timeout", "SECONDS", any_timeout, "As the command's own --timeout");
+        add_query_commands();
         add_reload_and_export();
         add_access_commands();
         add_maintenance_commands();
         add_local_commands();
         add_initiator_commands();
+        add_selftest();
     }
 
     CLI::App& app() { return app_; }
@@ -60,6 +68,14 @@ private:
     template <class Into>
     static Reader text(Into& into) {
         return [&into](const std::string& given) { into = given; };
+    }
+
+    template <class Into>
+    static Reader nonempty(Into& into) {
+        return [&into](const std::string& given) {
+            if (given.empty()) throw Error("it is empty");
+            into = given;
+        };
     }
 
     template <class Into>
@@ -111,21 +127,18 @@ private:
         return command;
     }
 
-    void add_timeout(CLI::App* command) {
-        value(command, "--timeout", "SECONDS", seconds(call_.timeout_seconds),
-              "How long to wait for the daemon");
-    }
-
     CLI::App* add_request(const char* name, const char* help) {
         CLI::App* command = add(name, help);
-        add_timeout(command);
+        value(command, "--timeout", "SECONDS", seconds(call_.timeout_seconds),
+              "How long to wait for the daemon");
         return command;
     }
 
     CLI::App* add_namespace_request(const char* name, const char* help) {
         CLI::App* command = add_request(name, help);
-        value(command, "DISK", "", text(call_.target), "The disk's path, or its subsystem's NQN")->required();
-        value(command, "NSID", "", number(call_.nsid, 1, config::max_nsid), "The namespace, after an NQN");
+        value(command, "DISK", "", nonempty(call_.target), "The disk's path, or its subsystem's NQN")
+            ->required();
+        value(command, "NSID", "", number(call_.nsid, 1, spec::max_nsid), "The namespace, after an NQN");
         return command;
     }
 
@@ -133,7 +146,18 @@ private:
         flag(command, "--force", call_.force, "Go ahead although connected hosts lose something");
     }
 
-    void add_looking_commands() {
+    void add_keys(CLI::App* command) {
+        value(command, "--dhchap-key-file", "FILE", text(call_.key_file), "The host must prove this key");
+        value(command, "--dhchap-ctrl-key-file", "FILE", text(call_.controller_key_file),
+              "We prove this key to the host");
+    }
+
+    void check_keys_have_a_host(bool has_one_host, const std::string& remedy) const {
+        if (has_one_host || (!call_.key_file && !call_.controller_key_file)) return;
+        throw CLI::ValidationError("a key belongs to one host; give " + remedy);
+    }
+
+    void add_query_commands() {
         add_request("status", "Show listeners, subsystems and disks, and why any is waiting");
         add_request("health", "Exit with 0 if everything configured is being served");
         flag(add_request("connections", "Show who is connected, and why recent connections ended"),
@@ -161,13 +185,14 @@ private:
         add_force(reload);
 
         CLI::App* command = add_request("export", "Export a disk, and print how to connect to it");
-        value(command, "PATH", "", text(call_.target), "A block device or a file")->required();
+        value(command, "PATH", "", nonempty(call_.target), "A block device or a file")->required();
         repeated(command, "--host", "NQN", call_.hosts, "Allow this host; may be repeated");
+        add_keys(command);
         flag(command, "--allow-any-host", call_.any_host, "Allow every host that can reach a listener");
-        value(command, "--subsystem", "NQN", text(call_.subsystem),
+        value(command, "--subsystem", "NQN", nonempty(call_.subsystem),
               "Add it to this subsystem (default: a new one)");
-        value(command, "--nsid", "N", number(call_.nsid, 1, config::max_nsid),
-              "Its namespace (default: the lowest free)");
+        value(command, "--nsid", "N", number(call_.nsid, 1, spec::max_nsid),
+              "Its namespace (default: the lowest never used)");
         value(command, "--size", "SIZE", size(call_.size), "Create or grow a file, to 10GiB for instance");
         const auto block_size = [this](const std::string& given) {
             const uint64_t bytes = config::parse_size(given);
@@ -177,35 +202,35 @@ private:
         value(command, "--block-size", "BYTES", block_size, "512 or 4096");
         flag(command, "--read-only", call_.read_only, "Refuse writes");
         repeated(command, "--listen", "ADDRESS[:PORT]", call_.listen, "Add a listener; may be repeated");
+        add_force(command);
+        command->callback([this] { check_keys_have_a_host(call_.hosts.size() == 1, "exactly one --host"); });
 
         add_force(add_namespace_request("unexport", "Stop exporting a disk; its contents stay"));
     }
 
     CLI::App* add_access_request(const char* name, const char* help) {
         CLI::App* command = add_request(name, help);
-        value(command, "SUBSYSTEM", "", text(call_.target), "Its NQN, or the path of one of its disks")
+        value(command, "SUBSYSTEM", "", nonempty(call_.target), "Its NQN, or the path of one of its disks")
             ->required();
         CLI::Option* host =
-            value(command, "HOST", "", text(call_.host), "The NQN in the host's /etc/nvme/hostnqn");
+            value(command, "HOST", "", nonempty(call_.host), "The NQN in the host's /etc/nvme/hostnqn");
         flag(command, "--any-host", call_.any_host, "Every host that is not listed")->excludes(host);
         command->callback([this] {
             if (!call_.host && !call_.any_host) throw CLI::RequiredError("HOST or --any-host");
+            check_keys_have_a_host(!call_.any_host, "HOST instead of --any-host");
         });
         return command;
     }
 
     void add_access_commands() {
-        CLI::App* allow = add_access_request("allow", "Let a host use a subsystem");
-        value(allow, "--dhchap-key-file", "FILE", text(call_.key_file), "The host must prove this key");
-        value(allow, "--dhchap-ctrl-key-file", "FILE", text(call_.controller_key_file),
-              "We prove this key to the host");
+        add_keys(add_access_request("allow", "Let a host use a subsystem"));
         add_access_request("deny", "Withdraw a host's access, and disconnect it");
 
         CLI::App* command = add_request("disconnect", "End controllers; their hosts may connect again");
-        value(command, "HOST", "", text(call_.host), "Those of the host with this NQN");
+        value(command, "HOST", "", nonempty(call_.host), "Those of the host with this NQN");
         CLI::Option* subsystem =
-            value(command, "--subsystem", "NQN", text(call_.subsystem), "Those of a subsystem");
-        value(command, "--controller", "ID", number(call_.controller_id, 1, config::max_controller_id),
+            value(command, "--subsystem", "NQN", nonempty(call_.subsystem), "Those of a subsystem");
+        value(command, "--controller", "ID", number(call_.controller_id, 1, spec::max_controller_id),
               "Only this one")
             ->needs(subsystem);
         command->callback([this] {
@@ -231,7 +256,7 @@ private:
         CLI::App* drain = add_request("drain", "Move hosts' I/O off a listener, to their other paths");
         add_force(drain);
         for (CLI::App* command : {drain, add_request("undrain", "Let a drained listener carry I/O again")}) {
-            value(command, "LISTENER", "", text(call_.target), "Its name or address")->required();
+            value(command, "LISTENER", "", nonempty(call_.target), "Its name or address")->required();
         }
     }
 
@@ -289,14 +314,67 @@ private:
             "--no-progress", [&perf] { perf.progress = false; }, "Print only the result");
     }
 
+    void add_selftest() {
+        CLI::App* command = add("selftest", "Test this machine's RDMA ports against a private target");
+        selftest::Options& options = call_.selftest;
+        repeated(command, "--address", "ADDRESS", options.addresses,
+                 "Test the port with this address; may be repeated (default: each active port)");
+        repeated(command, "--provider", "NAME", options.providers,
+                 "verbs, verbs_ex or mlx5_dv; may be repeated (default: all that a device supports)");
+        value(command, "--duration", "SECONDS", seconds(options.duration),
+              "Of each measurement; other loads last up to five times as long (default: 1)");
+        value(command, "--timeout", "SECONDS", seconds(options.timeout),
+              "For each step and command (default: 10)");
+    }
+
     Invocation& call_;
     CLI::App app_{"Controls nvmeofd, the NVMe over Fabrics RDMA target.", "nvmeofctl"};
 };
+
+std::string unknown_command(const CLI::App& app, const std::string& word) {
+    std::vector<std::string_view> names;
+    for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+    const std::string_view likely = config::likely_meant(word, names);
+    return "there is no command " + quote(word) +
+           (likely.empty() ? "" : fmt::format("; did you mean `{}`?", likely));
+}
+
+std::string unknown_option(const CLI::App& command, const std::string& option) {
+    std::vector<std::string_view> names;
+    for (const CLI::Option* known : command.get_options())
+        names.insert(names.end(), known->get_lnames().begin(), known->get_lnames().end());
+    const std::string name = option.substr(2);
+    const std::string_view likely = config::likely_meant(name, names);
+    if (likely == name) return option + " goes after the command";
+    return "there is no option " + quote(option) +
+           (likely.empty() ? "" : fmt::format("; did you mean --{}?", likely));
+}
+
+/// A word that was not understood comes first, as it is the likely cause of any other error.
+std::string explain(const CLI::App& app, const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    const std::vector<std::string> unknown = app.remaining(true);
+    if (chosen.empty() && !unknown.empty() && !unknown.front().starts_with('-'))
+        return unknown_command(app, unknown.front());
+    for (const std::string& word : unknown) {
+        if (word.starts_with("--") && word.size() > 2)
+            return unknown_option(chosen.empty() ? app : *chosen.front(), word.substr(0, word.find('=')));
+    }
+    return printable(error.what());
+}
 
 }  // namespace
 
 std::variant<Invocation, int> parse_command_line(const std::vector<std::string>& arguments,
                                                  const Console& console) {
+    // Check this first, because an error message could print the key.
+    if (const auto key = std::ranges::find_if(arguments, config::resembles_key); key != arguments.end()) {
+        console.err << fmt::format(
+            "nvmeofctl: argument {} looks like a secret key; give the name of a file that holds it, or - for "
+            "standard input, to --dhchap-key-file\n",
+            key - arguments.begin() + 1);
+        return exit_usage;
+    }
     Invocation call;
     Grammar grammar(call);
     CLI::App& app = grammar.app();
@@ -306,11 +384,7 @@ std::variant<Invocation, int> parse_command_line(const std::vector<std::string>&
         return app.exit(help, console.out, console.err);
     } catch (const CLI::ParseError& error) {
         const std::vector<CLI::App*> chosen = app.get_subcommands();
-        const std::vector<std::string> unknown = app.remaining();
-        const bool misspelt = chosen.empty() && !unknown.empty() && !unknown.front().starts_with('-');
-        const std::string message =
-            misspelt ? "there is no command " + quote(unknown.front()) : printable(error.what());
-        console.err << fmt::format("nvmeofctl: {}\nSee `nvmeofctl {}--help`.\n", message,
+        console.err << fmt::format("nvmeofctl: {}\nSee `nvmeofctl {}--help`.\n", explain(app, error),
                                    chosen.empty() ? "" : chosen.front()->get_name() + " ");
         return exit_usage;
     }
@@ -319,7 +393,7 @@ std::variant<Invocation, int> parse_command_line(const std::vector<std::string>&
         return exit_usage;
     }
     call.command = app.get_subcommands().front()->get_name();
-    call.perf.target.json = call.json;
+    call.perf.target.json = call.selftest.json = call.json;
     return call;
 }
 

@@ -1,10 +1,9 @@
 #pragma once
-
-#include <map>
 #include <variant>
 
-#include "daemon/ctl/run.hpp"
-#include "daemon/tools/perf.hpp"
+#include "ctl/run.hpp"
+#include "ctl/selftest/options.hpp"
+#include "ctl/tools/perf.hpp"
 
 namespace nvmeofd::ctl {
 
@@ -42,6 +41,7 @@ struct Invocation {
     std::optional<std::string> config_file;
     std::vector<std::string> bdev_paths;  ///< "BDEV=PATH"
     tools::PerfOptions perf;              ///< `probe` takes its target from here too
+    selftest::Options selftest;
 };
 
 /// An exit status instead, if the line asks for help or is wrong; that has been printed then.

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "daemon/ctl/client.hpp"
-#include "daemon/ctl/command_line.hpp"
+#include "ctl/client.hpp"
+#include "ctl/command_line.hpp"
 
 namespace nvmeofd::ctl {
 
-/// What a command works with.
+/// The arguments and the console of a running command.
 struct Context {
     const Invocation& call;
     const Console& console;
@@ -27,6 +27,7 @@ Json request_for(const Invocation& call);
 
 /// A member as a table shows it: "-" for null.
 std::string cell(const Json& value);
+std::string cell(const Json& object, const char* key);
 std::string endpoint_text(const Json& endpoint);
 
 // Each returns the exit status, and throws Error.

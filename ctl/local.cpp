@@ -4,9 +4,9 @@
 
 #include "config/import.hpp"
 #include "config/serialize.hpp"
-#include "daemon/ctl/commands.hpp"
-#include "daemon/ctl/table.hpp"
-#include "daemon/doctor/doctor.hpp"
+#include "ctl/commands.hpp"
+#include "ctl/doctor/doctor.hpp"
+#include "ctl/table.hpp"
 
 namespace nvmeofd::ctl {
 namespace {
@@ -21,8 +21,7 @@ doctor::Daemon daemon_from(const Json& status) {
     }
     for (const Json& subsystem : status.at("subsystems")) {
         for (const Json& space : subsystem.at("namespaces")) {
-            daemon.disks.push_back(
-                {cell(space.at("path")), cell(space.at("state")), cell(space.at("problem"))});
+            daemon.disks.push_back({cell(space, "path"), cell(space, "state"), cell(space, "problem")});
         }
     }
     return daemon;
@@ -42,28 +41,20 @@ std::vector<Finding> gather_findings(const Context& context) {
     try {
         const Json status = context.ask({{"command", "status"}});
         daemon = daemon_from(status);
-        config_file = cell(status.at("config_file"));
+        config_file = cell(status, "config_file");
         findings.push_back(
-            {Level::ok, "daemon", fmt::format("nvmeofd {} is running", cell(status.at("version")))});
+            {Level::ok, "daemon", fmt::format("nvmeofd {} is running", cell(status, "version"))});
         if (const Json& problem = status.at("state_problem"); !problem.is_null()) {
             findings.push_back(
-                {Level::error, "daemon", cell(problem), "repair " + cell(status.at("state_directory"))});
+                {Level::error, "daemon", cell(problem), "repair " + cell(status, "state_directory")});
         }
     } catch (const Refusal& refusal) {
         findings.push_back(finding_from(refusal));
     }
     const config::Loaded loaded = config::load(context.call.config_file.value_or(config_file));
-    for (Finding& finding : doctor::examine(*doctor::local_machine(), loaded, daemon)) {
-        findings.push_back(std::move(finding));
-    }
+    std::ranges::move(doctor::run_checks(*doctor::local_machine(), loaded, daemon),
+                      std::back_inserter(findings));
     return findings;
-}
-
-std::vector<std::string> lines_of(const std::vector<config::Problem>& problems) {
-    std::vector<std::string> lines;
-    lines.reserve(problems.size());
-    for (const config::Problem& problem : problems) lines.push_back(problem.text());
-    return lines;
 }
 
 config::Imported import_from(const Invocation& call) {
@@ -104,16 +95,16 @@ int run_doctor(const Context& context) {
 
 int run_import(const Context& context) {
     const config::Imported imported = import_from(context.call);
-    if (!imported.ok()) throw Refusal("invalid_config", "nothing was imported", lines_of(imported.errors));
+    if (!imported.ok()) throw Refusal("invalid_config", "nothing was imported", texts_of(imported.errors));
     const std::string text = config::serialize(imported.config, config::Secrets::reveal);
     if (context.printed_as_json({{"config", Json::parse(text)},
-                                 {"left_out", lines_of(imported.left_out)},
-                                 {"warnings", lines_of(imported.warnings)}})) {
+                                 {"left_out", texts_of(imported.left_out)},
+                                 {"warnings", texts_of(imported.warnings)}})) {
         return exit_ok;
     }
     context.console.out << text;
-    for (const std::string& line : lines_of(imported.left_out)) context.warn("left out: " + line);
-    for (const std::string& line : lines_of(imported.warnings)) context.warn("warning: " + line);
+    for (const std::string& line : texts_of(imported.left_out)) context.warn("left out: " + line);
+    for (const std::string& line : texts_of(imported.warnings)) context.warn("warning: " + line);
     return exit_ok;
 }
 

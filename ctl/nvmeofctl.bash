@@ -23,6 +23,8 @@ _nvmeofctl() {
     for ((index = 1; index < cword; index++)); do
         if [[ ${words[index]} == --socket ]]; then
             socket=${words[++index]}
+        elif [[ ${words[index]} == --timeout ]]; then
+            ((++index))
         elif [[ ${words[index]} != -* && -z $command ]]; then
             command=${words[index]}
         fi
@@ -33,7 +35,10 @@ _nvmeofctl() {
     --socket | --config | --*-file) _filedir && return ;;
     --subsystem | --host) _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" nqn) && return ;;
     --pattern) _nvmeofctl_offer "$cur" < <(printf '%s\n' read randread write randwrite mixed) && return ;;
-    --provider) _nvmeofctl_offer "$cur" < <(printf '%s\n' auto verbs verbs_ex mlx5_dv) && return ;;
+    --provider)
+        [[ $command == selftest ]] || _nvmeofctl_offer "$cur" <<<auto
+        _nvmeofctl_offer "$cur" < <(printf '%s\n' verbs verbs_ex mlx5_dv) && return
+        ;;
     --*) [[ $help != *"  $prev "[A-Z]* ]] || return ;;
     esac
 

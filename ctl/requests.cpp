@@ -1,11 +1,9 @@
 // From a command line to a request of docs/control-protocol.md.
 
-#include <fstream>
-
-#include "config/model.hpp"
-#include "core/text.hpp"
-#include "daemon/ctl/commands.hpp"
-#include "rdma/address.hpp"
+#include "config/keys.hpp"
+#include "config/values.hpp"
+#include "core/address.hpp"
+#include "ctl/commands.hpp"
 
 namespace nvmeofd::ctl {
 namespace {
@@ -26,14 +24,6 @@ bool is_path(const std::string& operand) {
            (operand.find('/') != std::string::npos || fs::exists(operand, ignored));
 }
 
-void name_subsystem(const Invocation& call, Json& request) {
-    if (is_path(call.target)) {
-        request["path"] = absolute_path(call.target);
-    } else {
-        request["subsystem"] = call.target;
-    }
-}
-
 void name_namespace(const Invocation& call, Json& request) {
     if (call.nsid) {
         request["subsystem"] = call.target;
@@ -45,27 +35,40 @@ void name_namespace(const Invocation& call, Json& request) {
     }
 }
 
-/// Keys come from files, as everyone on the machine can read a command line.
-std::string read_key(const std::string& file) {
-    constexpr int longer_than_any_key = 256;
-    std::ifstream stream(file == "-" ? "/dev/stdin" : file);
-    if (!stream) throw_errno("cannot read " + quote(file));
-    std::string key;
-    stream.width(longer_than_any_key);
-    if (!(stream >> key)) throw Error(quote(file) + " holds no key; make one with `nvme gen-dhchap-key`");
-    return key;
-}
-
-Json listener_for(const std::string& text) {
+/// Turns an Error from `read` into a Refusal of that `kind` which names the option.
+template <class Read>
+auto for_option(std::string_view option, const char* kind, const Read& read) {
     try {
-        const rdma::Address address = rdma::Address::parse(text, config::default_port);
-        return {{"address", address.host()}, {"port", address.port()}};
+        return read();
     } catch (const Error& error) {
-        throw Refusal("usage", fmt::format("--listen: {}", error.what()));
+        throw Refusal(kind, fmt::format("{}: {}", option, error.what()));
     }
 }
 
+/// Keys come from files, as everyone on the machine can read a command line.
+std::string read_key(std::string_view option, const std::string& file) {
+    const std::string path = file == "-" ? "/dev/stdin" : file;
+    return for_option(option, "failed", [&] { return config::read_key_file(path).reveal(); });
+}
+
+/// The daemon would refuse it too, but cannot name the option.
+void check_new_nqn(std::string_view option, const std::string& nqn) {
+    for_option(option, "invalid_config", [&] { config::check_nqn(nqn); });
+}
+
+Json listener_for(const std::string& text) {
+    const auto address = for_option("--listen", "usage", [&] { return Address::parse(text, default_port); });
+    return {{"address", address.host()}, {"port", address.port()}};
+}
+
 void describe_export(const Invocation& call, Json& request) {
+    for (const std::string& host : call.hosts) check_new_nqn("--host", host);
+    if (call.subsystem) check_new_nqn("--subsystem", *call.subsystem);
+    if (const uint32_t block = call.block_size.value_or(512); call.size && *call.size < block) {
+        throw Refusal(*call.size ? "invalid_config" : "usage",
+                      fmt::format("--size: {} bytes are less than one block of {}; give a unit, as in 10GiB",
+                                  *call.size, block));
+    }
     request["path"] = absolute_path(call.target);
     if (call.nsid) request["nsid"] = *call.nsid;
     if (call.size) request["size"] = *call.size;
@@ -87,13 +90,16 @@ Json request_for(const Invocation& call) {
     if (call.dry_run) request["dry_run"] = true;
     if (call.force) request["force"] = true;
     if (call.secrets) request["secrets"] = true;
-    if (call.key_file) request["dhchap_key"] = read_key(*call.key_file);
-    if (call.controller_key_file) request["dhchap_ctrl_key"] = read_key(*call.controller_key_file);
+    if (call.key_file) request["dhchap_key"] = read_key("--dhchap-key-file", *call.key_file);
+    if (call.controller_key_file)
+        request["dhchap_ctrl_key"] = read_key("--dhchap-ctrl-key-file", *call.controller_key_file);
 
     if (command == "export") {
         describe_export(call, request);
     } else if (command == "allow" || command == "deny") {
-        name_subsystem(call, request);
+        if (command == "allow" && call.host) check_new_nqn("HOST", *call.host);
+        const bool by_path = is_path(call.target);
+        request[by_path ? "path" : "subsystem"] = by_path ? absolute_path(call.target) : call.target;
         if (call.any_host) request["any_host"] = true;
     } else if (command == "drain" || command == "undrain") {
         request["listener"] = call.target;

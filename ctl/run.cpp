@@ -1,9 +1,8 @@
-#include "daemon/ctl/run.hpp"
-
-#include "config/model.hpp"
+#include "ctl/run.hpp"
 #include "core/text.hpp"
-#include "daemon/ctl/commands.hpp"
-#include "daemon/tools/probe.hpp"
+#include "ctl/commands.hpp"
+#include "ctl/selftest/selftest.hpp"
+#include "ctl/tools/probe.hpp"
 
 namespace nvmeofd::ctl {
 namespace {
@@ -15,6 +14,10 @@ struct Command {
 
 /// A change waits its turn behind all earlier ones.
 constexpr double change_timeout_seconds = 300;
+
+int run_selftest(const Context& context) {
+    return selftest::run(context.call.selftest, ask_daemon, context.console.out) ? exit_ok : exit_failed;
+}
 
 const Command& command_named(const std::string& name) {
     static const std::map<std::string, Command> commands{
@@ -36,7 +39,8 @@ const Command& command_named(const std::string& name) {
         {"disconnect", {disconnect, change_timeout_seconds}},
         {"doctor", {run_doctor}},
         {"import", {run_import}},
-        {"probe", {[](const Context& context) { return tools::run_probe({context.call.perf.target}); }}},
+        {"selftest", {run_selftest}},
+        {"probe", {[](const Context& context) { return tools::run_probe(context.call.perf.target); }}},
         {"perf", {[](const Context& context) { return tools::run_perf(context.call.perf); }}},
     };
     return commands.at(name);
@@ -80,7 +84,7 @@ Json Context::ask(const Json& request) const {
 }
 
 bool Context::printed_as_json(const Json& result) const {
-    // ASCII only, so that a host's text cannot steer a terminal here either.
+    // ASCII only, so that text from a host cannot inject terminal escape sequences.
     if (call.json) console.out << result.dump(2, ' ', true, Json::error_handler_t::replace) << '\n';
     return call.json;
 }
@@ -98,8 +102,12 @@ std::string cell(const Json& value) {
     return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
+std::string cell(const Json& object, const char* key) {
+    return cell(object.at(key));
+}
+
 std::string endpoint_text(const Json& endpoint) {
-    return config::Endpoint{endpoint.at("address"), endpoint.at("port")}.text();
+    return Endpoint{endpoint.at("address"), endpoint.at("port")}.text();
 }
 
 int run(const std::vector<std::string>& arguments, const Console& console) {

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "core/text.hpp"
-#include "daemon/ctl/commands.hpp"
-#include "daemon/ctl/table.hpp"
+#include "ctl/commands.hpp"
+#include "ctl/table.hpp"
 
 namespace nvmeofd::ctl {
 namespace {
@@ -18,26 +18,26 @@ std::string list_or(const std::vector<std::string>& items, const char* otherwise
 }
 
 void print_daemon(const Context& context, const Json& status) {
-    context.say(fmt::format("nvmeofd {}, process {}, up {}, configured by {}", cell(status.at("version")),
-                            cell(status.at("pid")), format_age(status.at("uptime_seconds")),
-                            cell(status.at("config_file"))));
+    context.say(fmt::format("nvmeofd {}, process {}, up {}, configured by {}", cell(status, "version"),
+                            cell(status, "pid"), format_age(status.at("uptime_seconds")),
+                            cell(status, "config_file")));
     if (const Json& reload = status.at("last_reload"); !reload.is_null() && reload.at("ok") == false) {
         context.say(fmt::format("The last reload, {} ago, was refused: {}",
-                                format_age(reload.at("seconds_ago")), cell(reload.at("message"))));
+                                format_age(reload.at("seconds_ago")), cell(reload, "message")));
     }
-    if (!status.at("state_problem").is_null()) context.say("State: " + cell(status.at("state_problem")));
+    if (!status.at("state_problem").is_null()) context.say("State: " + cell(status, "state_problem"));
     for (const Json& setting : status.at("restart_needed")) context.say("Pending: " + cell(setting));
 }
 
 void print_listeners(const Context& context, const Json& status) {
     Table table({"LISTENER", "ADDRESS", "STATE", "DEVICE", ">CONNECTIONS"});
     for (const Json& listener : status.at("listeners")) {
-        table.add({cell(listener.at("name")), endpoint_text(listener),
-                   cell(listener.at("state")) + (listener.at("drained") == true ? ", drained" : ""),
-                   cell(listener.at("device")), cell(listener.at("connections"))});
-        if (!listener.at("problem").is_null()) table.remark(cell(listener.at("problem")));
+        table.add({cell(listener, "name"), endpoint_text(listener),
+                   cell(listener, "state") + (listener.at("drained") == true ? ", drained" : ""),
+                   cell(listener, "device"), cell(listener, "connections")});
+        if (!listener.at("problem").is_null()) table.remark(cell(listener, "problem"));
         for (const Json& group : listener.at("ana")) {
-            table.remark(fmt::format("ANA group {}: {}", cell(group.at("group")), cell(group.at("state"))));
+            table.remark(fmt::format("ANA group {}: {}", cell(group, "group"), cell(group, "state")));
         }
     }
     context.say("");
@@ -54,7 +54,7 @@ std::string traits_of(const Json& space) {
     if (space.at("write_protected") == true) traits.emplace_back("write-protected");
     if (space.at("access") == "buffered") traits.emplace_back("buffered");
     if (space.at("access") == "standby") traits.emplace_back("standby");
-    if (space.at("ana_group") != 1) traits.push_back("ANA group " + cell(space.at("ana_group")));
+    if (space.at("ana_group") != 1) traits.push_back("ANA group " + cell(space, "ana_group"));
     if (const Json& iops = space.at("qos").at("iops"); !iops.is_null()) {
         traits.push_back(fmt::format("at most {} IOPS", cell(iops)));
     }
@@ -65,11 +65,11 @@ std::string traits_of(const Json& space) {
 }
 
 void add_namespace_remarks(Table& table, const Json& space) {
-    if (!space.at("problem").is_null()) table.remark(cell(space.at("problem")));
+    if (!space.at("problem").is_null()) table.remark(cell(space, "problem"));
     if (!space.at("hosts").is_null()) {
         std::vector<std::string> hosts;
         for (const Json& host : space.at("hosts")) {
-            hosts.push_back(cell(host.at("nqn")) + (host.at("read_only") == true ? " (read-only)" : ""));
+            hosts.push_back(cell(host, "nqn") + (host.at("read_only") == true ? " (read-only)" : ""));
         }
         table.remark("visible to " + list_or(hosts, "no host"));
     }
@@ -78,36 +78,38 @@ void add_namespace_remarks(Table& table, const Json& space) {
     for (const Json& registrant : reservations.at("registrants")) {
         table.remark(fmt::format("{} {}, key {}",
                                  registrant.at("holder") == true
-                                     ? fmt::format("reserved ({}) by", cell(reservations.at("type")))
+                                     ? fmt::format("reserved ({}) by", cell(reservations, "type"))
                                      : "registered by",
-                                 cell(registrant.at("host")), cell(registrant.at("key"))));
+                                 cell(registrant, "host"), cell(registrant, "key")));
     }
 }
 
 void print_hosts(const Context& context, const Json& subsystem) {
-    if (subsystem.at("allow_any_host") == true) {
+    const bool needs_keys = subsystem.value("require_authentication", false);
+    if (needs_keys) context.say("  Only hosts that have a key may connect.");
+    if (subsystem.at("allow_any_host") == true && !needs_keys) {
         context.say("  Any host may connect.");
     } else if (subsystem.at("hosts").empty()) {
         context.say("  No host may connect: see `nvmeofctl allow`.");
     }
     Table table({"HOST", "AUTHENTICATION", ">CONTROLLERS"});
     for (const Json& host : subsystem.at("hosts")) {
-        table.add({cell(host.at("nqn")), cell(host.at("authentication")), cell(host.at("controllers"))});
+        table.add({cell(host, "nqn"), cell(host, "authentication"), cell(host, "controllers")});
     }
     if (!table.empty()) table.print(context.console.out, "  ");
 }
 
 void print_subsystem(const Context& context, const Json& subsystem) {
     context.say("");
-    context.say("Subsystem " + cell(subsystem.at("nqn")));
-    context.say(fmt::format("  Serial {}, {}, on {}", cell(subsystem.at("serial")),
+    context.say("Subsystem " + cell(subsystem, "nqn"));
+    context.say(fmt::format("  Serial {}, {}, on {}", cell(subsystem, "serial"),
                             count_of(subsystem.at("controllers"), "controller"),
                             list_or(subsystem.at("listeners"), "no listener")));
     print_hosts(context, subsystem);
     Table table({">NSID", "STATE", "TYPE", ">SIZE", ">BLOCK", "PATH", ""});
     for (const Json& space : subsystem.at("namespaces")) {
-        table.add({cell(space.at("nsid")), cell(space.at("state")), cell(space.at("type")),
-                   size_cell(space.at("size")), cell(space.at("block_size")), cell(space.at("path")),
+        table.add({cell(space, "nsid"), cell(space, "state"), cell(space, "type"),
+                   size_cell(space.at("size")), cell(space, "block_size"), cell(space, "path"),
                    traits_of(space)});
         add_namespace_remarks(table, space);
     }
@@ -118,7 +120,7 @@ void print_subsystem(const Context& context, const Json& subsystem) {
 void print_pollers(const Context& context, const Json& pollers) {
     Table table({">POLLER", ">CPU", "STATE", "BUFFERS"});
     for (const Json& poller : pollers) {
-        table.add({cell(poller.at("index")), cell(poller.at("cpu")),
+        table.add({cell(poller, "index"), cell(poller, "cpu"),
                    poller.at("responsive") == true ? "running" : "NOT ANSWERING",
                    fmt::format("{} of {}", size_cell(poller.at("buffer_bytes")),
                                size_cell(poller.at("buffer_cap")))});
@@ -147,6 +149,8 @@ int show_health(const Context& context) {
     if (!context.printed_as_json(health)) {
         context.say(healthy ? "healthy" : "unhealthy");
         for (const Json& problem : health.at("problems")) context.say("  " + cell(problem));
+        for (const Json& warning : health.value("warnings", Json::array()))
+            context.say("  warning: " + cell(warning));
     }
     return healthy ? exit_ok : exit_failed;
 }

@@ -1,4 +1,4 @@
-#include "daemon/ctl/table.hpp"
+#include "ctl/table.hpp"
 
 #include <fmt/core.h>
 
@@ -29,7 +29,7 @@ void Table::remark(const std::string& text) {
 
 void Table::print(std::ostream& out, std::string_view indent) const {
     const auto characters = [](const std::string& text) -> size_t {
-        return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xc0) != 0x80; });
+        return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
     };
     std::vector<size_t> widths(to_the_right_.size());
     for (const Row& row : rows_) {

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "core/text.hpp"
-#include "daemon/ctl/commands.hpp"
-#include "daemon/ctl/table.hpp"
+#include "ctl/commands.hpp"
+#include "ctl/table.hpp"
 
 namespace nvmeofd::ctl {
 namespace {
@@ -47,7 +47,7 @@ struct Activity {
         oldest_seconds = std::max(oldest_seconds, now.at("oldest_in_flight_seconds").get<double>());
     }
 
-    /// A disk that hangs completes nothing, and must not sink out of sight for it.
+    /// A hung disk completes nothing, so the age of the oldest command ranks before the command count.
     auto rank() const {
         return std::pair(std::floor(oldest_seconds),
                          kinds[0].commands + kinds[1].commands + kinds[2].commands);
@@ -71,13 +71,10 @@ struct Activity {
 
 /// `activities` is keyed by the members that name each entry. The busiest comes first.
 Json ranked_rates(const std::map<Json, Activity>& activities, double seconds) {
-    std::vector<const std::pair<const Json, Activity>*> order;
-    order.reserve(activities.size());
-    for (const auto& entry : activities) order.push_back(&entry);
-    std::stable_sort(order.begin(), order.end(),
-                     [](auto* one, auto* other) { return one->second.rank() > other->second.rank(); });
+    std::vector<std::pair<Json, Activity>> order(activities.begin(), activities.end());
+    std::ranges::stable_sort(order, std::greater(), [](const auto& entry) { return entry.second.rank(); });
     Json entries = Json::array();
-    for (const auto* entry : order) entries.push_back(entry->second.rates(entry->first, seconds));
+    for (const auto& [names, activity] : order) entries.push_back(activity.rates(names, seconds));
     return entries;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/load.hpp"
-#include "daemon/doctor/machine.hpp"
+#include "ctl/doctor/machine.hpp"
 
 /// Looks for what keeps a machine from serving its configuration, or from serving it well.
 namespace nvmeofd::doctor {
@@ -18,7 +18,7 @@ struct Finding {
     std::string remedy;  ///< empty only where the level is ok
 };
 
-/// What a running daemon says of itself. It holds the disks, so that we could not try them.
+/// The status of a running daemon. It has the disks open exclusively, so the checks cannot open them.
 struct Daemon {
     struct Disk {
         std::string path;
@@ -31,7 +31,7 @@ struct Daemon {
     std::vector<Disk> disks;
 };
 
-std::vector<Finding> examine(const Machine& machine, const config::Loaded& loaded,
-                             const std::optional<Daemon>& daemon);
+std::vector<Finding> run_checks(const Machine& machine, const config::Loaded& loaded,
+                                const std::optional<Daemon>& daemon);
 
 }  // namespace nvmeofd::doctor

@@ -1,4 +1,4 @@
-#include "daemon/doctor/flow_control.hpp"
+#include "ctl/doctor/flow_control.hpp"
 
 #include <linux/dcbnl.h>
 #include <linux/rtnetlink.h>

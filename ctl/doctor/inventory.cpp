@@ -1,4 +1,4 @@
-#include "daemon/doctor/inventory.hpp"
+#include "ctl/doctor/inventory.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -47,10 +47,22 @@ Port read_port(const fs::path& device, const std::string& number) {
     return port;
 }
 
-bool accepts_at(const config::Endpoint& listener, const std::string& address) {
+/// Asks rdma_cm, because neither GIDs nor the PCI device show an InfiniBand bond or an iWARP VLAN.
+void add_bound_interfaces(const Machine& machine, std::vector<Device>& devices) {
+    if (devices.empty()) return;
+    for (const auto& [interface, address] : machine.addresses()) {
+        const std::optional<DevicePort> bound = machine.rdma_port_of(address);
+        if (!bound) continue;
+        Device* device = config::find_by(devices, &Device::name, bound->device);
+        Port* port = device ? config::find_by(device->ports, &Port::number, bound->number) : nullptr;
+        if (port) port->interfaces.insert(interface);
+    }
+}
+
+bool accepts_at(const Endpoint& listener, const std::string& address) {
     if (!listener.is_wildcard()) return listener.address == address;
     const bool link_local = address.find('%') != std::string::npos;
-    return !link_local && listener.is_ipv6() == config::Endpoint{address}.is_ipv6();
+    return !link_local && listener.is_ipv6() == Endpoint{address}.is_ipv6();
 }
 
 }  // namespace
@@ -63,32 +75,31 @@ std::optional<int64_t> read_number(const fs::path& file) {
 }
 
 std::vector<std::string> list_directory(const fs::path& directory) {
-    std::vector<std::string> names;
-    for (const fs::path& entry : sysfs::entries(directory)) names.push_back(entry.filename());
-    return names;
+    return config::collect<std::string>(sysfs::entries(directory), &fs::path::filename);
 }
 
-std::vector<Device> list_devices(const fs::path& root) {
+std::vector<Device> list_devices(const Machine& machine) {
+    const fs::path root = machine.root();
     std::vector<Device> devices;
     for (const std::string& name : list_directory(root / "sys/class/infiniband")) {
         const fs::path directory = root / "sys/class/infiniband" / name;
         std::error_code ignored;
-        Device device{
-            .name = name,
-            .iwarp = without_code(sysfs::text(directory / "node_type")) == "RNIC",
-            .software = !fs::exists(directory / "device/vendor", ignored),
-            .numa_node = static_cast<int>(read_number(directory / "device/numa_node").value_or(-1))};
+        Device device{.name = name,
+                      .iwarp = without_code(sysfs::text(directory / "node_type")) == "RNIC",
+                      .software = !fs::exists(directory / "device/vendor", ignored),
+                      .numa_node = rdma::numa_node_of(directory)};
         for (const std::string& number : list_directory(directory / "ports")) {
             device.ports.push_back(read_port(directory, number));
         }
         devices.push_back(std::move(device));
     }
+    add_bound_interfaces(machine, devices);
     return devices;
 }
 
-std::vector<std::string> reachable_addresses(const Machine& machine, const config::Endpoint& listener) {
+std::vector<std::string> reachable_addresses(const Machine& machine, const Endpoint& listener) {
     std::set<std::string> interfaces;
-    for (const Device& device : list_devices(machine.root())) {
+    for (const Device& device : list_devices(machine)) {
         for (const Port& port : device.ports) {
             if (port.active()) interfaces.insert(port.interfaces.begin(), port.interfaces.end());
         }
@@ -100,9 +111,8 @@ std::vector<std::string> reachable_addresses(const Machine& machine, const confi
     return reachable;
 }
 
-bool listens_on(const config::Endpoint& listener, const Port& port,
-                const std::vector<InterfaceAddress>& addresses) {
-    return std::any_of(addresses.begin(), addresses.end(), [&](const InterfaceAddress& candidate) {
+bool listens_on(const Endpoint& listener, const Port& port, const std::vector<InterfaceAddress>& addresses) {
+    return std::ranges::any_of(addresses, [&](const InterfaceAddress& candidate) {
         return port.interfaces.contains(candidate.interface) && accepts_at(listener, candidate.address);
     });
 }

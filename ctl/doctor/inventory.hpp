@@ -3,9 +3,9 @@
 #include <set>
 
 #include "core/storage/sysfs.hpp"
-#include "daemon/doctor/machine.hpp"
+#include "ctl/doctor/machine.hpp"
 
-/// What sysfs says about RDMA devices.
+/// What sysfs and rdma_cm say about RDMA devices.
 namespace nvmeofd::doctor {
 
 namespace sysfs = storage::sysfs;
@@ -36,14 +36,13 @@ struct Device {
     std::vector<Port> ports;
 };
 
-std::vector<Device> list_devices(const std::filesystem::path& root);
+std::vector<Device> list_devices(const Machine& machine);
 
 /// The addresses of active RDMA ports at which hosts reach a listener. A wildcard leaves out the
 /// link-local ones, as a host would have to add a scope of its own.
-std::vector<std::string> reachable_addresses(const Machine& machine, const config::Endpoint& listener);
+std::vector<std::string> reachable_addresses(const Machine& machine, const Endpoint& listener);
 
 /// Whether `listener` accepts connections on `port`.
-bool listens_on(const config::Endpoint& listener, const Port& port,
-                const std::vector<InterfaceAddress>& addresses);
+bool listens_on(const Endpoint& listener, const Port& port, const std::vector<InterfaceAddress>& addresses);
 
 }  // namespace nvmeofd::doctor

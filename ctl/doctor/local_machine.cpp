@@ -1,25 +1,23 @@
 #include <fmt/core.h>
-#include <ifaddrs.h>
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 #include <liburing.h>
 #include <sys/wait.h>
 
 #include <array>
-#include <cstdio>
+#include <iterator>
 #include <sstream>
 
+#include "core/address.hpp"
 #include "core/storage/open.hpp"
-#include "daemon/doctor/flow_control.hpp"
-#include "daemon/doctor/machine.hpp"
-#include "daemon/doctor/patience.hpp"
-#include "rdma/address.hpp"
+#include "ctl/doctor/flow_control.hpp"
+#include "ctl/doctor/machine.hpp"
+#include "ctl/doctor/subprocess.hpp"
+#include "rdma/event_channel.hpp"
 #include "rdma/handle.hpp"
 
 namespace nvmeofd::doctor {
 namespace {
-
-constexpr std::chrono::seconds disk_patience{10};
 
 /// Throws Error. It opens for reading only: closing a disk that was open for writing makes udev
 /// scan it, and LVM may then activate what a host keeps there.
@@ -41,13 +39,8 @@ void try_disk(const config::Namespace& disk) {
 std::string list_physical_volumes() {
     constexpr int command_not_found = 127;
     // With hints, LVM would skip a disk that had no label when it last looked.
-    FILE* lvm = popen(R"(PATH=/usr/sbin:/sbin lvm pvs --readonly --noheadings -o pv_name )"
-                      R"(--config 'devices/hints="none"')",
-                      "re");
-    if (!lvm) throw_errno("cannot start `pvs`");
-    std::string text;
-    for (int character = 0; (character = fgetc(lvm)) != EOF;) text += static_cast<char>(character);
-    const int status = pclose(lvm);
+    const auto [status, text] = run_system_tool(
+        "pvs", R"(lvm pvs --readonly --noheadings -o pv_name --config 'devices/hints="none"')");
     const bool installed = !WIFEXITED(status) || WEXITSTATUS(status) != command_not_found;
     if (installed && geteuid() != 0) throw Error("only root can ask LVM which disks it uses");
     if (installed && status != 0 && text.empty()) throw Error("`pvs` failed");
@@ -74,14 +67,12 @@ bool has_extended_verbs(ibv_context* context) {
 Capabilities query_capabilities(ibv_device* device) {
     const rdma::Handle<ibv_context, ibv_close_device> context(ibv_open_device(device));
     if (!context) throw_errno(fmt::format("cannot open {}", device->name));
-    ibv_device_attr attributes{};
-    if (const int code = ibv_query_device(context.get(), &attributes)) {
-        throw_errno(fmt::format("cannot query {}", device->name), code);
-    }
+    const ibv_device_attr attributes = rdma::query_device(context.get());
     Capabilities can{.shared_receive_queue = attributes.max_srq > 0,
                      .xrc = (attributes.device_cap_flags & IBV_DEVICE_XRC) != 0,
                      .extended_verbs = has_extended_verbs(context.get()),
-                     .mlx5_direct_verbs = mlx5dv_is_supported(device)};
+                     .mlx5_direct_verbs = mlx5dv_is_supported(device),
+                     .driver = rdma::identify_driver(context.get())};
     for (unsigned number = 1; number <= attributes.phys_port_cnt; ++number) {
         ibv_port_attr port{};
         if (ibv_query_port(context.get(), number, &port)) continue;
@@ -94,17 +85,18 @@ class LocalMachine : public Machine {
 public:
     std::filesystem::path root() const override { return "/"; }
 
-    std::vector<InterfaceAddress> addresses() const override {
-        ifaddrs* first = nullptr;
-        if (getifaddrs(&first)) return {};
-        const rdma::Handle<ifaddrs, freeifaddrs> owner(first);
-        std::vector<InterfaceAddress> result;
-        for (const ifaddrs* entry = first; entry; entry = entry->ifa_next) {
-            const rdma::Address address = entry->ifa_addr ? rdma::Address(*entry->ifa_addr) : rdma::Address();
-            const std::string label = entry->ifa_name;  // "eth0:1" is an address of eth0
-            if (!address.empty()) result.push_back({label.substr(0, label.find(':')), address.host()});
+    std::vector<InterfaceAddress> addresses() const override { return rdma::interface_addresses(); }
+
+    std::optional<DevicePort> rdma_port_of(const std::string& address) const override {
+        try {
+            rdma::EventChannel channel;
+            rdma::ConnectionId id(channel);
+            id.bind(Address::parse(address));
+            if (id.verbs()) return DevicePort{id.verbs()->device->name, id.get()->port_num};
+            return std::nullopt;
+        } catch (const Error&) {
+            return std::nullopt;
         }
-        return result;
     }
 
     Capabilities capabilities(const std::string& device) const override {
@@ -129,7 +121,7 @@ public:
 
     std::optional<std::string> disk_problem(const config::Namespace& disk) const override {
         try {
-            with_patience(disk.path, disk_patience, [&] {
+            with_timeout(disk.path, disk_timeout, [&] {
                 try_disk(disk);
                 return std::string();
             });
@@ -142,10 +134,8 @@ public:
     std::string stable_path(const std::string& path) const override { return storage::stable_path(path); }
 
     std::vector<std::string> physical_volumes() const override {
-        std::istringstream lines(with_patience("LVM", disk_patience, list_physical_volumes));
-        std::vector<std::string> paths;
-        for (std::string path; lines >> path;) paths.push_back(path);
-        return paths;
+        std::istringstream lines(with_timeout("LVM", disk_timeout, list_physical_volumes));
+        return {std::istream_iterator<std::string>(lines), std::istream_iterator<std::string>()};
     }
 };
 

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "config/model.hpp"
+#include "rdma/driver.hpp"
+#include "rdma/nic.hpp"
 
 namespace nvmeofd::doctor {
 
@@ -17,12 +19,15 @@ struct Capabilities {
     bool extended_verbs = false;  ///< ibv_wr_*, with every operation that we post
     bool mlx5_direct_verbs = false;
     std::map<unsigned, unsigned> active_mtu;  ///< bytes, by port
+    rdma::Driver driver;
 };
 
-struct InterfaceAddress {
-    std::string interface;
-    std::string address;  ///< spelled as config::Endpoint spells it
+struct DevicePort {
+    std::string device;
+    unsigned number = 0;
 };
+
+using rdma::InterfaceAddress;
 
 /// What the checks can learn about a machine. Nothing here changes it, or waits long for a disk.
 class Machine {
@@ -33,6 +38,9 @@ public:
     virtual std::filesystem::path root() const = 0;
 
     virtual std::vector<InterfaceAddress> addresses() const = 0;
+
+    /// The port that rdma_cm binds an address to. Nothing if it has none, or cannot be asked.
+    virtual std::optional<DevicePort> rdma_port_of(const std::string& address) const = 0;
 
     /// Throws Error if the device cannot be opened.
     virtual Capabilities capabilities(const std::string& device) const = 0;

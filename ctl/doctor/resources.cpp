@@ -8,7 +8,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "daemon/doctor/checks.hpp"
+#include "ctl/doctor/checks.hpp"
 
 namespace nvmeofd::doctor {
 namespace {
@@ -28,74 +28,74 @@ std::optional<uint64_t> number_after(const std::filesystem::path& file, std::str
     return std::nullopt;
 }
 
-const std::vector<unsigned>& poller_cpus(const Examination& exam) {
-    return exam.daemon ? exam.daemon->poller_cpus : exam.config.pollers.cpus;
+const std::vector<unsigned>& poller_cpus(const Scan& scan) {
+    return scan.daemon ? scan.daemon->poller_cpus : scan.config.pollers.cpus;
 }
 
-void check_memlock(Examination& exam) {
-    const auto process = exam.root / "proc" / (exam.daemon ? std::to_string(exam.daemon->pid) : "self");
-    const char* who = exam.daemon ? "the daemon" : "a daemon started from here";
+void check_memlock(Scan& scan) {
+    const auto process = scan.root / "proc" / (scan.daemon ? std::to_string(scan.daemon->pid) : "self");
+    const char* who = scan.daemon ? "the daemon" : "a daemon started from here";
     const auto limit = number_after(process / "limits", "Max locked memory", 10);
     const auto capabilities = number_after(process / "status", "CapEff:", 16);
     if (!limit || (capabilities.value_or(0) >> CAP_IPC_LOCK & 1)) {
-        return exam.ok("memlock", fmt::format("{} may lock any amount of memory", who));
+        return scan.ok("memlock", fmt::format("{} may lock any amount of memory", who));
     }
     const uint64_t needed =
-        std::max<size_t>(poller_cpus(exam).size(), 1) * exam.config.pollers.buffer_memory + locked_overhead;
+        std::max<size_t>(poller_cpus(scan).size(), 1) * scan.config.pollers.buffer_memory + locked_overhead;
     const std::string message = fmt::format("{} may lock {} of memory, and needs up to {}", who,
                                             format_bytes(*limit), format_bytes(needed));
-    if (*limit >= needed) return exam.ok("memlock", message);
-    exam.found(exam.daemon ? Level::error : Level::warning, "memlock", message,
+    if (*limit >= needed) return scan.ok("memlock", message);
+    scan.found(scan.daemon ? Level::error : Level::warning, "memlock", message,
                "run it as nvmeofd.service, which sets LimitMEMLOCK=infinity, or after `ulimit -l unlimited`");
 }
 
-void check_placement(Examination& exam, const Device& device) {
+void check_placement(Scan& scan, const Device& device) {
     const std::string node = fmt::format("/sys/devices/system/node/node{}", device.numa_node);
-    const std::vector<unsigned>& cpus = poller_cpus(exam);
-    const bool near = std::any_of(cpus.begin(), cpus.end(), [&](unsigned cpu) {
-        return exam.exists(fmt::format("{}/cpu{}", node, cpu));
-    });
+    const std::vector<unsigned>& cpus = poller_cpus(scan);
+    const bool near = std::ranges::any_of(
+        cpus, [&](unsigned cpu) { return scan.exists(fmt::format("{}/cpu{}", node, cpu)); });
     const std::string place = fmt::format("{} is on NUMA node {}", device.name, device.numa_node);
-    if (cpus.empty()) return exam.ok("numa", place + ", and the daemon chooses its processors");
-    if (near) return exam.ok("numa", place + ", and so is a poller");
-    exam.found(Level::warning, "numa", place + ", and no poller is, so all its data crosses between nodes",
-               fmt::format(R"(choose "pollers": {{"cpus": [...]}} among {} and restart nvmeofd)",
-                           sysfs::text(exam.locate(node) / "cpulist")));
+    if (cpus.empty()) return scan.ok("numa", place + ", and the daemon chooses its processors");
+    if (near) return scan.ok("numa", place + ", and so is a poller");
+    scan.warning("numa", place + ", and no poller is, so all its data crosses between nodes",
+                 fmt::format(R"(choose "pollers": {{"cpus": [...]}} among {} and restart nvmeofd)",
+                             sysfs::text(scan.locate(node) / "cpulist")));
 }
 
-void check_numa(Examination& exam) {
-    for (const unsigned cpu : exam.config.pollers.cpus) {
+void check_numa(Scan& scan) {
+    for (const unsigned cpu : scan.config.pollers.cpus) {
         const std::string directory = fmt::format("/sys/devices/system/cpu/cpu{}", cpu);
-        if (exam.exists(directory) && read_number(exam.locate(directory) / "online") != 0) continue;
-        exam.found(Level::error, "numa", fmt::format("processor {} is absent or offline", cpu),
+        if (scan.exists(directory) && read_number(scan.locate(directory) / "online") != 0) continue;
+        scan.error("numa", fmt::format("processor {} is absent or offline", cpu),
                    fmt::format(R"(choose "pollers": {{"cpus": [...]}} among {})",
-                               sysfs::text(exam.locate("/sys/devices/system/cpu/online"))));
+                               sysfs::text(scan.locate("/sys/devices/system/cpu/online"))));
     }
-    const std::string nodes = sysfs::text(exam.locate("/sys/devices/system/node/online"));
-    if (nodes.find_first_of(",-") == std::string::npos) return exam.ok("numa", "there is one NUMA node");
-    for (const Device& device : exam.devices) {
-        if (device.numa_node >= 0 && exam.uses(device)) check_placement(exam, device);
+    const std::string nodes = sysfs::text(scan.locate("/sys/devices/system/node/online"));
+    if (nodes.find_first_of(",-") == std::string::npos) return scan.ok("numa", "there is one NUMA node");
+    for (const Device& device : scan.devices) {
+        if (device.numa_node >= 0 && scan.uses(device)) check_placement(scan, device);
     }
 }
 
-void check_io_uring(Examination& exam) {
-    const int code = exam.machine.io_uring_error();
-    if (!code) return exam.ok("io_uring", "io_uring is available");
-    const bool disabled = read_number(exam.locate("/proc/sys/kernel/io_uring_disabled")).value_or(0) != 0;
-    exam.found(Level::warning, "io_uring",
-               fmt::format("io_uring is not available ({}), so slower worker threads serve the disks",
-                           errno_text(code)),
-               disabled ? "run `sysctl kernel.io_uring_disabled=0` and restart nvmeofd"
-                        : "use a kernel that has it; in a container, allow the io_uring system calls in the "
-                          "seccomp profile");
+void check_io_uring(Scan& scan) {
+    const int code = scan.machine.io_uring_error();
+    if (!code) return scan.ok("io_uring", "io_uring is available");
+    const bool disabled = read_number(scan.locate("/proc/sys/kernel/io_uring_disabled")).value_or(0) != 0;
+    scan.warning("io_uring",
+                 fmt::format("io_uring is not available ({}), so slower worker threads serve the disks",
+                             errno_text(code)),
+                 disabled
+                     ? "run `sysctl kernel.io_uring_disabled=0` and restart nvmeofd"
+                     : "use a kernel that has it; in a container, allow the io_uring system calls in the "
+                       "seccomp profile");
 }
 
 }  // namespace
 
-void check_resources(Examination& exam) {
-    check_memlock(exam);
-    check_numa(exam);
-    check_io_uring(exam);
+void check_resources(Scan& scan) {
+    check_memlock(scan);
+    check_numa(scan);
+    check_io_uring(scan);
 }
 
 }  // namespace nvmeofd::doctor

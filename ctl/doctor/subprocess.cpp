@@ -1,15 +1,19 @@
-#include "daemon/doctor/patience.hpp"
+#include "ctl/doctor/subprocess.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <poll.h>
 #include <sys/wait.h>
 
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdio>
 
 #include "core/error.hpp"
 #include "core/file_descriptor.hpp"
+#include "core/text.hpp"
 
 namespace nvmeofd::doctor {
 namespace {
@@ -32,8 +36,37 @@ namespace {
 
 }  // namespace
 
-std::string with_patience(const std::string& subject, std::chrono::seconds patience,
-                          const std::function<std::string()>& work) {
+std::string shell_word(std::string_view text) {
+    const auto plain = [](unsigned char byte) {
+        return std::isalnum(byte) || std::string_view("%+,-./:@_").find(byte) != std::string_view::npos;
+    };
+    if (!text.empty() && std::ranges::all_of(text, plain)) return std::string(text);
+
+    // Inside $'...', the shell turns printable()'s \xNN back into the byte.
+    const bool needs_escapes = printable(text) != text;
+    std::string inner;
+    for (const char byte : text) {
+        if (byte == '\'') {
+            inner += needs_escapes ? "\\'" : "'\\''";
+        } else if (byte == '\\' && needs_escapes) {
+            inner += "\\\\";
+        } else {
+            inner += byte;
+        }
+    }
+    return (needs_escapes ? "$'" : "'") + printable(inner) + "'";
+}
+
+CommandResult run_system_tool(std::string_view name, const std::string& command) {
+    FILE* const tool = popen(("PATH=/usr/sbin:/sbin " + command).c_str(), "re");
+    if (!tool) throw_errno("cannot start `" + std::string(name) + "`");
+    std::string output;
+    for (int byte = 0; (byte = fgetc(tool)) != EOF;) output += static_cast<char>(byte);
+    return {pclose(tool), output};
+}
+
+std::string with_timeout(const std::string& subject, std::chrono::seconds timeout,
+                         const std::function<std::string()>& work) {
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC)) throw_errno("cannot make a pipe");
     const FileDescriptor input(ends[0]);
@@ -46,7 +79,7 @@ std::string with_patience(const std::string& subject, std::chrono::seconds patie
     std::string text;
     std::array<char, 4096> chunk{};
     pollfd waiting{.fd = input.get(), .events = POLLIN};
-    while (poll(&waiting, 1, static_cast<int>(patience.count() * 1000)) > 0) {
+    while (poll(&waiting, 1, static_cast<int>(timeout.count() * 1000)) > 0) {
         if (const ssize_t length = read(input.get(), chunk.data(), chunk.size()); length > 0) {
             text.append(chunk.data(), length);
             continue;
@@ -57,7 +90,7 @@ std::string with_patience(const std::string& subject, std::chrono::seconds patie
         return text;
     }
     kill(-child, SIGKILL);
-    throw Error(fmt::format("{} did not answer in {} s", subject, patience.count()), ETIMEDOUT);
+    throw Error(fmt::format("{} did not answer in {} s", subject, timeout.count()), ETIMEDOUT);
 }
 
 }  // namespace nvmeofd::doctor

@@ -1,4 +1,4 @@
-#include "daemon/tools/histogram.hpp"
+#include "ctl/tools/histogram.hpp"
 
 #include <algorithm>
 #include <bit>

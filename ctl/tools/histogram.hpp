@@ -7,6 +7,10 @@
 
 namespace nvmeofd::tools {
 
+inline double to_microseconds(Duration duration) {
+    return std::chrono::duration<double, std::micro>(duration).count();
+}
+
 /// Latencies in constant memory, to within 1%.
 class Histogram {
 public:

@@ -1,18 +1,18 @@
-#include "daemon/tools/load.hpp"
+#include "ctl/tools/load.hpp"
 
 #include <fmt/core.h>
 
-#include "daemon/tools/stamp.hpp"
+#include "ctl/tools/stamp.hpp"
 
 namespace nvmeofd::tools {
 namespace {
 
-size_t lane_count(host::Controller& controller) {
+size_t slot_count(host::Controller& controller) {
     return controller.io_queue_count() * controller.io(0).depth();
 }
 
-/// Writes have their own, or they would spread what was just read over the namespace.
-size_t buffers_per_lane(const Workload& workload) {
+/// A mixed load has separate write buffers, or it would write what it has just read to other offsets.
+size_t buffers_per_slot(const Workload& workload) {
     return workload.read_percent == 0 || workload.read_percent == 100 ? 1 : 2;
 }
 
@@ -26,20 +26,20 @@ Load::Load(host::Controller& controller, std::shared_ptr<rdma::Device> device, c
       idle_(std::move(idle)),
       run_tag_(random.make<uint64_t>()),
       generator_(random.make<uint64_t>()),
-      buffers_(std::move(device), lane_count(controller) * buffers_per_lane(workload), workload.io_bytes) {
-    const size_t stride = buffers_per_lane(workload);
-    for (size_t index = 0; index < lane_count(controller); ++index) {
-        lanes_.push_back({.queue = &controller.io(index % controller.io_queue_count()),
+      buffers_(std::move(device), slot_count(controller) * buffers_per_slot(workload), workload.io_bytes) {
+    const size_t stride = buffers_per_slot(workload);
+    for (size_t index = 0; index < slot_count(controller); ++index) {
+        slots_.push_back({.queue = &controller.io(index % controller.io_queue_count()),
                           .read_buffer = buffers_[index * stride],
                           .write_buffer = buffers_[(index + 1) * stride - 1]});
-        // Zeros would flatter a disk that compresses.
-        if (workload.read_percent < 100) random.fill(lanes_.back().write_buffer.bytes());
+        // Zeroes would overstate the speed of a disk that compresses.
+        if (workload.read_percent < 100) random.fill(slots_.back().write_buffer.bytes());
     }
     if (!workload.verify || workload.read_percent == 100) return;
     workload_.positions = std::min(workload.positions, max_verified_positions);
-    if (workload_.positions < lanes_.size()) {
+    if (workload_.positions < slots_.size()) {
         throw Error(fmt::format("the namespace is too small to verify {} commands at once: lower the depth",
-                                lanes_.size()));
+                                slots_.size()));
     }
     written_.resize(workload_.positions);
 }
@@ -55,7 +55,7 @@ void Load::read_back() {
 void Load::begin(Phase phase) {
     phase_ = phase;
     cursor_ = 0;
-    for (Lane& lane : lanes_) issue(lane);
+    for (Slot& slot : slots_) issue(slot);
     if (outstanding_ == 0) idle_();
 }
 
@@ -70,58 +70,58 @@ std::optional<uint64_t> Load::next_position() {
     return position;
 }
 
-void Load::issue(Lane& lane) {
+void Load::issue(Slot& slot) {
     const std::optional<uint64_t> position = next_position();
     if (!position) return;
-    lane.position = *position;
-    lane.timed = phase_ == Phase::measuring;
-    lane.writing = lane.timed && generator_() % 100 >= workload_.read_percent;
-    const uint64_t offset = lane.position * workload_.io_bytes;
+    slot.position = *position;
+    slot.timed = phase_ == Phase::measuring;
+    slot.writing = slot.timed && generator_() % 100 >= workload_.read_percent;
+    const uint64_t offset = slot.position * workload_.io_bytes;
     if (!written_.empty()) {
-        Written& state = written_[lane.position];
+        Written& state = written_[slot.position];
         state.busy = 1;
-        if (lane.writing) {
+        if (slot.writing) {
             state.generation = state.generation % 127 + 1;
-            stamp(lane.write_buffer.bytes(), offset, run_tag_ + state.generation);
+            stamp(slot.write_buffer.bytes(), offset, run_tag_ + state.generation);
         }
     }
-    // Or a read that moved nothing could pass on what the buffer held.
-    if (workload_.verify && !lane.writing) {
-        std::fill_n(lane.read_buffer.bytes().data(), workload_.io_bytes, std::byte{});
+    // Clear the buffer, or a read that transferred nothing could pass verification with old data.
+    if (workload_.verify && !slot.writing) {
+        std::fill_n(slot.read_buffer.bytes().data(), workload_.io_bytes, std::byte{});
     }
     ++outstanding_;
-    lane.started = clock_.now();
-    lane.queue->submit(
-        {host::command::blocks(lane.writing ? nvme_cmd_write : nvme_cmd_read, workload_.nsid,
+    slot.started = clock_.now();
+    slot.queue->submit(
+        {host::command::blocks(slot.writing ? nvme_cmd_write : nvme_cmd_read, workload_.nsid,
                                offset / workload_.block_bytes, workload_.io_bytes / workload_.block_bytes),
-         lane.writing ? lane.write_buffer : lane.read_buffer,
-         [this, &lane](const host::Reply& reply) { complete(lane, reply); }});
+         slot.writing ? slot.write_buffer : slot.read_buffer,
+         [this, &slot](const host::Reply& reply) { complete(slot, reply); }});
 }
 
-void Load::complete(Lane& lane, const host::Reply& reply) {
+void Load::complete(Slot& slot, const host::Reply& reply) {
     --outstanding_;
     if (reply.ok()) {
-        if (lane.timed) (lane.writing ? result_.writes : result_.reads).add(clock_.now() - lane.started);
-        if (workload_.verify && !lane.writing) check(lane);
+        if (slot.timed) (slot.writing ? result_.writes : result_.reads).add(clock_.now() - slot.started);
+        if (workload_.verify && !slot.writing) check(slot);
     } else if (const std::optional<host::Failure>& lost = controller_.failure(); lost && !reply.answered) {
         fail(lost->reason);
     } else {
-        const std::string what = fmt::format("the {} at byte {}", lane.writing ? "write" : "read",
-                                             lane.position * workload_.io_bytes);
+        const std::string what = fmt::format("the {} at byte {}", slot.writing ? "write" : "read",
+                                             slot.position * workload_.io_bytes);
         fail(reply.failure(host::Step::running, what).reason);
     }
-    if (!written_.empty()) written_[lane.position].busy = 0;
-    issue(lane);
+    if (!written_.empty()) written_[slot.position].busy = 0;
+    issue(slot);
     if (outstanding_ == 0) idle_();
 }
 
-void Load::check(const Lane& lane) {
+void Load::check(const Slot& slot) {
     std::optional<uint64_t> tag;
     if (!written_.empty()) {
-        if (written_[lane.position].generation == 0) return;
-        tag = run_tag_ + written_[lane.position].generation;
+        if (written_[slot.position].generation == 0) return;
+        tag = run_tag_ + written_[slot.position].generation;
     }
-    const StampCheck found = check_stamps(lane.read_buffer.bytes(), lane.position * workload_.io_bytes, tag);
+    const StampCheck found = check_stamps(slot.read_buffer.bytes(), slot.position * workload_.io_bytes, tag);
     result_.verified_bytes += found.good_bytes;
     if (found.fault) fail("verification failed: " + *found.fault);
 }

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "daemon/tools/histogram.hpp"
+#include "ctl/tools/histogram.hpp"
 #include "nvmf/host/controller.hpp"
 
 namespace nvmeofd::tools {
@@ -22,12 +22,14 @@ struct LoadResult {
     Histogram writes;
     uint64_t verified_bytes = 0;
     std::optional<std::string> failure;  ///< the first, which stops the load
+
+    uint64_t commands() const { return reads.count() + writes.count(); }
 };
 
 /// Keeps every I/O queue of a controller full. It must outlive its commands.
 class Load {
 public:
-    /// What a verified write needs remembered is one byte for each position.
+    /// Verifying writes takes one byte of memory for each position.
     static constexpr uint64_t max_verified_positions = uint64_t{1} << 26;
 
     /// Registers the buffers. Throws Error. `idle` is called whenever the last command has ended.
@@ -48,7 +50,7 @@ private:
     enum class Phase { measuring, reading_back, stopped };
 
     /// One command at a time.
-    struct Lane {
+    struct Slot {
         host::Queue* queue;
         host::Buffer read_buffer;
         host::Buffer write_buffer;
@@ -60,14 +62,14 @@ private:
 
     struct Written {
         uint8_t generation : 7;  ///< 0 is never
-        uint8_t busy : 1;        ///< overlapping commands would leave the contents open
+        uint8_t busy : 1;        ///< overlapping commands would make the contents undefined
     };
 
     void begin(Phase phase);
     std::optional<uint64_t> next_position();
-    void issue(Lane& lane);
-    void complete(Lane& lane, const host::Reply& reply);
-    void check(const Lane& lane);
+    void issue(Slot& slot);
+    void complete(Slot& slot, const host::Reply& reply);
+    void check(const Slot& slot);
     void fail(std::string reason);
 
     host::Controller& controller_;
@@ -77,7 +79,7 @@ private:
     uint64_t run_tag_;
     std::mt19937_64 generator_;
     host::BufferPool buffers_;
-    std::vector<Lane> lanes_;
+    std::vector<Slot> slots_;
     std::vector<Written> written_;  ///< empty unless writes are verified
     Phase phase_ = Phase::stopped;
     uint64_t cursor_ = 0;

@@ -1,4 +1,4 @@
-#include "daemon/tools/perf.hpp"
+#include "ctl/tools/perf.hpp"
 
 #include <fmt/core.h>
 
@@ -6,8 +6,8 @@
 #include <cstdio>
 
 #include "core/text.hpp"
-#include "daemon/tools/report.hpp"
-#include "daemon/tools/session.hpp"
+#include "ctl/tools/report.hpp"
+#include "ctl/tools/session.hpp"
 
 namespace nvmeofd::tools {
 namespace {
@@ -18,17 +18,17 @@ constexpr Duration perf_tick = std::chrono::milliseconds(100);
 volatile std::sig_atomic_t interrupted = 0;
 
 /// While it lives, the first such signal only sets `interrupted`.
-class InterruptCatcher {
+class ScopedSignalHandler {
 public:
-    explicit InterruptCatcher(int signal) : signal_(signal) {
+    explicit ScopedSignalHandler(int signal) : signal_(signal) {
         struct sigaction action {};
         action.sa_handler = [](int) { interrupted = 1; };
         action.sa_flags = SA_RESETHAND | SA_RESTART;
         sigaction(signal_, &action, &before_);
     }
-    InterruptCatcher(const InterruptCatcher&) = delete;
-    InterruptCatcher& operator=(const InterruptCatcher&) = delete;
-    ~InterruptCatcher() { sigaction(signal_, &before_, nullptr); }
+    ScopedSignalHandler(const ScopedSignalHandler&) = delete;
+    ScopedSignalHandler& operator=(const ScopedSignalHandler&) = delete;
+    ~ScopedSignalHandler() { sigaction(signal_, &before_, nullptr); }
 
 private:
     int signal_;
@@ -96,8 +96,7 @@ private:
         const bool writes = workload_.read_percent < 100;
         if (session_.options().subsystem_nqn.empty()) {
             const std::vector<host::DiscoveryLog> logs = session_.discover();
-            if (const std::optional<host::Failure>& failure = logs.front().failure)
-                throw StepFailed(*failure);
+            if (const auto& failure = logs.front().failure) throw StepFailed(*failure);
             session_.choose_subsystem(logs, writes);
         }
         PerfOptions& options = report_.options;
@@ -134,8 +133,8 @@ private:
         started_ = shown_at_ = clock.now();
         {
             interrupted = 0;
-            const InterruptCatcher interrupt(SIGINT);
-            const InterruptCatcher terminate(SIGTERM);
+            const ScopedSignalHandler interrupt(SIGINT);
+            const ScopedSignalHandler terminate(SIGTERM);
             Timer ticker(session_.poller(), [&] { tick(load, ticker); });
             ticker.start_at(started_);
             load.start();
@@ -157,14 +156,12 @@ private:
 
     void show_progress(const Load& load, Time now) {
         const LoadResult& result = load.result();
-        const uint64_t commands = result.reads.count() + result.writes.count();
         const Duration latency = result.reads.total() + result.writes.total();
-        const uint64_t fresh = commands - std::exchange(shown_commands_, commands);
-        const std::chrono::duration<double, std::micro> waited =
-            latency - std::exchange(shown_latency_, latency);
+        const uint64_t fresh = result.commands() - std::exchange(shown_commands_, result.commands());
+        const double waited = to_microseconds(latency - std::exchange(shown_latency_, latency));
         fmt::print(stderr, "{:4} s  {}, mean latency {:.1f} us\n", (now - started_) / std::chrono::seconds(1),
                    format_rates(fresh, workload_.io_bytes, now - std::exchange(shown_at_, now)),
-                   fresh ? waited.count() / static_cast<double>(fresh) : 0.0);
+                   fresh ? waited / static_cast<double>(fresh) : 0.0);
     }
 
     Workload workload_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/tools/target_options.hpp"
+#include "ctl/tools/target_options.hpp"
 
 namespace nvmeofd::tools {
 

@@ -1,4 +1,4 @@
-#include "daemon/tools/probe.hpp"
+#include "ctl/tools/probe.hpp"
 
 #include <fmt/core.h>
 
@@ -7,8 +7,8 @@
 
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "daemon/tools/report.hpp"
-#include "daemon/tools/session.hpp"
+#include "ctl/tools/report.hpp"
+#include "ctl/tools/session.hpp"
 
 namespace nvmeofd::tools {
 namespace {
@@ -36,7 +36,7 @@ public:
 
     int run() {
         try {
-            walk();
+            run_steps();
         } catch (const StepFailed& error) {
             fail(error.failure);
         } catch (const Error& error) {
@@ -48,7 +48,7 @@ public:
     }
 
 private:
-    void walk() {
+    void run_steps() {
         discover();
         host::Controller& controller = connect();
         current_ = "namespace";
@@ -166,8 +166,8 @@ private:
 
 }  // namespace
 
-int run_probe(const ProbeOptions& options) {
-    return Probe(options.target).run();
+int run_probe(const TargetOptions& options) {
+    return Probe(options).run();
 }
 
 }  // namespace nvmeofd::tools

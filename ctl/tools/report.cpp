@@ -1,4 +1,4 @@
-#include "daemon/tools/report.hpp"
+#include "ctl/tools/report.hpp"
 
 #include <fmt/core.h>
 
@@ -9,17 +9,13 @@
 namespace nvmeofd::tools {
 namespace {
 
-using ReportJson = nlohmann::ordered_json;
+using Json = nlohmann::ordered_json;
 
 constexpr std::array reported_percentiles{50.0, 90.0, 99.0, 99.9, 99.99};
 
 const char* name_of(Verdict verdict) {
-    switch (verdict) {
-    case Verdict::ok: return "ok";
-    case Verdict::warning: return "warning";
-    case Verdict::failed: break;
-    }
-    return "failed";
+    constexpr std::array names{"ok", "warning", "failed"};
+    return names.at(static_cast<size_t>(verdict));
 }
 
 const char* kind_of(const host::DiscoveryEntry& entry) {
@@ -27,20 +23,12 @@ const char* kind_of(const host::DiscoveryEntry& entry) {
     return entry.subtype == NVME_NQN_DISC ? "referral" : "discovery";
 }
 
-double to_seconds(Duration duration) {
-    return std::chrono::duration<double>(duration).count();
-}
-
-double to_microseconds(Duration duration) {
-    return std::chrono::duration<double, std::micro>(duration).count();
-}
-
 double per_second(uint64_t count, Duration elapsed) {
     return elapsed > Duration::zero() ? static_cast<double>(count) / to_seconds(elapsed) : 0;
 }
 
-ReportJson log_json(const host::DiscoveryLog& log) {
-    ReportJson entries = ReportJson::array();
+Json log_json(const host::DiscoveryLog& log) {
+    Json entries = Json::array();
     for (const host::DiscoveryEntry& entry : log.entries) {
         entries.push_back({{"kind", kind_of(entry)},
                            {"nqn", printable(entry.nqn)},
@@ -49,7 +37,7 @@ ReportJson log_json(const host::DiscoveryLog& log) {
                            {"service", printable(entry.service)}});
     }
     return {{"address", printable(log.service.to_string())},
-            {"error", log.failure ? ReportJson(printable(log.failure->reason)) : ReportJson()},
+            {"error", log.failure ? Json(printable(log.failure->reason)) : Json()},
             {"entries", entries}};
 }
 
@@ -64,14 +52,14 @@ std::vector<std::pair<std::string, Duration>> latencies_of(const Histogram& hist
     return latencies;
 }
 
-ReportJson rates_json(uint64_t commands, const PerfReport& report) {
+Json rates_json(uint64_t commands, const PerfReport& report) {
     return {{"commands", commands},
             {"iops", per_second(commands, report.elapsed)},
             {"bytes_per_second", per_second(commands * report.options.io_bytes, report.elapsed)}};
 }
 
-ReportJson direction_json(const Histogram& histogram, const PerfReport& report) {
-    ReportJson json = rates_json(histogram.count(), report);
+Json direction_json(const Histogram& histogram, const PerfReport& report) {
+    Json json = rates_json(histogram.count(), report);
     for (const auto& [name, latency] : latencies_of(histogram))
         json["latency_us"][name] = to_microseconds(latency);
     return json;
@@ -106,13 +94,13 @@ std::string to_text(const host::DiscoveryLog& log) {
 }
 
 std::string to_json(const ProbeReport& report) {
-    ReportJson json{{"ok", report.ok()},
-                    {"failed_step", report.ok() ? ReportJson() : ReportJson(report.steps.back().name)},
-                    {"address", printable(report.address)},
-                    {"host_nqn", printable(report.host_nqn)},
-                    {"subsystem_nqn", printable(report.subsystem_nqn)},
-                    {"steps", ReportJson::array()},
-                    {"discovery", ReportJson::array()}};
+    Json json{{"ok", report.ok()},
+              {"failed_step", report.ok() ? Json() : Json(report.steps.back().name)},
+              {"address", printable(report.address)},
+              {"host_nqn", printable(report.host_nqn)},
+              {"subsystem_nqn", printable(report.subsystem_nqn)},
+              {"steps", Json::array()},
+              {"discovery", Json::array()}};
     for (const ProbeStep& step : report.steps) {
         json["steps"].push_back(
             {{"step", step.name}, {"result", name_of(step.verdict)}, {"detail", printable(step.detail)}});
@@ -142,17 +130,17 @@ std::string to_text(const PerfReport& report) {
 
 std::string to_json(const PerfReport& report) {
     const LoadResult& result = report.result;
-    ReportJson json{{"ok", !result.failure},
-                    {"error", result.failure ? ReportJson(printable(*result.failure)) : ReportJson()},
-                    {"address", printable(report.address)},
-                    {"subsystem_nqn", printable(report.subsystem_nqn)},
-                    {"nsid", report.nsid},
-                    {"pattern", report.options.pattern},
-                    {"io_bytes", report.options.io_bytes},
-                    {"queues", report.options.queues},
-                    {"depth", report.options.depth},
-                    {"seconds", to_seconds(report.elapsed)}};
-    json.update(rates_json(result.reads.count() + result.writes.count(), report));
+    Json json{{"ok", !result.failure},
+              {"error", result.failure ? Json(printable(*result.failure)) : Json()},
+              {"address", printable(report.address)},
+              {"subsystem_nqn", printable(report.subsystem_nqn)},
+              {"nsid", report.nsid},
+              {"pattern", report.options.pattern},
+              {"io_bytes", report.options.io_bytes},
+              {"queues", report.options.queues},
+              {"depth", report.options.depth},
+              {"seconds", to_seconds(report.elapsed)}};
+    json.update(rates_json(result.commands(), report));
     json["read"] = direction_json(result.reads, report);
     json["write"] = direction_json(result.writes, report);
     json["verified_bytes"] = result.verified_bytes;

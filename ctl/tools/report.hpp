@@ -1,7 +1,7 @@
 #pragma once
 
-#include "daemon/tools/load.hpp"
-#include "daemon/tools/perf.hpp"
+#include "ctl/tools/load.hpp"
+#include "ctl/tools/perf.hpp"
 #include "nvmf/host/discovery.hpp"
 
 /// What `probe` and `perf` print, for people and as JSON.

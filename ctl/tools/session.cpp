@@ -1,15 +1,100 @@
-#include "daemon/tools/session.hpp"
+#include "ctl/tools/session.hpp"
 
 #include <fmt/format.h>
+#include <openssl/sha.h>
+#include <boost/uuid/string_generator.hpp>
 
 #include <algorithm>
+#include <fstream>
 #include <set>
 
+#include "config/keys.hpp"
+#include "core/endpoint.hpp"
 #include "core/text.hpp"
-#include "daemon/tools/identity.hpp"
+#include "core/uuid.hpp"
+#include "nvmf/host/controller.hpp"
 
 namespace nvmeofd::tools {
 namespace {
+
+/// The first word of a small file; empty if it cannot be read.
+std::string first_word(const std::string& path) {
+    std::ifstream file(path);
+    std::string word;
+    file.width(1024);
+    file >> word;
+    return word;
+}
+
+/// A version 4 UUID that is always the same for one `seed` and does not give it away.
+spec::HostId derive_uuid(const std::string& seed) {
+    const std::string input = "nvmeofctl host " + seed;
+    std::array<uint8_t, SHA256_DIGEST_LENGTH> digest{};
+    SHA256(reinterpret_cast<const uint8_t*>(input.data()), input.size(), digest.data());
+    spec::HostId uuid;
+    std::copy_n(digest.begin(), uuid.size(), uuid.begin());
+    return version_4_uuid(uuid);
+}
+
+std::optional<spec::HostId> parse_host_id(std::string text) {
+    std::erase(text, '-');
+    try {
+        if (text.size() != 2 * sizeof(spec::HostId)) return std::nullopt;
+        return std::bit_cast<spec::HostId>(boost::uuids::string_generator()(text));
+    } catch (const std::runtime_error&) {
+        return std::nullopt;
+    }
+}
+
+/// The host NQN and id that nvme-cli uses on this machine, so that a target treats both alike.
+host::Identity machine_identity() {
+    if (const std::string nqn = first_word("/etc/nvme/hostnqn"); !nqn.empty()) {
+        return {nqn, parse_host_id(first_word("/etc/nvme/hostid")).value_or(derive_uuid(nqn))};
+    }
+    const spec::HostId id =
+        derive_uuid(first_word("/etc/machine-id") + first_word("/proc/sys/kernel/hostname"));
+    return {uuid_nqn(id), id};
+}
+
+std::optional<auth::Credentials> read_credentials(const TargetOptions& options) {
+    if (options.dhchap_key_file.empty()) {
+        if (options.dhchap_ctrl_key_file.empty()) return std::nullopt;
+        throw Error("a controller key needs a host key as well");
+    }
+    auth::Credentials credentials{.host_key = config::read_key_file(options.dhchap_key_file)};
+    if (!options.dhchap_ctrl_key_file.empty())
+        credentials.controller_key = config::read_key_file(options.dhchap_ctrl_key_file);
+    return credentials;
+}
+
+void check_nqn_length(const std::string& nqn) {
+    if (nqn.size() <= spec::max_nqn_bytes) return;
+    throw Error(fmt::format("the NQN {} is longer than {} bytes", quote(nqn), spec::max_nqn_bytes));
+}
+
+/// Checks the options and reads the files that they name. Throws Error.
+host::ControllerOptions controller_options(const TargetOptions& options) {
+    if (options.timeout <= Duration::zero() || options.timeout > std::chrono::hours(24)) {
+        throw Error("the timeout must be above zero and at most a day");
+    }
+    host::ControllerOptions result{
+        .route = {.target = Address::look_up(options.address, default_port),
+                  .source = options.source.empty() ? Address() : Address::parse(options.source),
+                  .type_of_service = options.tos},
+        .subsystem_nqn = options.subsystem_nqn,
+        .identity = machine_identity(),
+        .credentials = read_credentials(options),
+        // Long enough for this thread to register gigabytes between two Keep Alives.
+        .keep_alive = std::chrono::seconds(30),
+        .timeout = options.timeout,
+    };
+    if (!options.host_nqn.empty() && options.host_nqn != result.identity.nqn) {
+        result.identity = {options.host_nqn, derive_uuid(options.host_nqn)};
+    }
+    check_nqn_length(result.identity.nqn);
+    check_nqn_length(result.subsystem_nqn);
+    return result;
+}
 
 /// Waking up costs more than a fast target takes to answer.
 constexpr Duration longest_spin = std::chrono::microseconds(100);
@@ -21,16 +106,16 @@ rdma::Provider provider_named(const std::string& name) {
 
 struct Offer {
     std::string nqn;
-    rdma::Address address;
+    Address address;
 };
 
 /// The subsystems that RDMA reaches; first those at the address that was asked.
-std::vector<Offer> offers_in(const std::vector<host::DiscoveryLog>& logs, const rdma::Address& asked) {
+std::vector<Offer> offers_in(const std::vector<host::DiscoveryLog>& logs, const Address& asked) {
     std::vector<Offer> offers;
     for (const host::DiscoveryLog& log : logs) {
         for (const host::DiscoveryEntry& entry : log.entries) {
             if (entry.subtype != NVME_NQN_NVME || entry.rdma_address.empty()) continue;
-            rdma::Address address = entry.rdma_address.with_scope(log.service.scope());
+            Address address = entry.rdma_address.with_scope(log.service.scope());
             if (address.is_wildcard()) address = log.service.with_port(address.port());
             offers.push_back({entry.nqn, address});
         }
@@ -78,11 +163,11 @@ std::vector<host::DiscoveryLog> Session::discover(PassHandler passed) {
     return logs;
 }
 
-void Session::choose_subsystem(const std::vector<host::DiscoveryLog>& logs, bool must_be_clear) {
+void Session::choose_subsystem(const std::vector<host::DiscoveryLog>& logs, bool must_be_unique) {
     std::vector<Offer> offers = offers_in(logs, options_.route.target);
     if (!options_.subsystem_nqn.empty()) {
         std::erase_if(offers, [&](const Offer& offer) { return offer.nqn != options_.subsystem_nqn; });
-        if (offers.empty()) return;  // it may be unlisted, and Connect has the last word
+        if (offers.empty()) return;  // an unlisted subsystem may still accept Connect
     }
     if (offers.empty()) {
         throw StepFailed({host::Step::discovery,
@@ -92,7 +177,7 @@ void Session::choose_subsystem(const std::vector<host::DiscoveryLog>& logs, bool
     }
     std::set<std::string> names;
     for (const Offer& offer : offers) names.insert(quote(offer.nqn));
-    if (must_be_clear && names.size() > 1) {
+    if (must_be_unique && names.size() > 1) {
         throw StepFailed({host::Step::discovery,
                           fmt::format("name the subsystem to write to: {}", fmt::join(names, ", "))});
     }
@@ -141,13 +226,13 @@ std::vector<std::byte> Session::identify(uint8_t structure, uint32_t nsid) {
     return page;
 }
 
-Namespace Session::find_namespace(bool must_be_clear) {
+Namespace Session::find_namespace(bool must_be_unique) {
     uint32_t nsid = nsid_;
     try {
         if (nsid == 0) {
             const auto active = host::parse_namespace_list(identify(NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, 0));
             if (active.empty()) throw Error("the subsystem shows this host no namespace");
-            if (must_be_clear && active.size() > 1) {
+            if (must_be_unique && active.size() > 1) {
                 throw Error(fmt::format("name the namespace to write to: {}", fmt::join(active, ", ")));
             }
             nsid = active.front();
@@ -163,14 +248,17 @@ Namespace Session::find_namespace(bool must_be_clear) {
     }
 }
 
-host::Reply Session::execute(const spec::Command& command, host::Buffer buffer) {
+host::Reply Session::execute(const spec::Command& command, host::Buffer buffer, host::Placement placement,
+                             std::string_view what) {
     host::Reply reply;
-    controller_->io(0).submit({command, buffer, [&](const host::Reply& answer) {
+    controller_->io(0).submit({command, buffer,
+                               [&](const host::Reply& answer) {
                                    reply = answer;
                                    finish();
-                               }});
+                               },
+                               placement});
     wait();
-    if (!reply.answered) throw_failed(reply, host::Step::running, "the transfer");
+    if (!reply.answered) throw_failed(reply, host::Step::running, what);
     return reply;
 }
 

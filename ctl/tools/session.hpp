@@ -1,11 +1,11 @@
 #pragma once
 
-#include "daemon/tools/target_options.hpp"
+#include "ctl/tools/target_options.hpp"
 #include "nvmf/host/discovery.hpp"
 
 namespace nvmeofd::tools {
 
-/// What a Session throws when the target or the network lets it down.
+/// What a Session throws when the target or the network fails.
 class StepFailed : public Error {
 public:
     explicit StepFailed(host::Failure failed) : Error(failed.reason), failure(std::move(failed)) {}
@@ -17,7 +17,7 @@ struct Namespace {
     host::NamespaceInfo info;
 };
 
-/// The initiator as a command-line tool wants it: each call returns when it is done.
+/// A blocking interface to the initiator, for command-line tools.
 class Session {
 public:
     using PassHandler = std::function<void(host::Step, const host::Path&)>;
@@ -29,12 +29,15 @@ public:
     Poller& poller() { return poller_; }
     Random& random() { return random_; }
 
+    /// For further controllers on the same poller.
+    host::Host& initiator();
+
     /// A failure is in the logs.
     std::vector<host::DiscoveryLog> discover(PassHandler passed = {});
 
     /// Settles the subsystem, unless it was named, and the address at which it is served. With
-    /// `must_be_clear`, it refuses to pick one of several.
-    void choose_subsystem(const std::vector<host::DiscoveryLog>& logs, bool must_be_clear);
+    /// `must_be_unique`, it refuses to pick one of several.
+    void choose_subsystem(const std::vector<host::DiscoveryLog>& logs, bool must_be_unique);
 
     host::Controller& connect(uint16_t io_queues, uint16_t depth, const PassHandler& passed = {});
 
@@ -42,10 +45,12 @@ public:
     std::shared_ptr<rdma::Device> device() const { return device_; }
 
     /// The one that was named, else the first.
-    Namespace find_namespace(bool must_be_clear);
+    Namespace find_namespace(bool must_be_unique);
 
     /// Runs a command on the first I/O queue. Throws only if it is not answered.
-    host::Reply execute(const spec::Command& command, host::Buffer buffer);
+    host::Reply execute(const spec::Command& command, host::Buffer buffer,
+                        host::Placement placement = host::Placement::automatic,
+                        std::string_view what = "the transfer");
 
     void shut_down();
 
@@ -54,7 +59,6 @@ public:
     void finish();
 
 private:
-    host::Host& initiator();
     std::vector<std::byte> identify(uint8_t structure, uint32_t nsid);
     [[noreturn]] void throw_failed(const host::Reply& reply, host::Step step, std::string_view what);
 

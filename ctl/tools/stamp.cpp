@@ -1,4 +1,4 @@
-#include "daemon/tools/stamp.hpp"
+#include "ctl/tools/stamp.hpp"
 
 #include <fmt/core.h>
 

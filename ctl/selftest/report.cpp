@@ -1,0 +1,109 @@
+#include "ctl/selftest/report.hpp"
+
+#include <fmt/core.h>
+
+#include "core/text.hpp"
+#include "ctl/tools/histogram.hpp"
+
+namespace nvmeofd::selftest {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string trial_text(const Trial& trial) {
+    std::string text;
+    for (const CheckResult& check : trial.checks) {
+        text += fmt::format("  {:<7} {:<9} {:<12} {}\n", check.passed ? "ok" : "FAILED",
+                            rdma::to_string(trial.provider), check.name, printable(check.detail));
+    }
+    for (const std::string& line : trial.target_log)
+        text += fmt::format("{:10}target: {}\n", "", printable(line));
+    return text;
+}
+
+std::string port_text(const PortReport& report) {
+    const Port& port = report.port;
+    std::string text = fmt::format(
+        "\n{} port {}, {}: {}\n  driver {}{}, firmware {}\n  {}\n", printable(port.device), port.number,
+        port.address.empty() ? "no address" : printable(port.address.host()), printable(port.link),
+        port.driver.name, port.driver_version.empty() ? "" : " " + printable(port.driver_version),
+        port.driver.firmware.empty() ? "unknown" : printable(port.driver.firmware),
+        rdma::to_string(port.driver.features()));
+    if (report.skipped) text += fmt::format("  skipped: {}\n", *report.skipped);
+    for (const Trial& trial : report.trials) text += trial_text(trial);
+    return text;
+}
+
+Json trial_json(const Trial& trial) {
+    Json json{{"provider", rdma::to_string(trial.provider)},
+              {"checks", Json::array()},
+              {"iops", nullptr},
+              {"latency_us", nullptr},
+              {"target_log", Json::array()}};
+    for (const CheckResult& check : trial.checks) {
+        json["checks"].push_back({{"check", check.name},
+                                  {"result", check.passed ? "ok" : "failed"},
+                                  {"detail", printable(check.detail)}});
+    }
+    if (const std::optional<Speed>& speed = trial.speed) {
+        json["iops"] = speed->iops;
+        json["latency_us"] = {{"p50", tools::to_microseconds(speed->median_latency)},
+                              {"p99", tools::to_microseconds(speed->p99_latency)}};
+    }
+    for (const std::string& line : trial.target_log) json["target_log"].push_back(printable(line));
+    return json;
+}
+
+Json port_json(const PortReport& report) {
+    const Port& port = report.port;
+    Json settings;
+    for (const auto& [key, value, wanted] : rdma::feature_fields)
+        settings[key] = port.driver.features().*value;
+    Json json{{"device", printable(port.device)},
+              {"port", port.number},
+              {"address", port.address.empty() ? Json() : Json(printable(port.address.host()))},
+              {"link", printable(port.link)},
+              {"driver", port.driver.name},
+              {"driver_version", port.driver_version.empty() ? Json() : Json(printable(port.driver_version))},
+              {"firmware", printable(port.driver.firmware)},
+              {"settings", settings},
+              {"skipped", report.skipped ? Json(*report.skipped) : Json()},
+              {"providers", Json::array()}};
+    for (const Trial& trial : report.trials) json["providers"].push_back(trial_json(trial));
+    return json;
+}
+
+Json first_failure(const Report& report) {
+    for (const PortReport& port : report.ports) {
+        for (const Trial& trial : port.trials) {
+            if (!trial.failed()) continue;
+            return printable(fmt::format("{} port {}, {}, {}: {}", port.port.device, port.port.number,
+                                         rdma::to_string(trial.provider), trial.checks.back().name,
+                                         trial.checks.back().detail));
+        }
+    }
+    return nullptr;
+}
+
+}  // namespace
+
+std::string to_text(const Report& report) {
+    std::string text = fmt::format("nvmeofctl {}, {}, rdma-core {}\n", report.version,
+                                   printable(report.kernel), rdma::to_string(report.rdma_core));
+    for (const PortReport& port : report.ports) text += port_text(port);
+    return text;
+}
+
+Json to_json(const Report& report) {
+    const Json error = first_failure(report);
+    Json json{{"ok", error.is_null()},
+              {"error", error},
+              {"version", report.version},
+              {"kernel", printable(report.kernel)},
+              {"rdma_core", rdma::to_string(report.rdma_core)},
+              {"ports", Json::array()}};
+    for (const PortReport& port : report.ports) json["ports"].push_back(port_json(port));
+    return json;
+}
+
+}  // namespace nvmeofd::selftest
