@@ -14,6 +14,11 @@ function(nvmeofd_test name)
     gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES LABELS ${test_LABEL} TIMEOUT 300)
 endfunction()
 
-foreach(folder unit/core unit/storage unit/auth unit/config unit/daemon unit/ctl unit/tools sim ceph fuzz bench)
+foreach(folder unit/core sim fuzz bench)
+    add_subdirectory(${folder})
+endforeach()
+
+add_compile_options(-O0) # the tests below take far longer to optimise than to run
+foreach(folder unit/storage unit/auth unit/config unit/daemon unit/ctl unit/tools unit/selftest ceph compat)
     add_subdirectory(${folder})
 endforeach()

@@ -76,7 +76,7 @@ public:
         completions_ = ibv_create_cq(listener->verbs, 4 * slot_count, nullptr, nullptr, 0);
         ibv_srq_init_attr attributes{.attr = {.max_wr = slot_count, .max_sge = 1}};
         receives_ = ibv_create_srq(domain_, &attributes);
-        const uint32_t key = ibv_reg_mr(domain_, this, sizeof *this, IBV_ACCESS_LOCAL_WRITE)->lkey;
+        const uint32_t key = ibv_reg_mr(domain_, this, sizeof *this, unsigned{IBV_ACCESS_LOCAL_WRITE})->lkey;
         for (Slot& slot : slots_) prepare(slot, key);
         require(!rdma_listen(listener, 1024), "cannot listen");
     }

@@ -39,7 +39,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
             parser.error("nic takes the target's address, and no other section")
         options.address = options.sections.pop()
     else:
-        known = [*sections.ON_THE_NULL_NIC, "lab"]
+        known = [*sections.ON_A_STAND_IN, "lab"]
         options.sections = options.sections or known.copy()
         known.append("rbd")
         for unknown in set(options.sections) - set(known):
@@ -60,7 +60,7 @@ def main() -> int:
         os.makedirs(options.profiles, exist_ok=True)
     bench = Bench(build, options.seconds, options.runs, (options.folder or build).resolve(), options.profiles)
     known: dict[str, Callable[[Bench], Iterator[Row]]] = {
-        **sections.ON_THE_NULL_NIC,
+        **sections.ON_A_STAND_IN,
         "rbd": rbd,
         "nic": partial(sections.nic, address=options.address, perf_arguments=options.passed_on)}
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from measure import LEASE_SECONDS, PATIENCE_SECONDS, Bench, BenchError, Target, Workload
+from measure import LEASE_SECONDS, TIMEOUT_SECONDS, Bench, BenchError, Target, Workload
 from sections import medians
 from table import Row
 
@@ -18,7 +18,7 @@ IMAGE = "rbd/bench"
 
 
 def output_of(*command: str) -> str:
-    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
     if result.returncode != 0:
         raise BenchError(f"{command[0]} failed: {result.stderr.strip()}")
     return result.stdout

@@ -24,7 +24,7 @@ def draw(rows: list[Row]) -> str:
     longest = max((count for counts in groups.values() for count in counts.values()), default=1)
     scale = (WIDTH - LABELS - 100) / longest
 
-    parts = [text(LABELS, 22, "Instructions per command on the null disk; shorter is better")]
+    parts = [text(LABELS, 22, "Instructions per command, libmlx5 included; shorter is better")]
     y = 38
     for workload, counts in groups.items():
         parts.append(text(LABELS - 10, y + 1.8 * BAR, workload, "end"))

@@ -1,9 +1,8 @@
-"""Times the daemon's start and reload on the null NIC, which never gets as far as connecting."""
+"""Times the daemon's start, reload and commands on the null NIC, which never gets as far as connecting."""
 
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import tempfile
 import threading
@@ -12,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from measure import NQN, PATIENCE_SECONDS, Bench, BenchError, Figures, Json, resident_bytes
+from measure import NQN, TIMEOUT_SECONDS, Bench, BenchError, Figures, Json, resident_bytes
 
 
 @dataclass(frozen=True)
@@ -22,26 +21,27 @@ class Server:
     bench: Bench
     folder: Path
 
-    def configure(self, subsystems: int, disks: list[Json]) -> None:
+    def configure(self, subsystems: int, disks: list[Json], drop_ins: bool = False) -> None:
+        """With `drop_ins`, each subsystem has a file of its own, as after `nvmeofctl export`."""
         entries = [{
             "nqn": f"{NQN}-{index}",
-            "allow_any_host": True,
+            "hosts": [{"nqn": f"{NQN}-host"}],
             "namespaces": [{"nsid": nsid, **disk} for nsid, disk in enumerate(disks[index::subsystems], 1)],
         } for index in range(subsystems)]
-        config = {"listeners": [{"address": "127.0.0.1"}], "subsystems": entries}
+        config = {"listeners": [{"address": "127.0.0.1"}], "subsystems": [] if drop_ins else entries}
         (self.folder / "config.json").write_text(json.dumps(config))
+        (self.folder / "config.d").mkdir(exist_ok=True)
+        for index, entry in enumerate(entries if drop_ins else []):
+            (self.folder / f"config.d/{index}.json").write_text(json.dumps({"subsystems": [entry]}))
 
-    def reload(self) -> float:
-        """In milliseconds, until the reply."""
-        with socket.socket(socket.AF_UNIX) as daemon, daemon.makefile() as replies:
-            daemon.settimeout(PATIENCE_SECONDS)
-            daemon.connect(str(self.folder / "socket"))
-            began = time.monotonic()
-            daemon.sendall(b'{"command": "reload"}\n')
-            reply = replies.readline()
-            took = time.monotonic() - began
-        if not json.loads(reply)["ok"]:
-            raise BenchError(f"the reload failed: {reply}")
+    def time(self, *arguments: str) -> float:
+        """Milliseconds that nvmeofctl takes."""
+        command = [self.bench.built("bin/nvmeofctl"), "--socket", f"{self.folder}/socket", *arguments]
+        began = time.monotonic()
+        result = subprocess.run(command, capture_output=True, text=True)
+        took = time.monotonic() - began
+        if result.returncode != 0:
+            raise BenchError(f"nvmeofctl {arguments[0]} failed: {result.stderr.strip()}")
         return 1000 * took
 
     @contextlib.contextmanager
@@ -53,7 +53,7 @@ class Server:
         began = time.monotonic()
         with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
             assert process.stderr
-            watchdog = threading.Timer(PATIENCE_SECONDS, process.kill)
+            watchdog = threading.Timer(TIMEOUT_SECONDS, process.kill)
             watchdog.start()
             try:
                 figures: Figures = {}
@@ -66,10 +66,11 @@ class Server:
                         break
                 if "listening" not in figures or f"ready: {namespaces} of {namespaces} " not in line:
                     raise BenchError(f"the daemon did not come to serve everything: {line}")
-                yield figures | {"resident": resident_bytes(process.pid)}
+                threading.Thread(target=process.stderr.read, daemon=True).start()
+                yield figures | {"resident": resident_bytes(process.pid), "pid": process.pid}
             finally:
                 process.terminate()
-                process.communicate()
+                process.wait()
                 watchdog.cancel()
 
 
@@ -80,17 +81,41 @@ def new_server(bench: Bench) -> Iterator[Server]:
         yield Server(bench, Path(scratch))
 
 
-def restarts(bench: Bench, subsystems: int, namespaces: int) -> list[Figures]:
-    """With files that it has served before. Each restart is followed by a reload that changes them all."""
-    with new_server(bench) as server, tempfile.TemporaryDirectory(dir=bench.folder) as images:
-        disks: list[Json] = [{"type": "file", "path": f"{images}/{index}"} for index in range(namespaces)]
+@contextlib.contextmanager
+def empty_files(bench: Bench, count: int) -> Iterator[list[Json]]:
+    with tempfile.TemporaryDirectory(dir=bench.folder) as images:
+        disks: list[Json] = [{"type": "file", "path": f"{images}/{index}"} for index in range(count)]
         for disk in disks:
             with open(disk["path"], "wb") as image:
                 image.truncate(2**20)
+        yield disks
+
+
+def restarts(bench: Bench, subsystems: int, namespaces: int) -> list[Figures]:
+    """With files that it has served before. Each restart is followed by a reload that changes them all."""
+    with new_server(bench) as server, empty_files(bench, namespaces) as disks:
         runs = []
         for _ in range(1 + bench.runs):
             server.configure(subsystems, disks)
             with server.run(namespaces) as figures:
                 server.configure(subsystems, [disk | {"ana_group": 2} for disk in disks])
-                runs.append(figures | {"reload": server.reload()})
+                runs.append(figures | {"reload": server.time("reload")})
         return runs[1:]
+
+
+def commands(bench: Bench, subsystems: int, namespaces: int, drop_ins: bool) -> list[Figures]:
+    """Each round exports a disk into a new subsystem, and times the commands on that."""
+    rounds = 10 * bench.runs
+    with new_server(bench) as server, empty_files(bench, namespaces + rounds) as disks:
+        server.configure(subsystems, disks[:namespaces], drop_ins)
+        runs = []
+        with server.run(namespaces) as started:
+            for disk in disks[namespaces:]:
+                path, host = disk["path"], f"{NQN}-other"
+                runs.append({"export": server.time("export", path, "--host", f"{NQN}-host"),
+                             "allow": server.time("allow", path, host),
+                             "deny": server.time("deny", path, host),
+                             "disable": server.time("disable", path),
+                             "resident": resident_bytes(int(started["pid"]))})
+                server.time("unexport", path)
+        return runs

@@ -1,4 +1,4 @@
-"""Runs a target on the null NIC, or fio on a file, and returns the figures."""
+"""Runs a target on a stand-in for a NIC, or fio on a file, and returns the figures."""
 
 import contextlib
 import json
@@ -13,10 +13,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import instructions
+
 KIB = 1024
 MIB = 1024 * KIB
 NQN = "nqn.2026-12.io.example:bench"
-PATIENCE_SECONDS = 180
+TIMEOUT_SECONDS = 180
 LEASE_SECONDS = 2
 
 Figures = dict[str, float]
@@ -98,23 +100,6 @@ def processors() -> list[int]:
     return sorted(os.sched_getaffinity(0))
 
 
-def own_instructions(profile: Path) -> int:
-    """All that a callgrind profile counted outside the null NIC."""
-    cost = {False: 0, True: 0}
-    in_null_nic = False
-    with profile.open(errors="replace") as lines:
-        for line in lines:
-            if line.startswith("ob="):
-                in_null_nic = line.rstrip().endswith("/null_nic.so")
-            elif line.startswith("calls="):
-                next(lines)  # the callee's inclusive cost, which is counted at the callee
-            elif line[0].isdigit():
-                cost[in_null_nic] += sum(map(int, line.split()[1:2]))
-    if not all(cost.values()):
-        raise BenchError("callgrind recorded nothing")
-    return cost[False]
-
-
 def processor_seconds(process: int) -> float:
     fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
@@ -129,13 +114,13 @@ class Run:
     process: "subprocess.Popen[bytes]"
     log: Path
 
-    def await_line(self, start: str) -> str:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+    def await_line(self, words: str) -> str:
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while True:
             ended = self.process.poll() is not None
             lines = self.log.read_text(errors="replace").splitlines()
             for line in lines:
-                if line.startswith(start):
+                if words in line:
                     return line
             if ended or time.monotonic() > deadline:
                 what = f"ended with status {self.process.returncode}" if ended else "is stuck"
@@ -145,7 +130,7 @@ class Run:
     def figures(self) -> Figures:
         # Waiting quietly leaves both processors to the target, and lets callgrind write its profile.
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(PATIENCE_SECONDS)
+            self.process.wait(TIMEOUT_SECONDS)
         self.process.kill()
         pairs = (word.split("=") for word in self.await_line("null-nic: commands=").split()[1:])
         return {name: float(value) for name, value in pairs}
@@ -169,14 +154,15 @@ class Bench:
         return str(path)
 
     @contextlib.contextmanager
-    def start(self, target: Target, settings: dict[str, object], prefix: list[str]) -> Iterator[Run]:
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("NULL_NIC_")}
+    def start(self, target: Target, settings: dict[str, object], prefix: list[str],
+              nic: str = "null_nic") -> Iterator[Run]:
+        ours = ("NULL_NIC_", "SOFT_CONNECTX_")
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         environment |= {f"NULL_NIC_{name}": str(value) for name, value in settings.items()}
-        environment["NULL_NIC_MLX5"] = str(int(target.provider == "mlx5_dv"))
         with tempfile.TemporaryDirectory(prefix="nvmeofd-bench-") as scratch:
             # The loader splits LD_PRELOAD at blanks and colons, which the project's path may have.
-            environment["LD_PRELOAD"] = f"{scratch}/null_nic.so"
-            os.symlink(self.built("tests/bin/null_nic.so"), environment["LD_PRELOAD"])
+            environment["LD_PRELOAD"] = f"{scratch}/{nic}.so"
+            os.symlink(self.built(f"tests/bin/{nic}.so"), environment["LD_PRELOAD"])
             Path(scratch, "config.json").write_text(json.dumps(target.configuration()))
             Path(scratch, "state").mkdir()
             command = [self.built("tests/bin/bare_loop" if target.bare else "bin/nvmeofd")]
@@ -192,22 +178,31 @@ class Bench:
                     process.send_signal(signal.SIGKILL)
 
     def count(self, target: Target, workload: Workload) -> Figures:
-        """Instructions, work requests, doorbells and completions, all per command."""
+        """On the soft ConnectX: instructions, work requests, doorbells and completions, all per command.
+
+        The instructions are the sum of those of the "target" and of the "provider".
+        """
         name = "-".join(map(str, [
             "bare" if target.bare else target.provider, workload.operation, workload.size,
             workload.queues, workload.depth, workload.idle_queues, target.idle_namespaces]))
-        # The host connects after a delay in which the target, slowed by valgrind, opens its disks.
-        delay_ms = 1000 + 10 * target.idle_namespaces
         # Large transfers make the buffer pool grow at first, which weighs on a short count.
         commands = 200_000 if workload.size > 4 * KIB else 50_000
-        settings = workload.environment() | {"COMMANDS": commands, "DELAY_MS": delay_ms}
         with tempfile.TemporaryDirectory(prefix="nvmeofd-bench-") as scratch:
+            start_file = Path(scratch, "start")
+            settings = workload.environment() | {"COMMANDS": commands, "START_FILE": start_file}
             profile = (self.profiles or Path(scratch)) / f"{name}.callgrind"
             callgrind = ["valgrind", "-q", "--tool=callgrind", "--fair-sched=yes", "--instr-atstart=no"]
             callgrind += ["--compress-strings=no", "--compress-pos=no", f"--callgrind-out-file={profile}"]
-            with self.start(target, settings, callgrind) as run:
+            with self.start(target, settings, callgrind, "soft_connectx") as run:
+                if not target.bare:
+                    run.await_line(" info: ready: ")
+                start_file.touch()
                 figures = run.figures()
-            return figures | {"instructions": own_instructions(profile) / figures["commands"]}
+            totals = instructions.split(profile)
+        if min(totals[owner] for owner in ("target", "provider", "card")) <= 0:
+            raise BenchError(f"the profile lacks the target, the provider or the card: {dict(totals)}")
+        each = {owner: totals[owner] / figures["commands"] for owner in ("target", "provider")}
+        return figures | each | {"instructions": sum(each.values())}
 
     def iops(self, target: Target, workload: Workload, delay_ms: int = 500) -> float:
         settings = workload.environment() | {"DURATION_MS": self.milliseconds(), "DELAY_MS": delay_ms}
@@ -217,7 +212,7 @@ class Bench:
     def beside_a_busy_task(self, target: Target, workload: Workload) -> Figures:
         """IOPS, and the share of the poller's processor that goes to a task which never sleeps."""
         settings = workload.environment() | {"DURATION_MS": self.milliseconds(), "DELAY_MS": 500}
-        busy = f"import signal\nsignal.alarm({PATIENCE_SECONDS})\nwhile True: pass"
+        busy = f"import signal\nsignal.alarm({TIMEOUT_SECONDS})\nwhile True: pass"
         with subprocess.Popen([sys.executable, "-c", busy]) as task:
             try:
                 os.sched_setaffinity(task.pid, target.configuration()["pollers"]["cpus"])
@@ -252,7 +247,7 @@ class Bench:
         command += [f"--iodepth={workload.queues * workload.depth}"]
         command += ["--zero_buffers"]  # as the null NIC writes
         command += ["--time_based", f"--runtime={self.milliseconds()}ms", *options]
-        patience = self.seconds + PATIENCE_SECONDS
+        patience = self.seconds + TIMEOUT_SECONDS
         # Huge pages, which the daemon's buffers have too, let the block layer build far larger requests.
         environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
         result = subprocess.run(command, capture_output=True, text=True, timeout=patience, env=environment)

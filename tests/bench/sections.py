@@ -12,8 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from lifecycle import restarts
+from lifecycle import commands, restarts
 from measure import KIB, MIB, Bench, BenchError, Figures, Target, Workload, processors
 from table import Row
 
@@ -22,14 +23,22 @@ LONE_READ = Workload(queues=1, depth=1)
 BARE_LOOP = Target(bare=True)
 PROVIDERS = ("verbs", "mlx5_dv")
 
-# Instructions per command: the budget, and the count of SPDK 26.05, measured separately on this null NIC.
+
+class Budget(NamedTuple):
+    total: int
+    own: int
+    spdk: int
+
+
+# Instructions per command. The budgets are for the total, provider included, and for the daemon's own part,
+# which does not change with rdma-core. SPDK 26.05 was measured separately on the soft ConnectX.
 BUDGETS = {
-    READ: (500, 2142),
-    Workload("write"): (425, 1701),
-    Workload(size=128 * KIB): (530, 2144),
-    Workload("write", 128 * KIB): (590, 2375),
-    LONE_READ: (1000, 4117),
-    Workload(queues=64): (560, 2253),
+    READ: Budget(total=1050, own=500, spdk=2751),
+    Workload("write"): Budget(total=880, own=425, spdk=2150),
+    Workload(size=128 * KIB): Budget(total=1070, own=530, spdk=2754),
+    Workload("write", 128 * KIB): Budget(total=1340, own=590, spdk=3086),
+    LONE_READ: Budget(total=2080, own=1000, spdk=5168),
+    Workload(queues=64): Budget(total=1070, own=560, spdk=2865),
 }
 
 DISK_WORKLOADS = (
@@ -62,9 +71,11 @@ def budgets(bench: Bench) -> Iterator[Row]:
     cases = [(Target(provider=provider), workload) for provider in PROVIDERS for workload in BUDGETS]
     for (target, workload), figures in zip(cases, count_all(bench, cases)):
         name = f"{workload}, {target.provider}"
-        budget, spdk = BUDGETS[workload]
-        count = round(figures["instructions"])
-        yield Row(name, "instructions", count, "SPDK", spdk, at_most=budget, enforced=True)
+        budget = BUDGETS[workload]
+        total, own = round(figures["instructions"]), round(figures["target"])
+        yield Row(name, "instructions", total, "SPDK", budget.spdk, at_most=budget.total, enforced=True)
+        yield Row(name, "of them in nvmeofd", own, at_most=budget.own, enforced=True)
+        yield Row(name, "of them in the provider", total - own)
         if workload == READ:
             yield Row(name, "CQEs", figures["cqes"], "SPDK", 2, at_most=1.1, enforced=True)
             yield Row(name, "doorbells", figures["doorbells"], "SPDK", 0.03, at_most=0.05, enforced=True)
@@ -74,6 +85,7 @@ def ceiling(bench: Bench) -> Iterator[Row]:
     figures = bench.count(BARE_LOOP, READ)
     for unit in ("instructions", "CQEs", "doorbells"):
         yield Row(f"{READ}, bare loop", unit, figures[unit.lower()])
+    yield Row(f"{READ}, bare loop", "instructions in the provider", figures["provider"])
 
 
 def native(bench: Bench) -> Iterator[Row]:
@@ -181,15 +193,34 @@ def idle(bench: Bench) -> Iterator[Row]:
     yield Row("idle, a host connected", "MiB resident", figures["resident"] / MIB, at_most=32)
 
 
+def median_figures(runs: list[Figures]) -> Figures:
+    return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+
+
 def startup(bench: Bench) -> Iterator[Row]:
-    few, tenth, many = (
-        {name: statistics.median(run[name] for run in runs) for name in runs[0]}
-        for runs in (restarts(bench, 1, 100), restarts(bench, 100, 410), restarts(bench, 1000, 4096)))
+    sizes = (1, 100), (100, 410), (1000, 4096)
+    few, tenth, many = (median_figures(restarts(bench, *size)) for size in sizes)
     yield Row("restart with 100 files, until listening", "ms", few["listening"], at_most=200)
     for what, name, unit, scale_by in (("restart", "ready", "ms", 1), ("reload", "reload", "ms", 1),
                                        ("memory", "resident", "MiB resident", MIB)):
         yield Row(f"{what} with 1,000 subsystems and 4,096 files", unit, many[name] / scale_by,
                   "a tenth of them", tenth[name] / scale_by, most_ratio=10)
+
+
+def changes(bench: Bench) -> Iterator[Row]:
+    for layout, drop_ins in (("one file", False), ("drop-ins", True)):
+        runs = commands(bench, 10, 41, drop_ins), commands(bench, 1000, 4096, drop_ins)
+        # `disable` does little but rewrite state.json, so its growth is that of the rewrite.
+        small_rewrite = statistics.median(run["disable"] for run in runs[0])
+        for run in runs[1]:
+            run["export, less the growth of state.json"] = run["export"] - (run["disable"] - small_rewrite)
+        ten, many = map(median_figures, runs)
+        where = f"1,000 subsystems in {layout}"
+        for name in ("allow", "deny", "export", "export, less the growth of state.json"):
+            yield Row(f"{where}: {name}", "ms", many[name], "ten", ten[name.partition(",")[0]],
+                      most_ratio=None if name == "export" else 2)
+        resident = max(run["resident"] for run in runs[1])
+        yield Row(f"{where}: memory", "MiB resident", resident / MIB, at_most=120)
 
 
 def nic(bench: Bench, address: str, perf_arguments: list[str]) -> Iterator[Row]:
@@ -211,7 +242,8 @@ def nic(bench: Bench, address: str, perf_arguments: list[str]) -> Iterator[Row]:
             yield Row(name, f"us, {percentile}", report[workload.operation]["latency_us"][percentile])
 
 
-ON_THE_NULL_NIC = {
+ON_A_STAND_IN = {
     section.__name__: section
-    for section in (budgets, ceiling, native, scale, file, holes, tmpfs, ram, pollers, sharing, idle, startup)
+    for section in (budgets, ceiling, native, scale, file, holes, tmpfs, ram, pollers, sharing, idle, startup,
+                    changes)
 }

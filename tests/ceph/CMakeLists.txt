@@ -16,6 +16,7 @@ add_dependencies(ceph_test ceph_gateway)
 set_target_properties(ceph_gateway ceph_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 file(CREATE_LINK ../lib ${PROJECT_BINARY_DIR}/tests/lib SYMBOLIC)
 
-# One test to CTest, as they share a cluster, and some stop its OSD.
-add_test(NAME Ceph COMMAND ${PROJECT_SOURCE_DIR}/scripts/ceph run $<TARGET_FILE:ceph_test>)
+# One test to CTest, as they share a cluster, and some stop its OSD. scripts/soak runs those left out.
+add_test(NAME Ceph COMMAND ${PROJECT_SOURCE_DIR}/scripts/ceph run $<TARGET_FILE:ceph_test>
+    --gtest_filter=-ThreeOsds.*)
 set_tests_properties(Ceph PROPERTIES LABELS ceph TIMEOUT 600 COST 100)

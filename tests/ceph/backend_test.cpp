@@ -5,8 +5,9 @@
 #include <future>
 #include <sstream>
 
+#include "core/log.hpp"
 #include "core/storage/ceph/image_disk.hpp"
-#include "daemon/disks/image.hpp"
+#include "daemon/disks/gateway.hpp"
 #include "daemon/state/formats.hpp"
 #include "tests/ceph/rig.hpp"
 
@@ -28,8 +29,8 @@ protected:
                                              const std::string& rados_namespace = "") {
         auto made = std::make_shared<Session>(
             storage::ceph::PoolAddress{ceph_conf(), "gateway", "rbd", rados_namespace},
-            Session::Terms{group, 1, lease});
-        EXPECT_TRUE(eventually([&] { return made->turn({true, true}) == Session::Role::owner; }));
+            Session::LeaseParams{group, 1, lease});
+        EXPECT_TRUE(eventually([&] { return made->update_lease({true, true}) == Session::Role::owner; }));
         return made;
     }
 
@@ -37,7 +38,7 @@ protected:
         return {.type = config::NamespaceType::rbd, .image = {.name = name, .snapshot = snapshot}};
     }
 
-    disks::OpenedImage open(const config::Namespace& wanted, bool standby = false) {
+    disks::Backend::Opened open(const config::Namespace& wanted, bool standby = false) {
         return disks::open_image(session, wanted, standby, random);
     }
 
@@ -66,7 +67,7 @@ protected:
     SystemRandom random;
     std::shared_ptr<Session> session = owner_of(image);
     storage::Rig rig{{.use_io_uring = false}};
-    disks::OpenedImage opened;
+    disks::Backend::Opened opened;
     std::unique_ptr<storage::Channel> channel;
 };
 
@@ -135,6 +136,28 @@ TEST_F(Backend, WriteZeroesIsExactAndDiscardGivesSpaceBack) {
     EXPECT_EQ(ceph("rbd", "diff --format json " + image), "[]");
 }
 
+TEST_F(Backend, ZeroingTakesNoSpaceAndADiscardIsExact) {
+    serve(namespace_of(image));
+    ASSERT_EQ(run({.operation = Operation::write_zeroes, .offset = 512, .length = 8 * MiB}), Outcome::done);
+    EXPECT_EQ(ceph("rbd", "diff --format json " + image), "[]");
+
+    EXPECT_TRUE(opened.disk.geometry.discard_zeroes);
+    ASSERT_EQ(write(0, MiB, 'a'), Outcome::done);
+    ASSERT_EQ(run({.operation = Operation::discard, .offset = 512, .length = 128 * KiB}), Outcome::done);
+    EXPECT_EQ(read(0, MiB), "a*512 0*131072 a*916992");
+}
+
+TEST_F(Backend, ADiscardInACloneDoesNotUncoverItsParent) {
+    serve(namespace_of(image));
+    for (const uint64_t at : {uint64_t{0}, 4 * MiB}) ASSERT_EQ(write(at, MiB, 'a'), Outcome::done);
+    ceph("rbd", fmt::format("snap create --no-progress {}@s", image));
+    ceph("rbd", fmt::format("clone --rbd-default-clone-format 2 {0}@s {0}-clone", image));
+    serve(namespace_of(image + "-clone"));
+    ASSERT_EQ(run({.operation = Operation::discard, .offset = 512, .length = 8 * MiB}), Outcome::done);
+    EXPECT_EQ(read(0, MiB), "a*512 0*1048064");
+    EXPECT_EQ(read(4 * MiB, MiB), "0*1048576");
+}
+
 TEST_F(Backend, FollowsAResize) {
     serve(namespace_of(image));
     ASSERT_EQ(write(0, 512, 'a'), Outcome::done);
@@ -166,18 +189,18 @@ TEST_F(Backend, ASnapshotKeepsItsContentsAndRefusesChanges) {
 }
 
 TEST_F(Backend, TheIdentityStaysWithTheImageAndNoCloneCopyOrSnapshotHasIt) {
-    const state::Label label = open(namespace_of(image)).state.label;
+    const state::Label label = open(namespace_of(image)).label.value();
     ceph("rbd", fmt::format("snap create --no-progress {}@s", image));
     ceph("rbd", fmt::format("clone --rbd-default-clone-format 2 {0}@s {0}-clone", image));
     ceph("rbd", fmt::format("deep cp --no-progress {0} {0}-copy", image));
     for (const config::Namespace& other :
          {namespace_of(image, "s"), namespace_of(image + "-clone"), namespace_of(image + "-copy")}) {
-        const target::Identity identity = open(other).state.label.identity;
+        const target::Identity identity = open(other).label.value().identity;
         EXPECT_NE(identity.uuid, label.identity.uuid);
         EXPECT_NE(identity.nguid, label.identity.nguid);
     }
     ceph("rbd", fmt::format("rename {0} {0}-renamed", image));
-    EXPECT_EQ(open(namespace_of(image + "-renamed"), true).state.label, label);
+    EXPECT_EQ(open(namespace_of(image + "-renamed"), true).label.value(), label);
 }
 
 TEST_F(Backend, TheConfigurationLabelsAnImageOnceAndCannotContradictItLater) {
@@ -185,8 +208,8 @@ TEST_F(Backend, TheConfigurationLabelsAnImageOnceAndCannotContradictItLater) {
     wanted.uuid = config::Uuid{1, 2, 3};
     wanted.block_size = 4096;
     const state::Label label{{.uuid = {1, 2, 3}}, 4096};
-    EXPECT_EQ(open(wanted).state.label, label);
-    EXPECT_EQ(open(namespace_of(image)).state.label, label);
+    EXPECT_EQ(open(wanted).label.value(), label);
+    EXPECT_EQ(open(namespace_of(image)).label.value(), label);
     wanted.block_size = 512;
     EXPECT_TRUE(refuses([&] { open(wanted); }, 0, "the configuration says otherwise"));
 }
@@ -194,8 +217,10 @@ TEST_F(Backend, TheConfigurationLabelsAnImageOnceAndCannotContradictItLater) {
 TEST_F(Backend, AnImageInAnothersPlaceIsNotGivenItsConfiguredIdentity) {
     config::Namespace wanted = namespace_of(image);
     wanted.uuid = config::Uuid{1, 2, 3};
-    EXPECT_TRUE(disks::open_image(session, wanted, false, random, "rbd:another").state.standby);
-    EXPECT_NE(open(namespace_of(image)).state.label.identity.uuid, *wanted.uuid);
+    const disks::Backend::Opened other = disks::open_image(session, wanted, false, random, "rbd:another");
+    EXPECT_TRUE(other.standby);
+    EXPECT_FALSE(other.label);
+    EXPECT_NE(open(namespace_of(image)).label.value().identity.uuid, *wanted.uuid);
 }
 
 TEST_F(Backend, ServesFromARadosNamespace) {
@@ -230,7 +255,8 @@ TEST_F(Backend, AnImageIsServedOnceEvenByGroupsThatKnowNothingOfEachOther) {
 
     serve(namespace_of(image));
     EXPECT_EQ(read(0, 512), "a*512");
-    EXPECT_NO_THROW(first->turn({true, true})) << "it let go in good order, and was blocklisted all the same";
+    EXPECT_NO_THROW(first->update_lease({true, true}))
+        << "it let go in good order, and was blocklisted all the same";
 }
 
 /// Writes as one that passed the check of the lease just before its process froze.
@@ -251,26 +277,27 @@ TEST_F(Backend, AnOwnerWhoseLeaseRanOutIsFencedForYears) {
     session = owner_of(group, std::chrono::seconds(3));
     std::jthread renewing([former = session](const std::stop_token& stop) {
         for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(100)))
-            former->turn({true, true});
+            former->update_lease({true, true});
     });
-    const disks::OpenedImage stale = open(namespace_of(plain));
+    const disks::Backend::Opened stale = open(namespace_of(plain));
     const auto stale_channel = stale.disk.disk->attach(rig.engine);
     const auto stale_plain = session->client().open(plain, "");
     const auto stale_locking = session->client().open(image, "");
     ASSERT_EQ(write_unchecked(*stale_locking, rig.transfer(Operation::write, 0, 512)), 0);
 
-    EXPECT_TRUE(stale.state.store->is_current());
+    EXPECT_TRUE(stale.store->is_current());
     renewing = {};
 
     session = owner_of(group);
-    EXPECT_FALSE(stale.state.store->is_current());
+    EXPECT_FALSE(stale.store->is_current());
     EXPECT_EQ(rig.run(*stale_channel, rig.transfer(Operation::read, 0, 512)), Outcome::gone);
     serve(namespace_of(plain));
     ASSERT_EQ(write(0, 512, 'n'), Outcome::done);
     std::memset(rig.memory.data(), 'o', 512);
     EXPECT_EQ(write_unchecked(*stale_plain, rig.transfer(Operation::write, 0, 512)), -ESHUTDOWN);
     EXPECT_EQ(read(0, 512), "n*512");
-    EXPECT_TRUE(refuses([&] { stale.state.store->save({.write_protected = true}); }, ENOENT, "blocklisted"));
+    EXPECT_TRUE(refuses([&] { stale.store->save({.write_protected = true}); }, ENOENT, "blocklisted"));
+    EXPECT_TRUE(stale.store->is_in_doubt());
 
     serve(namespace_of(image));
     ceph("rbd", "snap create --no-progress " + image + "@after");
@@ -279,20 +306,45 @@ TEST_F(Backend, AnOwnerWhoseLeaseRanOutIsFencedForYears) {
     EXPECT_GT(first_expiry, storage::shell("date --iso-8601 --date '9 years'"));
 }
 
+TEST_F(Backend, AFrozenClientIsBlocklistedBeforeItsLockIsTaken) {
+    const FrozenWriter writer(image);
+    serve(namespace_of(image));
+    ASSERT_TRUE(session->client().open(image, "")->is_watched_by(writer.address()))
+        << "it was found too late";
+    ASSERT_EQ(write(0, 4 * KiB, 'n'), Outcome::done);
+    ASSERT_TRUE(writer.is_blocklisted());
+
+    for (uint64_t at = 0; at < test_disk_bytes; at += MiB) ASSERT_EQ(write(at, MiB, 'n'), Outcome::done);
+    EXPECT_TRUE(writer.fails_on_waking());
+    for (uint64_t at = 0; at < test_disk_bytes; at += MiB) EXPECT_EQ(read(at, MiB), "n*1048576");
+}
+
+TEST_F(Backend, AnImageThatTurnsBlocklistingOffIsServedWithAWarning) {
+    std::string warnings;
+    log::set_sink([&](log::Level /*level*/, std::string_view line) { warnings += line; });
+    EXPECT_NO_THROW(open(namespace_of(image)));
+    EXPECT_EQ(warnings, "");
+    ceph("rbd", "config image set " + image + " rbd_blocklist_on_break_lock false");
+    EXPECT_NO_THROW(open(namespace_of(image)));
+    log::set_sink({});
+    EXPECT_NE(warnings.find("turns rbd_blocklist_on_break_lock off"), std::string::npos) << warnings;
+}
+
 TEST_F(Backend, ARecordComesBackAndDamageIsNotTakenForNoReservation) {
     const target::NamespaceRecord record{.write_protected = true};
     serve(namespace_of(image));
-    opened.state.store->save(record);
+    opened.store->save(record);
     serve(namespace_of(image));
-    EXPECT_EQ(opened.state.record, record);
+    EXPECT_EQ(opened.store->load(false).record, record);
     close();
 
+    const auto load = [&] { return open(namespace_of(image)).store->load(false).record; };
     session->client().write(object("record"), "{}");
-    EXPECT_TRUE(refuses([&] { open(namespace_of(image)); }, EBADMSG, "is damaged"));
+    EXPECT_TRUE(refuses(load, EBADMSG, "is damaged"));
     ceph("rados", "--pool rbd rm " + object("record"));
-    EXPECT_TRUE(refuses([&] { open(namespace_of(image)); }, EBADMSG, "is missing"));
+    EXPECT_TRUE(refuses(load, EBADMSG, "is missing"));
     ceph("rados", "--pool rbd rm " + object("label"));
-    EXPECT_EQ(open(namespace_of(image)).state.record, target::NamespaceRecord{});
+    EXPECT_EQ(load(), target::NamespaceRecord{});
 }
 
 std::string sample(const std::string& object) {

@@ -38,7 +38,9 @@ class SimulatedPlane final : public control::DataPlane {
 public:
     explicit SimulatedPlane(sim::World& world) : target_(world.target()), server_(world.server()) {}
 
-    void apply(const target::Settings& settings) override { target_.apply(settings); }
+    void apply(const target::Update& update, std::function<void()> applied) override {
+        target_.apply(update, std::move(applied));
+    }
     void listen(std::vector<transport::ListenerSettings> listeners,
                 std::function<void(Listeners)> done) override {
         server_.listen(std::move(listeners), std::move(done));
@@ -46,7 +48,13 @@ public:
     bool disconnect(const std::string& subsystem, uint16_t id) override {
         return target_.disconnect(subsystem, id);
     }
-    std::vector<target::ControllerInfo> controllers() const override { return target_.controllers(); }
+    void when_drained(std::function<void()> done, const target::DrainScope& scope) override {
+        target_.when_drained(std::move(done), scope);
+    }
+    std::vector<target::ControllerInfo> controllers(
+        const std::optional<std::string>& subsystem) const override {
+        return target_.controllers(subsystem);
+    }
     std::optional<target::NamespaceRecord> record(const std::string& subsystem,
                                                   uint32_t nsid) const override {
         return target_.record(subsystem, nsid);
@@ -64,7 +72,7 @@ private:
 };
 
 struct NoDescriptors final : disks::DescriptorStore {
-    std::map<std::string, FileDescriptor> inherit() override { return {}; }
+    std::multimap<std::string, FileDescriptor> inherit(std::string_view) override { return {}; }
     void keep(const std::string& /*name*/, const FileDescriptor& /*descriptor*/) override {}
     void drop(const std::string& /*name*/) override {}
 };
@@ -74,17 +82,20 @@ public:
     explicit Program(const std::filesystem::path& folder)
         : directory_(folder / "state"),
           lock_(directory_.lock(5s)),
-          keeper_(loop_, workers_, directory_, directory_.load()),
-          service_({loop_, workers_, random_, keeper_, backends_}, plane_, {folder / "config.json"}) {
+          state_store_(loop_, workers_, directory_, directory_.load()),
+          service_({loop_, workers_, random_, state_store_, backends_}, plane_, {folder / "config.json"}) {
         log::set_sink([name = folder.filename().string()](log::Level, std::string_view line) {
-            fmt::print(stderr, "{:.2f} {}: {}\n", control::seconds(SystemClock().now().time_since_epoch()),
-                       name, line);
+            fmt::print(stderr, "{:.2f} {}: {}\n", to_seconds(SystemClock().now().time_since_epoch()), name,
+                       line);
         });
-        const auto configuration =
-            std::make_shared<control::Configuration>(control::read_configuration({folder / "config.json"}));
-        network_ = configuration->config.gateway ? configuration->config.gateway->id : 1;
+        const control::Configuration configuration = control::read_configuration({folder / "config.json"});
+        network_ = configuration.config.gateway ? configuration.config.gateway->id : 1;
         bool started = false;
-        service_.exports.commit({.configuration = configuration}, [&] { started = true; });
+        const auto starting = [&]() -> control::Async<> {
+            co_await service_.reloader.start(configuration);
+            started = true;
+        };
+        control::spawn(loop_, starting());
         run_until([&] { return started; });
     }
 
@@ -138,7 +149,7 @@ private:
 
     Message stop() {
         service_.exports.close();
-        const disks::Supervisor& disks = service_.exports.disks();
+        const disks::DiskManager& disks = service_.exports.disks();
         run_until([&] { return disks.closing().empty() && disks.gateway().idle(); });
         return {};
     }
@@ -172,10 +183,10 @@ private:
     process::WorkerPool workers_;
     SystemRandom random_;
     NoDescriptors descriptors_;
-    disks::Backends backends_{descriptors_, random_};
+    disks::Backends backends_{loop_, workers_, random_, descriptors_};
     state::Directory directory_;
     FileDescriptor lock_;
-    disks::Keeper keeper_;
+    disks::StateStore state_store_;
     control::Service service_;
 
     target::PortId network_ = 1;

@@ -260,6 +260,42 @@ TEST_F(Gateways, AStoppedOsdCausesNoTakeover) {
     EXPECT_EQ(blocklisted_clients(), before);
 }
 
+/// These wait for Ceph to give up on an OSD, and need a cluster that goes on without it.
+class ThreeOsds : public Gateways {};
+
+TEST_F(ThreeOsds, OnlyALongLeaseOutlastsASilentOsd) {
+    if (ceph("ceph", "osd ls | wc -l") != "3") GTEST_SKIP() << "NOT RUN: this needs NVMEOFD_TEST_OSDS=3";
+    ASSERT_NO_FATAL_FAILURE(start_both());
+    const uint32_t patient_group = (groups_taken += 2) - 1;
+    namespaces = rbd(1, new_image(), patient_group);
+    lease_seconds = 60;
+    GatewayProcess patient(folder / "patient", configuration(1));
+    ASSERT_TRUE(eventually([&] { return patient.serves(1); }));
+    const size_t before = blocklisted_clients();
+
+    const StoppedOsd stopped;
+    const Time began = SystemClock().now();
+    const auto seconds_passed = [&] { return (SystemClock().now() - began) / std::chrono::seconds(1); };
+    patient.ask(Ask::start, order::write(1, 0, filled(512, 'p')));
+    bool stayed = true;
+    const auto beside_the_patient = [&](const std::function<bool()>& condition) {
+        return eventually([&] {
+            stayed &= patient.serves(1);
+            return condition();
+        });
+    };
+    ASSERT_TRUE(beside_the_patient([&] { return !a->serves(1); }));
+    fmt::print("with the default lease, inaccessible after {} s\n", seconds_passed());
+    ASSERT_TRUE(beside_the_patient([&] { return a->serves(1); }));
+    fmt::print("and served again after {} s\n", seconds_passed());
+
+    EXPECT_EQ(patient.ask(Ask::collect).head.status, status::success);
+    EXPECT_EQ(patient.letter(1), "p");
+    EXPECT_TRUE(stayed);
+    EXPECT_EQ(a->run(order::write(1, 0, filled(512, 'a'))), status::success);
+    EXPECT_EQ(blocklisted_clients(), before);
+}
+
 TEST_F(Gateways, AnImageMovesBetweenGroupsWhileTheirConfigurationsDiffer) {
     const std::string image = new_image();
     namespaces = rbd(1, image, group);

@@ -51,7 +51,7 @@ testing::AssertionResult eventually(const std::function<bool()>& condition) {
 }
 
 StoppedOsd::StoppedOsd() : pid_(0) {
-    std::ifstream(cluster_folder() + "/osd.pid") >> pid_;
+    std::ifstream(cluster_folder() + "/osd.0.pid") >> pid_;
     if (pid_ <= 0 || kill(pid_, SIGSTOP) != 0) throw Error("cannot stop the OSD");
     // The signal wakes one thread, which then stops the others. Until it has run, they go on serving.
     const auto stopped = [](const storage::sysfs::Path& task) {
@@ -66,6 +66,48 @@ StoppedOsd::~StoppedOsd() {
     kill(pid_, SIGCONT);
 }
 
+FrozenWriter::FrozenWriter(const std::string& image) {
+    // The OSD gives each watch the timeout that it has at that moment, which is usually 30 s.
+    ceph("ceph", "config set osd osd_client_watch_timeout 10");
+    const storage::Undo usual_timeout(
+        fmt::format("timeout 60 ceph --conf '{}' config rm osd osd_client_watch_timeout", ceph_conf()));
+
+    std::string shell = "sh";
+    std::string option = "-c";
+    std::string command = fmt::format(
+        "exec rbd --conf '{}' --rbd-cache=false bench {} --io-type write --io-size 4K --io-threads 1 "
+        "--io-total 1G >/dev/null 2>&1",
+        ceph_conf(), image);
+    const std::array<char*, 4> arguments{shell.data(), option.data(), command.data(), nullptr};
+    if (const int failure = posix_spawnp(&pid_, "sh", nullptr, nullptr, arguments.data(), environ))
+        throw_errno("cannot start rbd", failure);
+    EXPECT_TRUE(eventually([&] {
+        address_ = ceph("rbd", "lock ls " + image + " | awk '/^client/ { print $NF }'");
+        return !address_.empty();
+    }));
+    kill(pid_, SIGSTOP);
+    siginfo_t stopped{};
+    waitid(P_PID, pid_, &stopped, WSTOPPED);
+}
+
+FrozenWriter::~FrozenWriter() {
+    kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
+}
+
+bool FrozenWriter::is_blocklisted() const {
+    return ceph("ceph", fmt::format("osd blocklist ls 2>/dev/null | grep -F '{} ' | wc -l", address_)) == "1";
+}
+
+testing::AssertionResult FrozenWriter::fails_on_waking() const {
+    kill(pid_, SIGCONT);
+    siginfo_t end{};
+    const testing::AssertionResult ended = eventually(
+        [&] { return waitid(P_PID, pid_, &end, WEXITED | WNOHANG | WNOWAIT) == 0 && end.si_pid != 0; });
+    if (!ended) return ended;
+    return end.si_status != 0 ? testing::AssertionSuccess() : testing::AssertionFailure() << "it succeeded";
+}
+
 GatewayProcess::GatewayProcess(std::string folder, const std::string& configuration)
     : folder_(std::move(folder)) {
     std::filesystem::create_directory(folder_);
@@ -75,8 +117,8 @@ GatewayProcess::GatewayProcess(std::string folder, const std::string& configurat
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("socketpair");
     socket_ = FileDescriptor(ends[0]);
     const FileDescriptor theirs(ends[1]);
-    const timeval patience{.tv_sec = 60};
-    setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    const timeval timeout{.tv_sec = 60};
+    setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);

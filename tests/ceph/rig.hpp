@@ -20,7 +20,7 @@ size_t blocklisted_clients();
 /// Polls for at most a minute.
 testing::AssertionResult eventually(const std::function<bool()>& condition);
 
-/// Keeps the OSD from running.
+/// Keeps the first OSD from running.
 class StoppedOsd {
 public:
     StoppedOsd();
@@ -30,6 +30,25 @@ public:
 
 private:
     pid_t pid_;
+};
+
+/// Another client of the cluster, which is stopped in the midst of writing, with the image's exclusive lock.
+class FrozenWriter {
+public:
+    explicit FrozenWriter(const std::string& image);
+    FrozenWriter(const FrozenWriter&) = delete;
+    FrozenWriter& operator=(const FrozenWriter&) = delete;
+    ~FrozenWriter();
+
+    const std::string& address() const { return address_; }
+    bool is_blocklisted() const;
+
+    /// Lets it go on, and waits for its end.
+    testing::AssertionResult fails_on_waking() const;
+
+private:
+    pid_t pid_ = 0;
+    std::string address_;
 };
 
 /// A gateway_program, and the hosts that are connected to it. Its log is shown if the test fails.

@@ -86,7 +86,7 @@ private:
     }
 
     sim::Order take_order() {
-        constexpr size_t longest_capsule = 2 * target::limits::in_capsule_bytes;
+        constexpr size_t longest_capsule = 2 * spec::rdma_traits.in_capsule_bytes;
         const auto framing = take_choice<Framing>(input_);
         sim::Order order{input_.take<spec::Command>()};
         const size_t most =

@@ -31,7 +31,7 @@ void check_input(std::string_view input) {
 
     // With no disks to be found, an import touches no file.
     const ImportOptions options{.bdev_paths = {{"Nvme0n1", "/dev/nvme0n1"}},
-                                .inspect = [](const std::string&) { return std::optional<DiskFacts>(); }};
+                                .inspect = [](const std::string&) { return std::optional<DiskInfo>(); }};
     check_outcome(import_json(sources[0], options));
 }
 

@@ -18,7 +18,7 @@ bool is_lawful(sim::Bytes private_data, rdma::ReadDepths depths, const sim::Prof
     spec::CmRequest request;
     if (private_data.size() < sizeof request) return false;
     std::memcpy(&request, private_data.data(), sizeof request);
-    return request.record_format == 0 && request.queue_id <= target::limits::io_queues &&
+    return request.record_format == 0 && request.queue_id <= spec::max_io_queues &&
            request.host_receive_entries > 0 && request.host_last_send_entry > 0 &&
            request.host_last_send_entry < target::limits::queue_entries && depths.responder > 0;
 }

@@ -124,7 +124,7 @@ private:
     Poller poller_{clock_};
     sim::ScriptedTarget target_;
     host::Host host_{poller_, random_};
-    host::ControllerOptions options_{.route = {rdma::Address::parse("192.0.2.1:4420")},
+    host::ControllerOptions options_{.route = {Address::parse("192.0.2.1:4420")},
                                      .subsystem_nqn = "nqn.2026-12.io.example:disks",
                                      .identity = {"nqn.2026-12.io.example:host"},
                                      .io_queues = 2,

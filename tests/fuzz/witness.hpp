@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/endpoint.hpp"
 #include "core/text.hpp"
 #include "tests/fuzz/input.hpp"
 #include "tests/sim/harness/client.hpp"
@@ -47,7 +48,7 @@ public:
 
 private:
     static constexpr target::PortId port = 3;
-    static constexpr uint16_t service = spec::default_port + 1;
+    static constexpr uint16_t service = default_port + 1;
     static constexpr uint64_t word = 0x9e37'79b9'7f4a'7c15;
 
     static host::ControllerOptions serve(sim::World& world) {

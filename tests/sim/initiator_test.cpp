@@ -57,7 +57,7 @@ protected:
     Poller poller{clock};
     sim::ScriptedTarget target;
     Host host{poller, random};
-    ControllerOptions options{.route = {rdma::Address::parse("192.0.2.1:4420")},
+    ControllerOptions options{.route = {Address::parse("192.0.2.1:4420")},
                               .subsystem_nqn = "nqn.2026-12.io.example:disks",
                               .identity = {"nqn.2026-12.io.example:host"},
                               .io_queues = 4,

@@ -13,7 +13,7 @@ using sim::Fault;
 using sim::Profile;
 using Calls = std::vector<std::string>;
 
-constexpr Duration patience = std::chrono::seconds(1);
+constexpr Duration timeout = std::chrono::seconds(1);
 constexpr uint32_t piece_bytes = 16;
 constexpr std::array greeting{std::byte{'h'}, std::byte{'i'}};
 
@@ -107,9 +107,9 @@ protected:
 
     void resolve() {
         active->id = ConnectionId(active->channel);
-        active->id.resolve_address(Address::parse("192.0.2.2"), address, patience);
+        active->id.resolve_address(Address::parse("192.0.2.2"), address, timeout);
         ASSERT_EQ(next(*active).type, RDMA_CM_EVENT_ADDR_RESOLVED);
-        active->id.resolve_route(patience);
+        active->id.resolve_route(timeout);
         ASSERT_EQ(next(*active).type, RDMA_CM_EVENT_ROUTE_RESOLVED);
     }
 

@@ -1,12 +1,12 @@
 // The entry points of librdmacm.
 #include <sys/eventfd.h>
 
-#include <chrono>
 #include <thread>
 
+#include "tests/bench/host/measurement.hpp"
 #include "tests/bench/null_nic/model.hpp"
 
-namespace null_nic {
+namespace bench::null_nic {
 namespace {
 
 void raise_cm(rdma_cm_id* id, rdma_cm_event* event) {
@@ -19,13 +19,12 @@ void raise_cm(rdma_cm_id* id, rdma_cm_event* event) {
 
 }  // namespace
 
-void request_connection(uint16_t qid, uint16_t controller_id) {
-    const uint16_t entries = qid ? io_queue_entries : 32;
-    auto* id = new Id{*listener, {0, qid, entries, uint16_t(entries - 1), controller_id}};
+void request_connection(uint16_t queue_id) {
+    auto* id = new Id{*listener, controller.connection_request(queue_id)};
     id->cm.verbs = device(), id->cm.port_num = 1;
     id->cm.route.addr.dst_storage = id->cm.route.addr.src_storage;
     auto* event = new rdma_cm_event{.listen_id = listener, .event = RDMA_CM_EVENT_CONNECT_REQUEST};
-    event->param.conn = {.private_data = id->private_data,
+    event->param.conn = {.private_data = &id->private_data,
                          .private_data_len = sizeof id->private_data,
                          .initiator_depth = 16,
                          .retry_count = 7,
@@ -90,8 +89,8 @@ int rdma_listen(rdma_cm_id* id, int) {
     if (listener) return 0;
     listener = id;
     std::thread([] {
-        std::this_thread::sleep_for(std::chrono::milliseconds(settings.delay_ms));
-        request_connection(0, 0);
+        await_start();
+        request_connection(0);
     }).detach();
     return 0;
 }
@@ -130,8 +129,7 @@ int rdma_accept(rdma_cm_id* id, rdma_conn_param* parameters) {
     Qp* qp = id->qp ? qp_of(id->qp) : all_qps.at(parameters->qp_num - first_qp_number).load();
     if (id->qp) id->qp->state = IBV_QPS_RTS;
     if (qp->verbs.qp_base.state != IBV_QPS_RTS) fail("external queue pair accepted before RTS");
-    qp->qid = reinterpret_cast<Id*>(id)->private_data[1];
-    qp->unsent.push("admin queue overflow") = 0;
+    qp->host = std::make_unique<HostQueue>(controller, reinterpret_cast<Id*>(id)->private_data[1]);
     raise_cm(id, new rdma_cm_event{.event = RDMA_CM_EVENT_ESTABLISHED});
     static std::mutex attach;
     const std::lock_guard guard(attach);
@@ -151,4 +149,4 @@ int rdma_disconnect(rdma_cm_id*) {
 }
 
 }  // extern "C"
-}  // namespace null_nic
+}  // namespace bench::null_nic

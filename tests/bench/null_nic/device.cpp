@@ -4,25 +4,17 @@
 
 #include "tests/bench/null_nic/model.hpp"
 
-namespace null_nic {
+namespace bench::null_nic {
 namespace {
 
 constexpr uint32_t max_inline = 64;
 
 void move_data(Qp& qp, const ibv_send_wr& request) {
-    const uint32_t cid = request.wr.rdma.rkey - 1;
-    if (cid >= io_queue_entries) fail("unknown remote key", request.wr.rdma.rkey);
-    auto* remote = reinterpret_cast<char*>(request.wr.rdma.remote_addr);
-    for (int i = 0; i < request.num_sge; ++i) {
-        const ibv_sge& sge = request.sg_list[i];
-        if ((qp.bytes_due[cid] -= sge.length) < 0) fail("transfer exceeds the host's buffer", cid);
-        if (qp.step == Step::io) continue;
-        auto* local = reinterpret_cast<char*>(sge.addr);
-        if (request.opcode == IBV_WR_RDMA_READ)
-            std::memcpy(local, remote, sge.length);
-        else
-            std::memcpy(remote, local, sge.length);
-        remote += sge.length;
+    uint64_t address = request.wr.rdma.remote_addr;
+    for (const ibv_sge& sge : std::span(request.sg_list, request.num_sge)) {
+        if (!sge.length) continue;
+        qp.host->transfer(request.wr.rdma.rkey, address, bytes_of(sge), request.opcode == IBV_WR_RDMA_READ);
+        address += sge.length;
     }
 }
 
@@ -34,7 +26,9 @@ void execute(Qp& qp, const ibv_send_wr& request) {
         opcode = request.opcode == IBV_WR_RDMA_READ ? IBV_WC_RDMA_READ : IBV_WC_RDMA_WRITE;
         move_data(qp, request);
     } else {
-        take_response(qp, reinterpret_cast<void*>(request.sg_list->addr), request.sg_list->length);
+        const bool invalidates = request.opcode == IBV_WR_SEND_WITH_INV;
+        take_response(qp, bytes_of(*request.sg_list),
+                      invalidates ? std::optional(request.invalidate_rkey) : std::nullopt);
     }
     if (!qp.signal_all && !(request.send_flags & IBV_SEND_SIGNALED)) return;
     complete(qp.verbs.qp_base.send_cq, {request.wr_id, &qp, opcode, 0, qp.unsignalled});
@@ -93,7 +87,7 @@ int arm_cq(ibv_cq* verbs, int) {
 void begin_request(ibv_qp_ex* qp, ibv_wr_opcode opcode, uint32_t key = 0, uint64_t address = 0) {
     ibv_send_wr& request = qp_of(qp)->building;
     request.wr_id = qp->wr_id, request.send_flags = qp->wr_flags, request.opcode = opcode;
-    request.wr.rdma = {address, key};
+    request.wr.rdma = {address, key}, request.invalidate_rkey = key;
 }
 
 void finish_request(ibv_qp_ex* qp, size_t count, const ibv_sge* list) {
@@ -131,14 +125,13 @@ ibv_qp* create_qp(const ibv_qp_init_attr_ex& attributes) {
                          .qp_num = first_qp_number + index,
                          .qp_type = IBV_QPT_RC};
     qp->cap = attributes.cap, qp->signal_all = attributes.sq_sig_all;
-    qp->own_receives.reserve(qp->cap.max_recv_wr), qp->unsent.reserve(io_queue_entries),
-        qp->bytes_due.fill(-1);
+    qp->own_receives.reserve(qp->cap.max_recv_wr);
     qp->receives = attributes.srq ? &reinterpret_cast<Srq*>(attributes.srq)->receives : &qp->own_receives;
     ibv_qp_ex& ex = qp->verbs;
     ex.wr_start = ex.wr_abort = [](ibv_qp_ex*) {};
     ex.wr_complete = ring_doorbell;
     ex.wr_send = [](ibv_qp_ex* q) { begin_request(q, IBV_WR_SEND); };
-    ex.wr_send_inv = [](ibv_qp_ex* q, uint32_t) { begin_request(q, IBV_WR_SEND_WITH_INV); };
+    ex.wr_send_inv = [](ibv_qp_ex* q, uint32_t key) { begin_request(q, IBV_WR_SEND_WITH_INV, key); };
     ex.wr_rdma_read = [](ibv_qp_ex* q, uint32_t key, uint64_t at) {
         begin_request(q, IBV_WR_RDMA_READ, key, at);
     };
@@ -176,4 +169,4 @@ ibv_context* device() {
     return context;
 }
 
-}  // namespace null_nic
+}  // namespace bench::null_nic

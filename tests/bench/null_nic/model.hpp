@@ -1,62 +1,26 @@
 #pragma once
 
-// A preloadable RDMA device and NVMe host that cost almost nothing, so that what is left to measure is
+// A preloadable RDMA device that costs almost nothing, so that what is left to measure is
 // an unmodified target's own work per command. See tests/bench/README.md.
 //
 // A queue pair is driven by the thread that polls its completion queue: commands are delivered from
-// ibv_poll_cq and work requests execute as they are posted. I/O payloads are counted, never copied, as
-// a NIC's DMA costs the processor nothing either. Objects live until the process ends.
+// ibv_poll_cq and work requests execute as they are posted. Objects live until the process ends.
 
 #include <rdma/rdma_cma.h>
 
 #include <array>
 #include <atomic>
 #include <bit>
-#include <cstring>
 #include <deque>
+#include <memory>
 #include <mutex>
-#include <string>
 #include <vector>
 
-#pragma GCC visibility push(hidden)
-namespace null_nic {
+#include "tests/bench/host/queue.hpp"
 
-/// From the environment.
-struct Settings {
-    std::string nqn;
-    bool writing;
-    bool sequential;
-    bool prefill;
-    bool is_mlx5;
-    uint32_t io_bytes;
-    uint32_t depth;
-    uint32_t io_queues;
-    uint32_t idle_queues;
-    uint64_t commands;
-    uint32_t duration_ms;
-    uint32_t delay_ms;
-};
-extern const Settings settings;
+namespace bench::null_nic {
 
-inline constexpr uint16_t io_queue_entries = 128;
 inline constexpr uint32_t first_qp_number = 0x100;
-
-/// How often, in commands of one queue, the measurement is looked at.
-inline constexpr uint64_t check_every = 4096;
-
-[[noreturn]] void fail(const char* why, uint64_t value = 0);
-
-template <class T>
-void put(void* base, size_t at, T value) {
-    std::memcpy(static_cast<char*>(base) + at, &value, sizeof value);
-}
-
-template <class T>
-T get(const void* base, size_t at) {
-    T value;
-    std::memcpy(&value, static_cast<const char*>(base) + at, sizeof value);
-    return value;
-}
 
 template <class T>
 class Ring {
@@ -123,8 +87,6 @@ struct Srq {
     Ring<Receive> receives;
 };
 
-enum class Step { connect, enable, await_ready, identify, identify_namespace, set_queues, idle, io };
-
 struct Qp {
     ibv_qp_ex verbs;
     ibv_qp_cap cap;
@@ -134,13 +96,8 @@ struct Qp {
     uint32_t send_slots_used, unsignalled;
     ibv_send_wr building;  // the ibv_wr_* request that awaits its data
 
-    uint16_t qid;
-    Step step;
+    std::unique_ptr<HostQueue> host;  // once it is accepted
     bool warm;
-    Ring<uint16_t> unsent;
-    std::array<int64_t, io_queue_entries> bytes_due;  // -1: not outstanding
-    uint64_t random = 88172645463325252;
-    alignas(8) uint8_t page[4096];
     Counter commands, requests, doorbells, completions;
 };
 
@@ -152,12 +109,17 @@ struct EventChannel {
 
 struct Id {
     rdma_cm_id cm;
-    uint16_t private_data[28];
+    PrivateData private_data;
 };
 
 inline std::array<std::atomic<Qp*>, 4096> all_qps;
 inline std::atomic<uint32_t> qp_total;
 inline rdma_cm_id* listener;
+inline Controller controller;
+
+inline Bytes bytes_of(const ibv_sge& sge) {
+    return {reinterpret_cast<std::byte*>(sge.addr), sge.length};
+}
 
 inline Cq* cq_of(ibv_cq* cq) {
     return reinterpret_cast<Cq*>(cq);
@@ -174,7 +136,7 @@ inline void complete(ibv_cq* cq, const Completion& completion) {
 }
 
 inline bool can_deliver(const Qp& qp) {
-    return !qp.unsent.empty() && !qp.receives->empty();
+    return qp.host->has_capsule() && !qp.receives->empty();
 }
 
 // device.cpp
@@ -183,16 +145,10 @@ ibv_qp* create_qp(const ibv_qp_init_attr_ex& attributes);
 void wake(Cq* cq);
 
 // cm.cpp
-void request_connection(uint16_t qid, uint16_t controller_id);
+void request_connection(uint16_t queue_id);
 
 // host.cpp
 void deliver(Qp& qp);
-void take_response(Qp& qp, const void* response, uint32_t bytes);
-bool prefilling();
+void take_response(Qp& qp, Bytes response, std::optional<uint32_t> invalidated);
 
-// measurement.cpp
-void note_connected();
-void check_progress(Qp& qp);
-
-}  // namespace null_nic
-#pragma GCC visibility pop
+}  // namespace bench::null_nic

@@ -7,7 +7,7 @@
 #undef ibv_reg_mr
 #undef ibv_query_port
 
-namespace null_nic {
+namespace bench::null_nic {
 extern "C" {
 
 int ibv_fork_init() {
@@ -40,7 +40,7 @@ int ibv_get_device_index(ibv_device*) {
 
 int ibv_query_device(ibv_context*, ibv_device_attr* out) {
     *out = {.max_mr_size = ~0ULL,
-            .vendor_id = settings.is_mlx5 ? 0x02c9U : 0U,
+            .vendor_id = 0x02c9,
             .max_qp = 1 << 17,
             .max_qp_wr = 32768,
             .device_cap_flags = IBV_DEVICE_MEM_MGT_EXTENSIONS,
@@ -176,16 +176,16 @@ int ibv_destroy_qp(ibv_qp*) {
 }
 
 bool mlx5dv_is_supported(ibv_device*) {
-    return settings.is_mlx5;
+    return true;
 }
 
 int mlx5dv_query_device(ibv_context*, mlx5dv_context* out) {
-    return *out = {}, settings.is_mlx5 ? 0 : EOPNOTSUPP;
+    return *out = {}, 0;
 }
 
 ibv_qp* mlx5dv_create_qp(ibv_context*, ibv_qp_init_attr_ex* attributes, mlx5dv_qp_init_attr*) {
-    return settings.is_mlx5 ? create_qp(*attributes) : (errno = EOPNOTSUPP, nullptr);
+    return create_qp(*attributes);
 }
 
 }  // extern "C"
-}  // namespace null_nic
+}  // namespace bench::null_nic

@@ -7,5 +7,9 @@ source "$root/tests/lab/lib/checks.sh"
 source "$root/tests/lab/lib/daemon.sh"
 # shellcheck source=tests/lab/lib/host.sh
 source "$root/tests/lab/lib/host.sh"
+# shellcheck source=tests/lab/lib/host_messages.sh
+source "$root/tests/lab/lib/host_messages.sh"
+# shellcheck source=tests/lab/lib/kernel_log.sh
+source "$root/tests/lab/lib/kernel_log.sh"
 # shellcheck source=tests/lab/lib/rig.sh
 source "$root/tests/lab/lib/rig.sh"

@@ -58,11 +58,6 @@ run_deferred() {
     done
 }
 
-# expect_kernel REGEX...: kernel warnings that this scenario provokes.
-expect_kernel() {
-    printf '%s\n' "$@" >>"$scratch/.expected"
-}
-
 # equals ACTUAL EXPECTED [WHAT]
 equals() {
     [[ $1 == "$2" ]] || fail "${3:-the value} is '$1', not '$2'"

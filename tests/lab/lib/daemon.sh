@@ -113,12 +113,3 @@ holds_queue_pairs() {
     measure_daemon
     ((queue_pairs == $1))
 }
-
-# Prints the processor time that the daemon's threads have used, in microseconds.
-daemon_microseconds() {
-    local path nanoseconds total=0
-    for path in "/proc/$daemon/task"/*/schedstat; do
-        read -r nanoseconds _ <"$path" && total=$((total + nanoseconds / 1000))
-    done
-    echo "$total"
-}

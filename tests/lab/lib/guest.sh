@@ -7,12 +7,6 @@ source "$root/tests/lab/lib/all.sh"
 # shellcheck source=tests/lab/lib/registry.sh
 source "$root/tests/lab/lib/registry.sh"
 
-# Kernel warnings that come from the lab's own devices, whatever the target does.
-lab_noise=('speed is unknown, defaulting' 'hrtimer: interrupt took' 'CONFIG_IMA_DISABLE_HTABLE'
-    'operation not supported error, dev loop.*WRITE_ZEROES')
-# Each of these comes with a line that is judged itself. The count may be of an earlier scenario's messages.
-lab_noise+=('callbacks suppressed' '\[ cut here \]')
-
 # within SECONDS COMMAND...: runs it as a process group of its own, which it leaves in $group.
 within() {
     local seconds=$1 timer first status
@@ -40,25 +34,6 @@ play() {
     eval "${command_of[$1]}"
 }
 
-# Prints each kernel line at warning level or above, or of NVMe trouble, that was not expected.
-unexpected_kernel_lines() {
-    local line pattern patterns in_trace=''
-    mapfile -t patterns <"$scratch/.expected"
-    while IFS= read -r line; do
-        if [[ -n $in_trace ]]; then
-            [[ $line != *'[ end trace '* ]] || in_trace=''
-            continue
-        fi
-        [[ $line =~ ^\<[0-4]\> || ${line,,} =~ nvme.*(error|fail|timeout|invalid) ]] || continue
-        for pattern in "${lab_noise[@]}" "${patterns[@]}"; do
-            [[ $line =~ $pattern ]] || continue
-            [[ $line != *'WARNING: CPU: '* ]] || in_trace=1 # the trace belongs to an expected warning
-            continue 2
-        done
-        echo "Unexpected from the kernel: $line"
-    done <"$scratch/kernel.log"
-}
-
 show_logs() {
     local log
     for log in "$scratch"/*.log; do
@@ -80,12 +55,15 @@ run_scenario() {
     if [[ $verdict == passed ]]; then
         within "$(time_limit "$name")" play "$name"
         played=$? scenario_group=$group
+        # The cleanup deletes the controllers, while the host or udev may still be reading a new disk.
+        allow_cancelled_commands "$any_controller"
+        allow_lost_disk "${any_controller}n[0-9]+"
         within "$cleanup_seconds" run_deferred
         cleaned=$?
         kill -KILL -- "-$scenario_group" 2>/dev/null
     fi >>"$scratch/scenario.log" 2>&1
     dmesg --raw >"$scratch/kernel.log"
-    unexpected_kernel_lines >"$scratch/warnings.log"
+    judge_kernel_log "$scratch/kernel.log" >"$scratch/warnings.log"
     [[ $played == 0 && $cleaned == 0 && ! -s $scratch/warnings.log ]] || verdict=failed
 
     elapsed "$began" began

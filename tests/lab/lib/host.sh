@@ -5,26 +5,6 @@ host1=nqn.2026-12.io.example:host1 # the default
 host2=nqn.2026-12.io.example:host2
 as_host2=(--hostnqn "$host2" --hostid 00000000-0000-4000-8000-000000000002)
 
-# What the host says of commands that it ends itself, when it takes a connection down. Their statuses,
-# 370h and 371h, or EINTR, cannot come from a target.
-expect_cancelled_commands() {
-    expect_kernel 'nvme[0-9]+: .*[^0-9](88[01]|0x37[01]|-4|0xfffffffc)([^0-9]|$)' \
-        'Connect command failed: host path error' 'long keepalive RTT' \
-        'failed nvme_keep_alive_end_io' 'no usable path - requeuing'
-}
-
-# What the host says when it loses a connection and makes it again.
-expect_reconnects() {
-    expect_cancelled_commands
-    expect_kernel 'starting error recovery' 'Failed reconnect attempt' 'Connect rejected' \
-        'rdma connection establishment failed' 'failed with status' 'Property (Set|Get) error'
-}
-
-# What the host says when I/O fails.
-expect_io_errors() {
-    expect_kernel ' error, dev ' 'I/O Cmd\(0x' '(Read|Write|Flush)\(0x' 'Buffer I/O error' 'no available path'
-}
-
 discover() {
     nvme discover -t rdma -a "$address" -s 4420 "$@"
 }
@@ -68,6 +48,11 @@ find_disk() {
     return 1
 }
 
+# udev reads a disk that is new, resized or closed after writing. A disk that goes meanwhile draws warnings.
+settle_udev() {
+    [[ ! -d /run/udev ]] || udevadm settle
+}
+
 # disconnect [CONTROLLER]
 disconnect() {
     nvme disconnect -d "${1:-$controller}" >/dev/null
@@ -93,6 +78,12 @@ controller_id() {
 # has_reconnected OLD_ID [CONTROLLER]
 has_reconnected() {
     is_live "${2:-}" && [[ $(controller_id "${2:-}") != "$1" ]]
+}
+
+# await_reconnect OLD_ID [CONTROLLER]: and ends the step that expect_reconnects began.
+await_reconnect() {
+    eventually 30 has_reconnected "$@"
+    end_step
 }
 
 # path_is CONTROLLER ANA_STATE_PATTERN: of its path to namespace 1.
@@ -128,10 +119,9 @@ io() {
     nvme "$1" "$2" --start-block $(($3 * 8)) --block-count 7 --data-size 4096 --data "$scratch/data" "${@:4}"
 }
 
-# io_timeout SECONDS: for the connections that follow.
+# io_timeout SECONDS: for the connections that follow. See allow_timeouts.
 io_timeout() {
     defer eval 'echo 30 >/sys/module/nvme_core/parameters/io_timeout'
-    expect_kernel 'QID [0-9]+ timeout'
     echo "$1" >/sys/module/nvme_core/parameters/io_timeout
 }
 

@@ -2,7 +2,7 @@
 # Loads the scenario files. It is read both on the machine and in the guest.
 
 declare -a scenarios=()
-declare -A suite_options=() suite_of=() seconds_of=() command_of=() hooks_run=()
+declare -A suite_options=() suite_of=() seconds_of=() command_of=() tier_of=() hooks_run=()
 cleanup_seconds=60
 
 # suite NAME [OPTION...]: the scenarios that follow belong to it. The options are scripts/lab's;
@@ -19,7 +19,18 @@ scenario() {
     scenarios+=("$1")
     suite_of[$1]=$current_suite
     seconds_of[$1]=$2
+    tier_of[$1]=default
     printf -v "command_of[$1]" '%q ' "${@:3}"
+}
+
+# tier quick|soak SCENARIO...: those in "quick" run with --quick too, and those in "soak" only with --full
+# or when they are named. Any other is in "default".
+tier() {
+    local name
+    for name in "${@:2}"; do
+        [[ $1 =~ ^(quick|soak)$ && -n ${suite_of[$name]:-} ]] || { echo "cannot put $name in tier $1" >&2 && exit 1; }
+        tier_of[$name]=$1
+    done
 }
 
 time_limit() {

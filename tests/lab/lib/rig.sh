@@ -15,7 +15,6 @@ new_scsi_disk() {
     load_modules sd_mod
     modprobe scsi_debug dev_size_mb=8 delay=0 "$@"
     defer eventually 10 rmmod scsi_debug
-    expect_kernel 'Power-on or device reset' 'scsi_debug'
     eventually 10 test -b /dev/sda
 }
 

@@ -14,6 +14,32 @@ failures_are_noticed() {
     matches "$(<fio.log)" 'verify:|verify failed'
 }
 
+scenario kernel-log-is-judged 60 kernel_log_is_judged
+kernel_log_is_judged() {
+    local verdict
+    allow_kernel 'lab: (one|two|three) went wrong'
+    # The runner knows only the marks that are listed in the scenario's own folder.
+    local scratch=$scratch/inner && mkdir "$scratch"
+    log_as_nvme 'one went wrong' # too early
+    expect_kernel 'one went wrong' 'three went wrong'
+    allow_kernel 'two went wrong' 'four went wrong'
+    log_as_nvme 'one went wrong'
+    log_as_nvme 'two went wrong'
+    end_step
+    log_as_nvme 'two went wrong'   # too late
+    log_as_nvme 'three went wrong' # too late
+    dmesg --raw >dmesg.txt
+    verdict=$(judge_kernel_log dmesg.txt | sed 's/<.*lab: //')
+    equals "$verdict" 'Unexpected from the kernel: one went wrong
+Missing from the kernel: three went wrong
+Unexpected from the kernel: two went wrong
+Unexpected from the kernel: three went wrong' 'the verdict'
+}
+
+log_as_nvme() {
+    echo "<4>nvme error in the lab: $1" >/dev/kmsg
+}
+
 scenario nvmet-serves 60 nvmet_serves
 nvmet_serves() {
     new_loop backing 16M

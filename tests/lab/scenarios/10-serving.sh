@@ -29,8 +29,9 @@ discovery() {
     matches "$log" "trsvcid: +4421[[:space:]]+subnqn: +${other}[[:space:]]+traddr: +192.0.2.2"
     lacks "$log" "$nqn|0\.0\.0\.0"
 
-    expect_kernel "Connect for subsystem $nqn is not allowed" 'failed to connect queue'
+    expect_refused_host "$host2"
     refused '' attach "${as_host2[@]}"
+    end_step
     eventually 5 logged "$host2"
 
     nvme connect-all -t rdma -a 192.0.2.2 -s 4421 --keep-alive-tmo 30
@@ -89,7 +90,7 @@ filesystems_survive_a_restart() {
     id=$(controller_id)
     stop_daemon
     start_daemon
-    eventually 30 has_reconnected "$id"
+    await_reconnect "$id"
     e2fsck -fn "$ext4"
     mount "$ext4" ext4
     mount "$xfs" xfs
@@ -102,16 +103,21 @@ reset_and_disconnect_under_load() {
     start_daemon
     connect
     start_load "$disk" --iodepth=32
-    expect_kernel 'resetting controller'
-    expect_cancelled_commands
+    expect_kernel "nvme $controller: resetting controller"
+    allow_cancelled_commands
+    allow_requeues
     nvme reset "/dev/$controller"
     makes_progress "$disk"
+    end_step
     stop_load
 
     start_load "$disk" --iodepth=32
-    expect_io_errors
+    allow_cancelled_commands
+    allow_requeues
+    allow_lost_disk "$disk"
     disconnect
     eventually 20 has_ended "$load"
+    end_step
     eventually 20 holds_queue_pairs 0
     connect
     verify "$disk" --size=128k

@@ -144,7 +144,7 @@ held_disks_are_refused() {
     umount fs
     remove_mapping holder
     eventually 20 ctl health
-    expect_kernel "Can't open blockdev"
+    expect_kernel "$fs_device: Can't open blockdev"
     refused 'busy|already mounted' mount "$fs_device" fs
 }
 
@@ -165,7 +165,7 @@ low_memlock_is_explained() {
     configure "$(ns 1 ram 4MiB)"
     start_daemon prlimit --memlock=65536 setpriv --bounding-set=-ipc_lock
     eventually 5 logged 'may lock only 64 KiB.*LimitMEMLOCK'
-    expect_kernel rxe_reg_user_mr
+    allow_kernel 'rxe0: pd#[0-9]+ rxe_reg_user_mr: returned err = -12$' # ENOMEM
     refused 'rejected' ctl probe "$address"
     eventually 5 logged 'rejected a connection.*may lock only 64 KiB.*LimitMEMLOCK'
 }
@@ -195,31 +195,41 @@ missing_device_is_explained() {
 
 scenario idle 120/300 idle_costs_little
 idle_costs_little() {
-    local share
+    local began span share wakes
+    local -A used_before slices_before
     configure "$(ns 1 null 1GiB)" '' "$one_poller"
     start_daemon
     connect --keep-alive-tmo 5
-    # A busy machine stretches what the guest measures, and never shrinks it: one quiet spell decides.
-    eventually 60 idles_below_one_percent
-    # Buffers that connecting took go back within ten seconds.
-    eventually 20 is_resident_within $((32 * 1024))
-    note "idle with a host: 0.$((share / 10))$((share % 10))% of an emulated core, $resident_kib KiB resident"
-}
-
-is_resident_within() {
+    begin_idling
+    # Longer than each of the daemon's timers. Buffers that connecting took go back within ten seconds.
+    nap "$(pick 12 60)"
+    measure_idling
     measure_daemon
-    echo "$resident_kib KiB are resident"
-    ((resident_kib <= $1))
+    note "idle with a host: $((share / 100)).$((share / 10 % 10))$((share % 10))% of an emulated core," \
+        "$((wakes * 1000 / span)) wake-ups a second, $resident_kib KiB resident"
+    holds "$share < 100" 'hundredths of a percent of a core'
+    holds "$wakes * 1000 / $span <= 20" 'wake-ups a second'
+    holds "$resident_kib <= 32 * 1024" 'resident KiB'
 }
 
-# Sets $share, in hundredths of a percent, over a spell that has a Keep Alive and each of the daemon's timers in it.
-idles_below_one_percent() {
-    local began used
-    used=$(daemon_microseconds)
+begin_idling() {
+    local task
     now began
-    nap "$(pick 2.5 20)"
-    elapsed "$began" began
-    share=$((($(daemon_microseconds) - used) * 10 / began))
-    echo "the daemon used $share hundredths of a percent"
-    ((share < 100))
+    for task in "/proc/$daemon/task"/*; do
+        read -r "used_before[${task##*/}]" _ "slices_before[${task##*/}]" <"$task/schedstat" || true
+    done
+}
+
+# Sets $span in milliseconds, $share in hundredths of a percent, and $wakes, all since begin_idling.
+# It goes thread by thread, so that one that has ended takes nothing off the sums.
+measure_idling() {
+    local task used slices nanoseconds=0
+    wakes=0
+    for task in "/proc/$daemon/task"/*; do
+        read -r used _ slices <"$task/schedstat" || continue
+        nanoseconds=$((nanoseconds + used - ${used_before[${task##*/}]:-0}))
+        wakes=$((wakes + slices - ${slices_before[${task##*/}]:-0}))
+    done
+    elapsed "$began" span
+    share=$((nanoseconds / 100 / span))
 }

@@ -13,7 +13,6 @@ storage_unit_tests() {
     [[ -x $program ]] || fail "$program is missing; run scripts/test build"
     load_modules dm_flakey
     new_ext4 "$scratch/fs" 1G
-    expect_io_errors
     NVMEOFD_TEST_DEVICES=1 NVMEOFD_TEST_FOLDER=$scratch/fs \
         "$program" --gtest_brief=1 --gtest_filter='RealDevice*:Engine*:KernelThreads*:*/block_device*' >tests.log 2>&1
     matches "$(<tests.log)" 'PASSED  \] [1-9]'

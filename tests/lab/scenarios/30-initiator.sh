@@ -52,3 +52,8 @@ tools_authenticate_to_nvmet() {
     ctl probe "$address" --nqn "$nqn" --dhchap-key-file host.key --dhchap-ctrl-key-file controller.key
     refused '[Aa]uthenticat' ctl probe "$address" --nqn "$nqn"
 }
+
+scenario tools-as-released 120 tools_print_what_they_did
+tools_print_what_they_did() {
+    python3 -B "$root/tests/compat/compat_test.py" "$bin/.." InTheLab
+}

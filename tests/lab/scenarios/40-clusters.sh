@@ -39,27 +39,31 @@ ana_multipath() {
     start_daemon
     connect_both_paths
     holds "$(controller_id) / 100 == 1" "the controller id's range"
-    expect_kernel 'no usable path - requeuing'
     start_load "$disk"
     start_ledger "$disk"
     for ((round = $(count 1 25); round > 0; round--)); do
+        # Even with a path left: from the second round on, the host may learn of the lost one first.
+        allow_requeues
         flip_ana inaccessible non-optimized
         carries_writes "$path_b"
         flip_ana inaccessible inaccessible
         flip_ana optimized persistent-loss
         carries_writes "$path_a"
     done
+    end_step
 
     flip_ana optimized non-optimized
     matches "$(ctl status)" 'ANA group 2: non.optimized'
     drain_moves_io
 
+    allow_cancelled_commands "$path_a"
     disconnect "$path_a"
     carries_writes "$path_b"
+    end_step
     attach
     path_a=$controller
     eventually 10 path_is "$path_a" optimized
-    expect_reconnects
+    expect_reconnects "$path_a"
     configure_ana '' non-optimized
     ctl reload --force
     eventually 10 not is_live "$path_a"
@@ -110,12 +114,16 @@ persistent_discovery() {
 # Sets $first and $second: the same namespace as two hosts see it. Linux would take them for two
 # paths to one disk, so they are addressed through their controllers.
 connect_two_hosts() {
-    expect_kernel 'using deprecated NVME_IOCTL_IO_CMD'
     connect
     first=/dev/$controller
     attach -a 192.0.2.2 "${as_host2[@]}"
     second=/dev/$controller
     eventually 10 path_is "$controller" optimized
+    allow_controller_io
+}
+
+allow_controller_io() {
+    allow_kernel "nvme (${first##*/}|${second##*/}): using deprecated NVME_IOCTL_IO_CMD"
 }
 
 # as CONTROLLER read|write|resv-... [OPTION...]
@@ -138,12 +146,13 @@ reservations_survive_a_kill() {
     as "$second" read
     refused 'Reservation Conflict' as "$second" write
 
-    expect_reconnects
+    expect_reconnects "${first##*/}" "${second##*/}"
     ids=("$(controller_id "${first##*/}")" "$(controller_id "${second##*/}")")
     kill_daemon
     start_daemon
     eventually 30 has_reconnected "${ids[0]}" "${first##*/}"
-    eventually 30 has_reconnected "${ids[1]}" "${second##*/}"
+    await_reconnect "${ids[1]}" "${second##*/}"
+    allow_controller_io
     refused 'Reservation Conflict' as "$second" write
     matches "$(as "$second" resv-report --eds)" 'rtype +: 1' 'regctl +: 1' 'ptpls +: 1' 'rkey +: a1'
     matches "$(as "$second" resv-report)" 'rtype +: 1' 'regctl +: 1' 'rkey +: a1'
@@ -213,7 +222,7 @@ masking() {
     as "$second" write
 }
 
-scenario qos 90/300 qos_limits
+scenario qos 120/300 qos_limits
 qos_limits() {
     local limited narrow
     configure "$(ns 1 null 8MiB), $(ns 2 null 64MiB '"qos": {"iops": 100}'),
@@ -228,24 +237,30 @@ qos_limits() {
         --name=iops --filename="$limited" --bs=4k --name=bandwidth --filename="$narrow" --bs=16k >fio.log &
     load=$!
     makes_progress "$narrow"
-    eventually 40 both_get_100_iops "$limited" "$narrow"
+    both_get_100_iops "$limited" "$narrow"
     stop_load
     waiting_command_is_aborted "$narrow"
 }
 
-# Within 5%. Too many is a failure at once; too few may be a busy machine's doing, and is measured again.
+# Within 5%, over one span. A busy machine loses the load time that it never gets back, so a span with too
+# few is made longer, but no part of it is dropped. The simulation checks the rates exactly.
 both_get_100_iops() {
-    local began first second first_before second_before
+    local began span first second first_before second_before
     now began
     get_completed_writes "$1" first_before
     get_completed_writes "$2" second_before
-    nap "$(pick 3 30)"
+    nap "$(pick 5 30)"
+    eventually 60 both_reach_95_iops "$@"
+    note "limits that allow 100 IOPS gave $first and $second over $((span / 1000)) s"
+}
+
+both_reach_95_iops() {
     get_completed_writes "$1" first
     get_completed_writes "$2" second
-    elapsed "$began" began
-    first=$(((first - first_before) * 1000 / began)) second=$(((second - second_before) * 1000 / began))
-    note "limits that allow 100 IOPS gave $first and $second"
-    holds "first <= 105 && second <= 105" "IOPS under the limits"
+    elapsed "$began" span
+    first=$(((first - first_before) * 1000 / span)) second=$(((second - second_before) * 1000 / span))
+    echo "$first and $second IOPS over $span ms"
+    holds "$first <= 105 && $second <= 105" "IOPS under the limits"
     ((first >= 95 && second >= 95))
 }
 

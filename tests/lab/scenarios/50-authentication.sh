@@ -41,10 +41,9 @@ dhchap_refusals() {
     key=$(new_key 1) controller_key=$(new_key 1 "$nqn") wrong=$(new_key 1)
     configure_keys "$key" "$controller_key" '"dhchap_group": "null"'
     start_daemon
-    expect_kernel 'qid 0: (controller )?authentication' 'failed to connect queue' 'no key' 'qid 0 auth_send failed'
-    refused '' attach
-    refused '' attach --dhchap-secret "$wrong"
-    refused '' attach --dhchap-secret "$key" --dhchap-ctrl-secret "$wrong"
+    is_refused_with 'no key'
+    is_refused_with 'authentication failed, error -129' --dhchap-secret "$wrong"
+    is_refused_with 'controller authentication failed' --dhchap-secret "$key" --dhchap-ctrl-secret "$wrong"
     connect --dhchap-secret "$key"
     block_is "$disk" 0 0
     matches "$(ctl status)" "$host1 +mutual"
@@ -56,6 +55,16 @@ dhchap_refusals() {
 
     { ctl status --json && ctl connections --json && ctl config show; } >shown
     not grep -F -e "${key:10:20}" -e "${controller_key:10:20}" shown daemon.log
+}
+
+# is_refused_with KERNEL_MESSAGE [NVME_CONNECT_OPTION...]
+is_refused_with() {
+    local prefix="nvme $any_controller: " errors='-(126|129)' # ENOKEY and EKEYREJECTED
+    expect_kernel "${prefix}qid 0: $1\$" "${prefix}failed to connect queue: 0 ret=$errors\$"
+    allow_kernel "${prefix}qid 0: authentication (setup failed|failed, error $errors)\$"
+    allow_cancelled_commands "$any_controller"
+    refused '' attach "${@:2}"
+    end_step
 }
 
 scenario dhchap-rotation 60 dhchap_rotation

@@ -111,12 +111,16 @@ hung_disk() {
     neighbour=$disk neighbour_controller=$controller neighbour_id=$(controller_id)
     io_timeout 2
     connect --queue-size 32
-    expect_reconnects
+    allow_timeouts
     start_load "$disk" --rate_iops=100
     stuck_load=$load
     start_load "$neighbour" --rate_iops=100
 
+    # The full count can outlast the two minutes after which the kernel reports the threads that wait.
+    defer eval "echo $(</proc/sys/kernel/hung_task_timeout_secs) >/proc/sys/kernel/hung_task_timeout_secs"
+    echo 0 >/proc/sys/kernel/hung_task_timeout_secs
     defer "${thaw[@]}"
+    expect_kernel "nvme $controller: I/O .*QID [0-9]+ timeout"
     "${hang[@]}"
     # As much as the poller has buffers for, which the host sends again after each timeout.
     dd if=/dev/zero of="$disk" bs=16M seek=1 count=1 oflag=direct status=none &
@@ -134,6 +138,9 @@ hung_disk() {
     makes_progress "$disk"
     equals "$(controller_id "$neighbour_controller")" "$neighbour_id" "the neighbour's controller id"
 
+    end_step
+    allow_timeouts
+    expect_reconnects "$neighbour_controller"
     "${hang[@]}"
     successor_waits_for_the_disk
     "${thaw[@]}"
@@ -165,7 +172,7 @@ successor_waits_for_the_disk() {
 
 scenario remove-slow-namespace 90 remove_slow_namespace
 remove_slow_namespace() {
-    local id writer
+    local id writer reload
     new_loop backing 4M
     new_mapping slow "0 8192 linear $backing 0"
     serve_beside_a_load "$(ns 1 block /dev/mapper/slow)"
@@ -178,11 +185,15 @@ remove_slow_namespace() {
     eventually 10 says 'delay 0 1 ' dmsetup status slow
 
     configure "$(ns 2 ram 4MiB)" '' "$one_poller"
-    ctl reload --force
+    ctl reload --force &
+    reload=$!
+    eventually 20 not status_has path /dev/mapper/slow
     makes_progress "$sibling"
-    not has_ended "$writer" || fail "the reload or the sibling waited for the slow disk"
+    not has_ended "$writer" || fail "the change or the sibling waited for the slow disk"
+    not has_ended "$reload" || fail "the reload ended while a write could still land"
     [[ -n $full ]] || remap slow "0 8192 linear $backing 0"
     wait "$writer"
+    wait "$reload"
     eventually 40 not find_disk 1
     eventually 40 says '^ *0$' dmsetup info -c --noheadings -o open slow
     block_is "$backing" 1 a
@@ -203,7 +214,6 @@ stuck_write() {
     tool sticky_disk /dev/nbd0 sticky.img o >sticky.log 2>&1 &
     sticky=$!
     defer kill_quietly "$sticky"
-    expect_kernel 'nbd0'
     eventually 20 file_is /sys/block/nbd0/size 8192
     two_devices
     listeners="{\"address\": \"$address\"}, {\"address\": \"192.0.2.1\"}" \
@@ -211,9 +221,10 @@ stuck_write() {
     start_daemon
     defer kill -USR1 "$sticky"
     io_timeout 3
-    expect_reconnects
     connect --reconnect-delay 60 --queue-size 16
     first=$controller first_id=$(controller_id)
+    allow_timeouts "$first"
+    expect_reconnects "$first"
     start_load "$disk" --offset=2M --rate_iops=100
 
     { put "$disk" 0 o && put "$disk" 0 n; } &
@@ -221,6 +232,7 @@ stuck_write() {
     eventually 10 file_is sticky.log stuck
     [[ $1 == closed ]] || drop_packets 1
     host_address='' attach -a 192.0.2.1 --queue-size 16
+    allow_timeouts # the repeated write waits for the stuck one
     eventually 30 not is_live "$first"
     # A target that lets writes overtake needs only milliseconds for both.
     nap 1
@@ -233,6 +245,8 @@ stuck_write() {
     json_holds "$controllers" "any(.controllers[]; .controller_id == $first_id) == (\"$1\" == \"silent\")"
     makes_progress "$disk"
     stop_load
+    # The cleanup ends the disk's server.
+    allow_kernel 'block nbd0: (Receive control failed \(result -(32|104)\)|shutting down sockets)'
 }
 
 # last_error STATUS: the newest entry of the error log is for namespace 1, with that status.
@@ -245,14 +259,15 @@ disk_errors() {
     new_loop backing 4M
     new_mapping flaky "0 8192 linear $backing 0"
     serve_beside_a_load "$(ns 1 block /dev/mapper/flaky)"
-    expect_io_errors
     put "$disk" 1 a
     remap flaky "0 8192 flakey $backing 0 0 3600"
     refused 'Unrecovered Read Error' io read "$disk" 1
     last_error 'Unrecovered Read Error'
     refused 'Write Fault' io write "$disk" 1
     last_error 'Write Fault'
+    allow_io_errors "$disk" 0x2 0x80 'critical medium'
     refused 'Input/output error|No data available' put "$disk" 1 b
+    end_step
     remap flaky "0 8192 linear $backing 0"
     block_is "$disk" 1 a
     put "$disk" 1 c dsync
@@ -264,9 +279,10 @@ disk_errors() {
     refused 'Write Fault' nvme flush "$disk"
     refused 'Write Fault' io write "$disk" 1 --force-unit-access
     refused 'flush' ctl health
-    expect_kernel 'no usable path - requeuing'
+    allow_requeues
     ctl enable /dev/mapper/flaky
     eventually 10 nvme flush "$disk"
+    end_step
     stop_load
 }
 
@@ -290,15 +306,16 @@ full_thin_pool() {
     new_loop metadata 4M
     new_loop chunks 4M
     local pool="thin-pool $metadata $chunks 128 0 1 error_if_no_space"
-    expect_kernel 'device-mapper: thin'
     new_mapping pool "0 256 $pool"
     dmsetup message pool 0 create_thin 0
     new_mapping thin '0 8192 thin /dev/mapper/pool 0'
     serve_beside_a_load "$(ns 1 block /dev/mapper/thin)"
     put "$disk" 0 a
+    expect_kernel 'device-mapper: thin: [0-9:]+ reached low water mark for data device'
     put "$disk" 16 b
     refused 'Capacity Exceeded' io write "$disk" 32
     last_error 'Capacity Exceeded'
+    end_step
     remap pool "0 8192 $pool"
     put "$disk" 32 c dsync
     block_is "$disk" 32 c
@@ -312,14 +329,14 @@ shrunk_disk() {
     new_mapping shrinking "0 8192 linear $backing 0"
     serve_beside_a_load "$(ns 1 block /dev/mapper/shrinking)"
     put "$disk" 1000 a
-    expect_io_errors
-    expect_kernel 'no usable path - requeuing' 'attempt to access beyond end'
+    allow_requeues
     remap shrinking "0 4096 linear $backing 0"
     # Which of the two depends on whether the daemon has measured the disk since.
     refused 'Internal Path Error|LBA Out of Range' io write "$disk" 1000
     eventually 20 file_is "/sys/block/${disk##*/}/size" 4096
     refused 'LBA Out of Range' io read "$disk" 1000
     last_error 'LBA Out of Range'
+    end_step
     put "$disk" 1 b dsync
     remap shrinking "0 8192 linear $backing 0"
     eventually 20 file_is "/sys/block/${disk##*/}/size" 8192
@@ -335,8 +352,8 @@ unplugged_disk() {
     scan=$(echo /sys/bus/pseudo/drivers/scsi_debug/adapter0/host*/scsi_host/host*/scan)
     serve_beside_a_load "$(ns 1 block "$scratch/by-id")"
     put "$disk" 1 a
-    expect_io_errors
-    expect_kernel 'no usable path - requeuing'
+    allow_requeues
+    allow_kernel '\] (I/O|device offline) error, dev sda, '
     echo 1 >/sys/block/sda/device/delete
     # Which of them depends on how far the daemon and the host have come in noticing it.
     refused 'Internal Path Error|Asymmetric Access Inaccessible|temporarily unavailable' io write "$disk" 1
@@ -350,10 +367,12 @@ unplugged_disk() {
     wait "$writer"
     block_is "$disk" 1 a
     block_is "$disk" 2 b
+    end_step
 
     # The disk's cache went with it.
     refused 'Write Fault' nvme flush "$disk"
     last_error 'Write Fault'
+    allow_requeues
     ctl enable "$scratch/by-id"
     eventually 10 nvme flush "$disk"
     stop_load
@@ -378,9 +397,9 @@ swapped_disks() {
     configure "$(ns 1 block "$scratch/sdb"), $(ns 2 block "$scratch/sdc")"
     start_daemon
     connect
-    expect_reconnects
     put "$disk" 500 a
     start_load "$disk" --rate_iops=200
+    expect_reconnects
     stop_daemon
     sums=$(cksum one.img two.img)
 
@@ -391,6 +410,7 @@ swapped_disks() {
     equals "$(cksum one.img two.img)" "$sums" "the disks' contents"
     swap_names sdb sdc
     makes_progress "$disk"
+    end_step
     block_is "$disk" 500 a
     stop_load
 }
@@ -405,9 +425,9 @@ late_mount() {
     configure "$(ns 1 file "$scratch/fs/a.img" '"size": "4MiB"')"
     start_daemon
     connect
-    expect_reconnects
     put "$disk" 500 a
     start_load "$disk" --rate_iops=200
+    expect_reconnects
     stop_daemon
     umount fs
     start_daemon
@@ -415,6 +435,7 @@ late_mount() {
     [[ ! -e fs/a.img ]] || fail "a blank file was created under the mount point"
     mount "$fs_device" fs
     makes_progress "$disk"
+    end_step
     block_is "$disk" 500 a
     stop_load
 }

@@ -2,20 +2,36 @@
 # Hosts and networks that come and go.
 suite fabric-faults
 
-# serve_a_load [NVME_CONNECT_OPTION...]
-serve_a_load() {
+# serve_a_file [NVME_CONNECT_OPTION...]
+serve_a_file() {
     configure "$(ns 1 file "$scratch/a.img" '"size": "8MiB"')"
     start_daemon
     connect --queue-size 16 "$@"
+}
+
+serve_a_load() {
+    serve_a_file
     start_load "$disk" --rate_iops=200
+}
+
+serve_an_impatient_host() {
+    io_timeout 2
+    serve_a_file "$@"
+    allow_link_faults
+    start_load "$disk" --rate_iops=200
+}
+
+# Where packets are lost or the far end goes, the connection manager rejects a request that has timed out (4),
+# that it no longer knows (6), that is a stale copy (10), or that is for an address it lacks (12).
+allow_link_faults() {
+    allow_timeouts
+    allow_kernel "nvme $controller: Connect rejected: status (4|6|10|12) \("
 }
 
 # Serves a load across two devices, for a host that soon notices when the target is gone.
 serve_across_a_link() {
     two_devices
-    io_timeout 2
-    expect_reconnects
-    serve_a_load --keep-alive-tmo 3
+    serve_an_impatient_host --keep-alive-tmo 3
     take_baseline
 }
 
@@ -56,7 +72,8 @@ churn() {
     serve_a_load
     use_all_paths
     id=$(controller_id)
-    expect_reconnects
+    # Only the host takes these controllers down, so none may lose its connection.
+    allow_cancelled_commands "$any_controller"
     take_baseline
     churn_side_by_side 4
     eventually 30 back_to_baseline
@@ -66,6 +83,7 @@ churn() {
     churn_side_by_side "$rounds_wanted"
     elapsed "$began" began
     note "$rounds_wanted rounds, $((began / rounds_wanted)) ms each"
+    end_step
     makes_progress "$disk"
     nothing_leaked
     stop_load
@@ -125,11 +143,14 @@ blackouts() {
     serve_across_a_link
     start_ledger "$disk"
     for ((round = $(count 1 20); round > 0; round--)); do
+        expect_reconnects
         drop_packets 1
         eventually 30 not is_live
         pass_packets
         eventually 60 is_live
         makes_progress "$disk"
+        end_step
+        allow_link_faults
     done
     stop_ledger
     nothing_leaked
@@ -141,8 +162,11 @@ packet_loss() {
     serve_across_a_link
     start_ledger "$disk"
     # Soft-RoCE warns, and gives up the queue pair, when the first packet of a READ's answer is lost.
+    allow_kernel 'WARNING: .* rxe_completer\+'
+    # It also refuses a request that is sent again once its memory is gone.
+    allow_failed_work_requests '9|10'
     # The host's last step of reconnecting can be cut short too, which it reports without a status.
-    expect_kernel 'WARNING: .* rxe_completer\+' 'Failed to configure AEN'
+    allow_kernel "nvme $controller: Failed to configure AEN"
     drop_packets 100
     nap "$(pick 2 60)"
     eventually 30 says 'dropped [1-9]' tc -statistics actions list action gact
@@ -156,6 +180,7 @@ packet_loss() {
 scenario vanished-host 90 vanished_host
 vanished_host() {
     serve_across_a_link
+    expect_reconnects
     drop_packets 1
     baseline[cm_ids]=$((baseline[cm_ids] - baseline[queue_pairs])) baseline[queue_pairs]=0
     # Well before the minute after which a queue without a controller would be closed anyway.
@@ -173,11 +198,16 @@ device_removal() {
     local round
     serve_across_a_link
     for ((round = $(count 1 10); round > 0; round--)); do
+        expect_reconnects
+        # The daemon has no resources on a device that is going.
+        allow_kernel "nvme $controller: Connect rejected: status 28 .* nvme status 6 "
         delete_device rxe_target
         eventually 10 status_has state waiting
         rdma link add rxe_target type rxe netdev target0
         eventually 20 daemon_listens
         makes_progress "$disk" 60
+        end_step
+        allow_link_faults
     done
     nothing_leaked
     stop_load
@@ -212,6 +242,7 @@ replace_only_device() {
 scenario address-removal 120 address_removal
 address_removal() {
     serve_across_a_link
+    expect_reconnects
     ip address delete "$address/24" dev target0
     eventually 10 status_has state waiting
     eventually 30 not is_live
@@ -247,10 +278,9 @@ link set bond1 up
 IP
     defer eval 'ip link delete bond1; ip link delete leg0; ip link delete leg1'
     new_rxe rxe_bond bond1
-    io_timeout 2
-    expect_reconnects
-    serve_a_load --keep-alive-tmo 5
+    serve_an_impatient_host --keep-alive-tmo 5
     listener=$(listener_id) id=$(controller_id)
+    expect_reconnects
     echo leg1 >/sys/class/net/bond1/bonding/active_slave
     eventually 20 logged 'listener .*address moved to another device'
     eventually 20 listens_anew "$listener"

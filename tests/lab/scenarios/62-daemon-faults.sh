@@ -38,21 +38,23 @@ identities() {
 
 scenario sigkill 120/3600 sigkill
 sigkill() {
-    local round kills before began queues
+    local round kills before began queues controllers
     kills=$(count 2 50)
     serve_many "$(pick 4 24)" 2MiB "$two_pollers" --queue-size 16
     before=$(identities)
     measure_daemon
     queues=$queue_pairs
-    expect_reconnects
+    controllers=(/sys/class/nvme/*)
     start_load "${disks[0]}" --filename="$(IFS=: && echo "${disks[*]:1}")" --size="${#disks[@]}M" --iodepth=16
     start_ledger "${disks[@]}"
     now began
     for ((round = 0; round < kills; round++)); do
+        expect_reconnects "${controllers[@]##*/}"
         kill_daemon
         spawn_daemon
         eventually 120 all_have_reconnected "$queues"
         await_writes /sys/class/nvme/*
+        end_step
     done
     elapsed "$began" began
     note "$kills kills with ${#disks[@]} subsystems, $((began / kills)) ms each"
@@ -114,14 +116,15 @@ unwritable_state() {
     start_daemon
     connect
     before=$(identities)
-    expect_reconnects
     start_load "$disk" --rate_iops=200
+    expect_reconnects
     stop_daemon
 
     "$1"
     configure "$known, $(ns 2 file "$scratch/b.img" '"size": "4MiB"')"
     start_daemon
     makes_progress "$disk"
+    end_step
     refused "$2" ctl health
     logged "$scratch/state.*$2.*make room in the state directory, or make it writable"
     not find_disk 2 added
@@ -139,8 +142,8 @@ damaged_state() {
     start_daemon
     connect
     before=$(identities)
-    expect_reconnects
     start_load "$disk" --rate_iops=200
+    expect_reconnects
     stop_daemon
 
     cp state/state.json backup.json
@@ -154,6 +157,7 @@ damaged_state() {
     cp backup.json state/state.json
     start_daemon
     makes_progress "$disk"
+    end_step
     stop_load
     equals "$(identities)" "$before" "the identities"
 }

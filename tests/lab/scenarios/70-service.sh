@@ -15,6 +15,7 @@ prepare_service() {
     make_dpkg_database "$folder/dpkg" "$folder/upgrade.deb"
     link_promtool "$folder/promtool"
     "$folder/promtool" check rules "$folder/tree/usr/share/nvmeofd/alerts.yml" >/dev/null
+    "$folder/promtool" test rules "$root/tests/unit/daemon/alerts_test.yml" >/dev/null
     rm -r "$folder/tree"
 }
 
@@ -202,7 +203,6 @@ while os.WIFSTOPPED(os.waitpid(thread, any_child)[1]):
 scenario watchdog 90 watchdog_replaces_a_wedged_poller
 watchdog_replaces_a_wedged_poller() {
     local fed task poller
-    expect_reconnects
     new_key 0 "$host2" >"$scratch/host2.key"
     override_unit WatchdogSec=4 LimitCORE=0 "LoadCredential=host2.key:$scratch/host2.key"
     configure "$(ns 1 ram 16MiB)" \
@@ -218,8 +218,10 @@ watchdog_replaces_a_wedged_poller() {
     for task in "/proc/$(unit_property MainPID)/task"/*; do
         [[ $(<"$task/comm") != *poller* ]] || poller=${task##*/}
     done
+    expect_reconnects
     hold_thread "$poller"
     block_is "$disk" 0 w # waits for the successor, which has the same RAM disk
+    end_step
     equals "$(unit_property NRestarts)" 1 'the number of restarts'
     matches "$(journal)" 'Watchdog timeout'
 }
@@ -227,7 +229,6 @@ watchdog_replaces_a_wedged_poller() {
 scenario boot-order 120 everything_comes_late
 everything_comes_late() {
     local late=203.0.113.1 listeners first second
-    expect_reconnects
     listeners="{\"address\": \"$address\"}, {\"address\": \"$late\"}"
     configure "$(ns 1 ram 16MiB), $(ns 2 block /dev/late-disk), $(ns 3 file "$scratch/mount/images/a.img")"
     start_service
@@ -259,6 +260,7 @@ everything_comes_late() {
 
     # The host reconnects while the disk is awaited: its block device stays, and its I/O waits.
     rm /dev/late-disk
+    expect_reconnects
     systemctl restart nvmeofd
     await_disk 1 && block_is "$disk" 0 a
     block_is "$first" 0 b &
@@ -266,6 +268,7 @@ everything_comes_late() {
     not has_ended $!
     ln -s "$backing" /dev/late-disk
     wait $!
+    end_step
     await_disk 2 second
     equals "$second" "$first" 'the block device'
 }

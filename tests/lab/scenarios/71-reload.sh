@@ -59,14 +59,13 @@ bad_reloads_change_nothing() {
 scenario reload-under-load 120/900 things_come_and_go
 things_come_and_go() {
     local round uuid key hosts listeners other=nqn.2026-12.io.example:other
-    expect_reconnects
-    expect_kernel 'Connect for subsystem .* is not allowed' 'failed to connect queue' 'Failed to connect'
     new_loop volume 16M
     truncate -s 16M "$scratch/a.img"
     with_namespaces
     start_steady_load
 
     for ((round = $(count 1 20); round > 0; round--)); do
+        allow_requeues
         with_namespaces "$(ns 2 block "$volume")" "$(ns 3 file "$scratch/a.img")" && reload_service
         await_disk 2 grown_volume && await_disk 3 grown_file
         truncate -s +16M "$scratch/a.img" "$scratch/volume.img" && losetup --set-capacity "$volume"
@@ -75,11 +74,14 @@ things_come_and_go() {
 
         # Another disk under the same NSID is another namespace to the host.
         uuid=$(<"/sys/block/${grown_file##*/}/uuid")
+        settle_udev
         with_namespaces "$(ns 3 ram 16MiB)" && install_config && nvmeofctl reload --force
         eventually 20 not find_disk 2
         eventually 20 has_new_identity 3 "$uuid"
+        settle_udev
         with_namespaces && install_config && nvmeofctl reload --force
         eventually 20 not find_disk 3
+        end_step
     done
 
     # A listener, a host with a key, and a subsystem in a drop-in.
@@ -93,9 +95,12 @@ things_come_and_go() {
     address=192.0.2.2 attach "${as_host2[@]}" --dhchap-secret "$key"
     matches "$(nvmeofctl connections)" "$host2 [^"$'\n'"]* yes "
 
+    expect_withdrawal "$host2"
     hosts='' && with_namespaces && reload_service
     eventually 20 not is_live
     disconnect_if_present "$controller"
+    eventually 20 test ! -e "/sys/class/nvme/$controller"
+    end_step
     rm /etc/nvmeofd/config.d/other.json
     listeners='' && with_namespaces && reload_service
     lacks "$(discover)" "$other|192.0.2.2"
@@ -105,6 +110,13 @@ things_come_and_go() {
 # has_new_identity NSID OLD_UUID
 has_new_identity() {
     find_disk "$1" && ! file_is "/sys/block/${disk##*/}/uuid" "$2"
+}
+
+# expect_withdrawal HOST_NQN: $controller loses its connection, and is refused if it lives to try again.
+expect_withdrawal() {
+    expect_reconnects
+    allow_kernel "nvme $controller: Connect for subsystem $nqn is not allowed, hostnqn: $1" \
+        "nvme $controller: failed to connect queue: 0 ret=$((0x4184))\$"
 }
 
 # A host that is refused for good deletes its controller by itself.

@@ -4,9 +4,7 @@
 
 scenario export 120 from_nothing_to_a_disk
 from_nothing_to_a_disk() {
-    local line
-    expect_reconnects
-    expect_kernel 'Connect for subsystem .* is not allowed' 'failed to connect queue' 'will reconnect forever'
+    local line id forever='nvme_fabrics: ctrl_loss_tmo < 0 will reconnect forever'
     new_loop backing 16M
     new_mapping exported "0 32768 linear $backing 0"
     start_service
@@ -19,11 +17,17 @@ from_nothing_to_a_disk() {
     line=${BASH_REMATCH[1]}
     exits 0 '^Nothing changed' nvmeofctl export /dev/mapper/exported
     defer disconnect_all
+    expect_kernel "$forever"
+    expect_refused_host "$host1"
     refused . eval "$line"
+    end_step
     exits 0 '^Done' nvmeofctl allow /dev/mapper/exported "$host1"
     exits 0 '^Nothing changed' nvmeofctl allow "$nqn" "$host1"
+    expect_kernel "$forever"
     eval "$line --reconnect-delay 1 --keep-alive-tmo 30 --tos 106"
     await_disk 1
+    end_step
+    controller=$(cd /sys/class/nvme && echo *)
     start_load "$disk" --rate_iops=200
 
     matches "$(nvmeofctl connections)" "$host1 +192.0.2.[12]:[0-9]+ .* 106 +0 +no"
@@ -32,12 +36,17 @@ from_nothing_to_a_disk() {
     matches "$(completions disable /dev/ma)" /dev/mapper/exported
     exits 4 "$host1" nvmeofctl drain 0.0.0.0
     exits 0 '^Nothing changed' nvmeofctl undrain 0.0.0.0
+    id=$(controller_id)
+    expect_reconnects
     exits 0 'Disconnected 1 controller' nvmeofctl disconnect "$host1"
+    await_reconnect "$id"
     makes_progress "$disk"
     matches "$(nvmeofctl connections)" 'REASON.*administrator'
     exits 4 "$host1" nvmeofctl unexport /dev/mapper/exported
     stop_load
+    settle_udev
 
+    expect_withdrawal "$host1"
     exits 0 '^Done' nvmeofctl deny "$nqn" "$host1"
     eventually 20 says 'No host is connected' nvmeofctl connections
     exits 0 '^Done' nvmeofctl unexport /dev/mapper/exported
@@ -48,7 +57,6 @@ from_nothing_to_a_disk() {
 scenario move-a-disk 120 disks_are_moved
 disks_are_moved() {
     local image=$scratch/a.img uuid before
-    expect_reconnects
     configure "$(ns 1 file "$image" '"size": "16MiB"')" "\"hosts\": [{\"nqn\": \"$host1\"}]"
     start_service
     connect
@@ -61,23 +69,29 @@ disks_are_moved() {
     equals "$(</etc/nvmeofd/config.json)" "$before" "the administrator's file"
 
     # To other storage on the same server: the copy is another disk until it is adopted.
+    allow_requeues
     exits 0 'its disk is closed' nvmeofctl disable "$image"
     cp "$image" "$image.new" && mv "$image.new" "$image"
     exits 1 wrong_disk nvmeofctl enable "$image"
     exits 0 online nvmeofctl adopt "$image" --keep-identity
     makes_progress "$disk"
+    end_step
 
     # To a standby server, which has the printed configuration and none of the state.
     nvmeofctl config show --secrets >"$scratch/config.json"
     matches "$(<"$scratch/config.json")" "$uuid"
     lacks "$(<"$scratch/config.json")" '"size"' # which would create a blank file where it is missing
+    expect_reconnects
     reset_service && systemctl start nvmeofd
     reload_service
     makes_progress "$disk"
+    end_step
     stop_load
+    settle_udev
 
     # Other data in its place. The identity is not the daemon's to change while the file gives it.
     configure "$(ns 1 file "$image")" "\"hosts\": [{\"nqn\": \"$host1\"}]" && reload_service
+    allow_requeues
     nvmeofctl disable "$nqn" 1
     truncate -s 16M "$image.new" && mv "$image.new" "$image"
     exits 1 wrong_disk nvmeofctl enable "$nqn" 1

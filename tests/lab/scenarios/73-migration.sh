@@ -9,7 +9,6 @@ identity_seen() {
 scenario migrate-from-nvmet 120 migrates_from_nvmet
 migrates_from_nvmet() {
     local before mounted
-    expect_reconnects
     new_loop backing 64M
     make_ext4 "$backing"
     reset_service
@@ -22,12 +21,14 @@ migrates_from_nvmet() {
     makes_progress "$disk"
 
     nvmeofctl import >/etc/nvmeofd/config.json
+    expect_reconnects
     stop_nvmet
     systemctl start nvmeofd
 
     eventually 30 says "$host1" nvmeofctl connections
     makes_progress "$mounted"
     makes_progress "$mounted"
+    end_step
     stop_load
     await_disk 1
     equals "$disk" "$mounted" 'the block device'

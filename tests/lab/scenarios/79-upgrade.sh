@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# Restarting, upgrading and purging. This comes last in the suite, as it removes the package.
+# Restarting, upgrading and purging. This comes last in the suite, as it replaces the package.
 
 # timed_load DEVICE: a load that logs how long its slowest commands took.
 timed_load() {
@@ -19,7 +19,6 @@ note_pause() {
 scenario restart 90/600 restart_keeps_a_ram_disk
 restart_keeps_a_ram_disk() {
     local round uuid
-    expect_reconnects
     configure "$(ns 1 ram 16MiB)"
     start_service
     connect
@@ -27,13 +26,16 @@ restart_keeps_a_ram_disk() {
     put "$disk" 1000 r
     for ((round = $(count 1 10); round > 0; round--)); do
         timed_load "$disk"
+        expect_reconnects
         systemctl restart nvmeofd
         note_pause 'systemctl restart'
+        end_step
     done
     block_is "$disk" 1000 r
     matches "$(nvmeofctl status --json)" "$uuid"
 
     # A stop ends the contents, and with them the identity.
+    settle_udev
     disconnect
     systemctl stop nvmeofd && systemctl start nvmeofd
     connect
@@ -44,7 +46,6 @@ restart_keeps_a_ram_disk() {
 scenario restart-with-a-slow-write 90 restart_lets_commands_finish
 restart_lets_commands_finish() {
     local writer
-    expect_reconnects
     new_loop backing 4M
     new_mapping slow "0 8192 delay $backing 0 0 $backing 0 3000 $backing 0 0" # reads, writes, flushes
     configure "$(ns 1 block /dev/mapper/slow)"
@@ -54,6 +55,7 @@ restart_lets_commands_finish() {
     io write "$disk" 0 &
     writer=$!
     eventually 10 says 'delay 0 1 ' dmsetup status slow
+    expect_reconnects
     systemctl restart nvmeofd
     wait "$writer"
     cmp -n 4096 "$scratch/data" "$disk"
@@ -61,11 +63,10 @@ restart_lets_commands_finish() {
 
 scenario upgrade-and-purge 180 upgrade_checks_first
 upgrade_checks_first() {
-    local pid uuid state
-    expect_reconnects
+    local pid uuid state exported
     configure "$(ns 1 ram 16MiB)"
     start_service
-    nvmeofctl export "$scratch/a.img" --size 1MiB
+    exported=$(identity_exported "$scratch/a.img" --size 1MiB)
     connect
     pid=$(unit_property MainPID) uuid=$(<"/sys/block/${disk##*/}/uuid")
     put "$disk" 1000 u
@@ -80,12 +81,15 @@ upgrade_checks_first() {
     equals "$(unit_property MainPID)" "$pid" 'after two refusals, the process'
 
     timed_load "$disk"
+    expect_reconnects
     run_dpkg --configure nvmeofd
     note_pause 'package upgrade'
+    end_step
     has_ended "$pid"
     block_is "$disk" 1000 u
     matches "$(nvmeofctl status --json)" "$uuid"
 
+    settle_udev
     disconnect
     state=$(ls -R /var/lib/nvmeofd)
     run_dpkg --purge nvmeofd
@@ -93,4 +97,14 @@ upgrade_checks_first() {
     [[ ! -e /etc/nvmeofd && ! -e /usr/sbin/nvmeofd && ! -L /etc/systemd/system/multi-user.target.wants/nvmeofd.service ]]
     equals "$(ls -R /var/lib/nvmeofd)" "$state" 'the state'
     [[ -s $scratch/a.img ]]
+
+    # The drop-in has gone, but the state still knows the disk.
+    run_dpkg --install "$LAB_OUT/packages/upgrade.deb"
+    matches "$(nvmeofctl status)" 'Nothing is exported'
+    equals "$(identity_exported "$scratch/a.img")" "$exported" 'after a purge, the identity'
+}
+
+# identity_exported ARGUMENT...: exports, and prints what a host knows the disk by.
+identity_exported() {
+    nvmeofctl export "$@" --json | jq -ec '[.subsystem, .nsid, .uuid, .block_size]'
 }

@@ -68,10 +68,10 @@ ceph_gateways() {
     connect_both_paths
     eventually 10 path_is "$path_a" optimized
     eventually 10 path_is "$path_b" inaccessible
-    expect_reconnects
     start_load "$disk"
     start_ledger "$disk"
 
+    expect_reconnects "$path_a"
     now began
     kill -KILL "${gateway[1]}"
     eventually 40 path_is "$path_b" optimized
@@ -82,6 +82,8 @@ ceph_gateways() {
     # And a planned handover, back to the first.
     spawn_gateway 1
     eventually 60 is_live "$path_a"
+    end_step
+    expect_reconnects "$path_b"
     kill -TERM "${gateway[2]}"
     wait "${gateway[2]}" || fail "the second gateway exited with status $?"
     eventually 40 path_is "$path_a" optimized

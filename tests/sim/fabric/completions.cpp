@@ -53,10 +53,21 @@ void purge_completions(ibv_cq* cq, Qp& qp) {
     });
 }
 
+void drop_other_completions(const Qp& flushed) {
+    for (ibv_cq* cq : {flushed.qp_base.send_cq, flushed.qp_base.recv_cq}) {
+        flushed.nic->counters.dropped_completions +=
+            std::erase_if(static_cast<Cq*>(cq)->completions, [&](const Completion& completion) {
+                if (completion.qp != &flushed) free_slots(completion);
+                return completion.qp != &flushed;
+            });
+    }
+}
+
 int poll_cq(ibv_cq* verbs, int most, ibv_wc* entries) {
     const Call call("ibv_poll_cq");
     Cq& cq = *static_cast<Cq*>(verbs);
     if (!is_alive(cq)) return -EINVAL;
+    ++cq.nic->counters.polls;
     int count = 0;
     for (; count < most && !cq.completions.empty(); ++count) {
         entries[count] = cq.completions.front().entry;

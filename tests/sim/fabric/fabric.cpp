@@ -123,6 +123,20 @@ void Fabric::change_address(const std::string& name) {
     }
 }
 
+void Fabric::announce_link(const std::string& name, bool up) {
+    const Call call("announce_link");
+    const Device& device = device_named(name);
+    if (!device.profile.raises_port_events) return;
+    raise_async(*device.cm_context,
+                {.element = {.port_num = 1}, .event_type = up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR});
+}
+
+void Fabric::set_sysfs_folder(const std::string& name, const std::string& folder) {
+    const Call call("set_sysfs_folder");
+    Device& device = device_named(name);
+    device.ibdev_path[folder.copy(device.ibdev_path, sizeof device.ibdev_path - 1)] = 0;
+}
+
 bool Fabric::step() {
     const Call call("step");
     return advance_anything();
@@ -242,7 +256,8 @@ Counters Fabric::counters(const std::string& device) const {
         for (const auto field :
              {&Counters::doorbells, &Counters::sends, &Counters::reads, &Counters::writes,
               &Counters::invalidations, &Counters::reads_beyond_depth, &Counters::receiver_not_ready,
-              &Counters::purged_receives, &Counters::abandoned_receives}) {
+              &Counters::purged_receives, &Counters::abandoned_receives, &Counters::dropped_completions,
+              &Counters::polls}) {
             sum.*field += each.counters.*field;
         }
     }
@@ -256,6 +271,15 @@ std::vector<size_t> Fabric::shared_receives(const std::string& device) const {
         if (srq.alive && srq.nic == &device_named(device)) levels.push_back(srq.receives.posted.size());
     }
     return levels;
+}
+
+std::vector<unsigned> Fabric::region_access(const std::string& device) const {
+    const Call call("region_access");
+    std::vector<unsigned> flags;
+    for (const Mr& mr : network_->mrs) {
+        if (mr.alive && mr.nic == &device_named(device)) flags.push_back(mr.access);
+    }
+    return flags;
 }
 
 uint64_t Fabric::fingerprint() const {

@@ -57,11 +57,13 @@ struct Counters {
     uint64_t sends = 0;
     uint64_t reads = 0;
     uint64_t writes = 0;
-    uint64_t invalidations = 0;       ///< sends with invalidate
-    uint64_t reads_beyond_depth = 0;  ///< posted while the negotiated depth was used up
-    uint64_t receiver_not_ready = 0;  ///< messages that found no receive on this device
-    uint64_t purged_receives = 0;     ///< shared receives whose completions a destroy discarded
-    uint64_t abandoned_receives = 0;  ///< see Profile::abandons_partial_receive
+    uint64_t invalidations = 0;        ///< sends with invalidate
+    uint64_t reads_beyond_depth = 0;   ///< posted while the negotiated depth was used up
+    uint64_t receiver_not_ready = 0;   ///< messages that found no receive on this device
+    uint64_t purged_receives = 0;      ///< shared receives whose completions a destroy discarded
+    uint64_t abandoned_receives = 0;   ///< see Profile::abandons_partial_receive
+    uint64_t dropped_completions = 0;  ///< see Profile::flush_drops_others
+    uint64_t polls = 0;                ///< of completion queues
 };
 
 struct ConnectionInfo {
@@ -98,6 +100,10 @@ public:
     void restore_device(const std::string& name);
     /// A bonding failover: ADDR_CHANGE for every id that is bound to the device.
     void change_address(const std::string& name);
+    /// Raises the port's event, if the profile does. Traffic is not affected.
+    void announce_link(const std::string& name, bool up);
+    /// Names the device's folder in sysfs, which the caller fills. It has none to begin with.
+    void set_sysfs_folder(const std::string& name, const std::string& folder);
 
     /// Does one thing, chosen by the seed among all that could happen next. False if nothing can.
     bool step();
@@ -135,6 +141,8 @@ public:
     Counters counters(const std::string& device = {}) const;
     /// How many receives each of the device's shared receive queues holds.
     std::vector<size_t> shared_receives(const std::string& device) const;
+    /// The access flags of each of the device's memory regions.
+    std::vector<unsigned> region_access(const std::string& device) const;
     /// A hash of every completion and event so far: equal for two runs that went the same way.
     uint64_t fingerprint() const;
 

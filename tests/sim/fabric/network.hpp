@@ -107,6 +107,7 @@ std::byte* translate(const ibv_pd* pd, uint32_t key, uint64_t address, uint64_t 
 
 void complete(ibv_cq* cq, const Completion& completion);
 void purge_completions(ibv_cq* cq, Qp& qp);
+void drop_other_completions(const Qp& flushed);
 int poll_cq(ibv_cq* cq, int most, ibv_wc* entries);
 int arm_cq(ibv_cq* cq, int solicited_only);
 

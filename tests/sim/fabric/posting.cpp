@@ -40,6 +40,7 @@ int check_send(const Qp& qp, const Send& send, size_t batched) {
         return violation("a send queue of {} overflowed; {} slots await a signalled request", cap.max_send_wr,
                          qp.unsignalled);
     }
+    if (send.opcode == IBV_WR_SEND_WITH_INV && !qp.nic->profile.posts_invalidation) return EINVAL;
     if (send.sges.size() > cap.max_send_sge) return violation("{} SGEs", send.sges.size());
     if (send.inline_data.size() > cap.max_inline_data)
         return violation("{} bytes inline", send.inline_data.size());

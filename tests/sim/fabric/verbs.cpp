@@ -37,6 +37,8 @@ ibv_mr* register_memory(ibv_pd* verbs_pd, void* address, size_t length, unsigned
     if ((access & IBV_ACCESS_REMOTE_WRITE) && !(access & IBV_ACCESS_LOCAL_WRITE)) {
         return null_with(violation("remote write access needs local write access"));
     }
+    if ((access & IBV_ACCESS_RELAXED_ORDERING) && !pd.nic->profile.takes_relaxed_ordering)
+        return null_with(EINVAL);
     if (const int code = failure(Fault::register_memory, pd.nic)) return null_with(code);
 
     Mr& mr = network().mrs.emplace_back();
@@ -157,9 +159,10 @@ int ibv_query_device(ibv_context* verbs, ibv_device_attr* attributes) {
     if (context.nic->removed) return EIO;
     const Profile& profile = context.nic->profile;
     constexpr int plenty = 1 << 16;
-    *attributes = {.node_guid = ibv_get_device_guid(context.nic),
+    *attributes = {.fw_ver = "1.2.3",
+                   .node_guid = ibv_get_device_guid(context.nic),
                    .max_mr_size = ~0ULL,
-                   .vendor_id = profile.has_direct_verbs ? 0x02c9U : 0xffffffU,
+                   .vendor_id = profile.vendor_id,
                    .max_qp = plenty,
                    .max_qp_wr = static_cast<int>(profile.max_qp_wr),
                    .device_cap_flags = IBV_DEVICE_MEM_MGT_EXTENSIONS,

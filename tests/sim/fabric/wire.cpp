@@ -260,6 +260,10 @@ void mark_busy(Qp& qp) {
 void enter_error(Qp& qp) {
     const Profile& profile = qp.nic->profile;
     const bool is_news = std::exchange(qp.attributes.qp_state, IBV_QPS_ERR) != IBV_QPS_ERR;
+    if (is_news && qp.qp_base.srq && !profile.flushes_with_srq) {
+        violation("the library crashes as it flushes a queue pair that has a shared receive queue");
+    }
+    if (is_news && profile.flush_drops_others) drop_other_completions(qp);
     if (is_news || profile.flushes_late_receives) qp.receives_to_flush = qp.receives.posted.size();
     if (qp.qp_base.srq && profile.last_wqe_event == Profile::LastWqeEvent::repeated) {
         qp.last_wqe_events_due += network().dice.between(1, 2);

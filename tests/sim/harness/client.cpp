@@ -96,8 +96,8 @@ host::Identity identity_of(unsigned host) {
 }
 
 host::Route route_of(unsigned host, target::PortId port) {
-    return {.target = rdma::Address::parse(target_address(port), spec::default_port),
-            .source = rdma::Address::parse(host_address(host, port))};
+    return {.target = Address::parse(target_address(port), default_port),
+            .source = Address::parse(host_address(host, port))};
 }
 
 host::ControllerOptions options_of(unsigned host, target::PortId port) {

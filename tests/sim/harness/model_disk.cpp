@@ -110,6 +110,7 @@ void ModelDisk::submit(Lane& lane, storage::Io& io) {
     }
     const QuietLock lock(mutex_);
     NVMEOFD_ASSERT(std::ranges::count(submitted_, &io, &Submitted::io) == 0);
+    submissions_.push_back({io.operation, io.offset});
     const auto wish = std::ranges::find(to_stall_, io.operation);
     submitted_.push_back({&io, &lane, changes_, wish != to_stall_.end()});
     if (wish != to_stall_.end()) to_stall_.erase(wish);
@@ -208,6 +209,11 @@ size_t ModelDisk::in_flight() const {
     return submitted_.size();
 }
 
+std::vector<ModelDisk::Submission> ModelDisk::take_submissions() {
+    const QuietLock lock(mutex_);
+    return std::exchange(submissions_, {});
+}
+
 bool ModelDisk::holds_for_good(uint64_t offset, Serial serial) const {
     return serial <= std::max(flushed_through_, sectors_.at(offset / sector_bytes).written_through);
 }
@@ -222,12 +228,18 @@ bool ModelDisk::is_stable(uint64_t offset, uint64_t length) const {
 void ModelStore::save(const target::NamespaceRecord& record) {
     const std::lock_guard lock(mutex_);
     if (std::exchange(failing_, false)) throw Error("the model store fails this save", ENOSPC);
-    saved_ = record;
+    saved_.push_back(record);
 }
 
 target::NamespaceRecord ModelStore::saved() const {
     const std::lock_guard lock(mutex_);
-    return saved_;
+    return saved_.empty() ? target::NamespaceRecord{} : saved_.back();
+}
+
+std::vector<target::NamespaceRecord> ModelStore::saved_after(size_t known) const {
+    const QuietLock lock(mutex_);
+    const auto later = std::span(saved_).subspan(known);
+    return {later.begin(), later.end()};
 }
 
 void ModelStore::fail_next_save(bool fail) {

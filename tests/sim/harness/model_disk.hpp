@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/storage/disk.hpp"
-#include "nvmf/target/record.hpp"
+#include "nvmf/target/reservations/record.hpp"
 #include "tests/sim/fabric/dice.hpp"
 
 namespace nvmeofd::sim {
@@ -20,6 +20,11 @@ class ModelDisk {
 public:
     /// Counts the changes to the contents, from 1.
     using Serial = uint64_t;
+
+    struct Submission {
+        storage::Operation operation;
+        uint64_t offset;
+    };
 
     ModelDisk(uint64_t bytes, uint64_t seed);
     ModelDisk(const ModelDisk&) = delete;
@@ -41,6 +46,8 @@ public:
     void cancel_faults() { faults_.clear(); }
 
     size_t in_flight() const;
+    /// What has been submitted since the last call, whether it has ended or not.
+    std::vector<Submission> take_submissions();
     /// Every operation that has ended, as it was submitted, with its outcome.
     const std::vector<storage::Io>& history() const { return history_; }
     uint64_t failures() const { return failures_; }
@@ -95,6 +102,7 @@ private:
     Serial changes_ = 0;
     Serial flushed_through_ = 0;
     std::vector<Submitted> submitted_;
+    std::vector<Submission> submissions_;
     std::vector<storage::Io> history_;
     std::vector<PlannedFault> faults_;
     std::vector<storage::Operation> to_stall_;
@@ -109,11 +117,13 @@ class ModelStore final : public target::RecordStore {
 public:
     void save(const target::NamespaceRecord& record) override;
     target::NamespaceRecord saved() const;
+    /// Every record that has been saved, oldest first, but for the first `known`.
+    std::vector<target::NamespaceRecord> saved_after(size_t known) const;
     void fail_next_save(bool fail = true);
 
 private:
     mutable std::mutex mutex_;
-    target::NamespaceRecord saved_;
+    std::vector<target::NamespaceRecord> saved_;
     bool failing_ = false;
 };
 

@@ -49,7 +49,7 @@ public:
         std::unique_ptr<rdma::QueuePair> queue_pair;
     };
 
-    ScriptedTarget() { listener_.listen(rdma::Address::parse("0.0.0.0:4420")); }
+    ScriptedTarget() { listener_.listen(Address::parse("0.0.0.0:4420")); }
 
     bool turn() {
         bool worked = false;

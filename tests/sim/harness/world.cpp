@@ -139,11 +139,19 @@ ModelDisk& World::add_namespace(uint32_t nsid, uint64_t bytes, uint32_t block_si
     return disk;
 }
 
+target::Update World::take_update() {
+    return test::update_between(std::exchange(applied_, settings), settings);
+}
+
 void World::start_applying() {
-    target_->apply(settings);
+    target_->apply(take_update());
+    start_listening();
+}
+
+void World::start_listening() {
     std::vector<transport::ListenerSettings> listeners;
     for (const target::PortSettings& port : settings.ports) {
-        listeners.push_back({port.id, port.endpoint.address, port.endpoint.port});
+        listeners.push_back({port.id, port.endpoint});
     }
     server_->listen(std::move(listeners), [](const std::vector<transport::ListenerState>&) {});
 }
@@ -252,6 +260,7 @@ void World::stop_target(Duration grace) {
     crew_.reset();
     server_.reset();
     target_.reset();
+    applied_ = {};
 }
 
 std::vector<std::string> World::finish() {

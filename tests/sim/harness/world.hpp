@@ -8,6 +8,7 @@
 #include "tests/sim/harness/actors.hpp"
 #include "tests/sim/harness/model_disk.hpp"
 #include "tests/support/doubles.hpp"
+#include "tests/support/settings.hpp"
 
 namespace nvmeofd::host {
 class Host;
@@ -55,7 +56,7 @@ public:
 
     /// What apply() serves. It starts as both ports and one subsystem, `subsystem_nqn`, which is open
     /// to any host and has no namespace.
-    target::Settings settings;
+    test::Settings settings;
     target::SubsystemSettings& subsystem() { return settings.subsystems.at(0); }
     target::NamespaceSettings& namespace_settings(uint32_t nsid);
 
@@ -63,9 +64,14 @@ public:
     ModelDisk& add_namespace(uint32_t nsid, uint64_t bytes = 4 * MiB, uint32_t block_size = 512);
     ModelDisk& add_disk(uint64_t bytes);
 
-    /// Hands `settings` to the target and its ports to the server. The first also settles.
+    /// Hands what has changed in `settings` to the target, and the ports to the server. The first also
+    /// settles.
     void apply();
     void start_applying();
+
+    /// The halves of start_applying(). The caller gives the update to the target.
+    target::Update take_update();
+    void start_listening();
 
     /// Takes at most that many steps. False once nothing can happen until time passes.
     bool step(size_t count = 1);
@@ -136,6 +142,7 @@ private:
     std::optional<Loop> host_loop_;
     std::unique_ptr<host::Host> hosts_;
     std::optional<target::Target> target_;
+    test::Settings applied_;  ///< what target_ has
     std::optional<transport::Server> server_;
     std::optional<Crew> crew_;
 

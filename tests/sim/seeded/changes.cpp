@@ -1,41 +1,23 @@
-// What an administrator or a cluster changes under load in a seeded run. Each change is undone later.
+// What an administrator changes under load in a seeded run. Each change is undone later.
 
-#include <algorithm>
-
-#include "nvmf/spec/status.hpp"
 #include "tests/sim/seeded/scenario.hpp"
 
 namespace nvmeofd::sim {
-namespace {
-
-using Truth = Condition::Truth;
-
-/// With this type the reservation stays for as long as anyone is registered, and only they may write.
-constexpr uint8_t reservation_type = NVME_RESERVATION_RTYPE_WEAR;
-constexpr size_t reserved_volume = 1;
-constexpr size_t protected_volume = 2;
-
-uint64_t key_of(unsigned host) {
-    return 0x1000 + host;
-}
-
-bool is_registered(const target::NamespaceRecord& record, unsigned host) {
-    return std::ranges::count(record.reservations.registrants, key_of(host), &target::Registrant::key) > 0;
-}
-
-}  // namespace
 
 /// The settings follow from the conditions that are imposed now.
 void Scenario::apply_settings() {
     target::SubsystemSettings& subsystem = world_.subsystem();
     world_.settings.ports.clear();
     subsystem.ports.clear();
+    if (dice_.one_in(3)) {  // so that most updates have the subsystem or the ports, and some have both
+        dice_.pick(ports_).ana[dice_.pick(models_).nsid] =
+            dice_.any_of({target::AnaState::optimized, target::AnaState::non_optimized});
+    }
     for (target::PortSettings port : ports_) {
         if (is_imposed(listener_removed_[port.id])) continue;
-        for (Volume& volume : volumes_) {
-            const bool cut_off = is_imposed(volume.obstacles.inaccessible[port.id]);
-            const auto usable = dice_.any_of({target::AnaState::optimized, target::AnaState::non_optimized});
-            port.ana[volume.nsid] = cut_off ? target::AnaState::inaccessible : usable;
+        for (ModelNamespace& model : models_) {
+            if (is_imposed(model.obstacles.inaccessible[port.id]))
+                port.ana[model.nsid] = target::AnaState::inaccessible;
         }
         subsystem.ports.insert(port.id);
         world_.settings.ports.push_back(std::move(port));
@@ -45,24 +27,26 @@ void Scenario::apply_settings() {
         if (!is_imposed(unwelcome_.at(host))) subsystem.hosts[host_nqn(host)] = credentials_.at(host);
     }
     subsystem.namespaces.clear();
-    for (Volume& volume : volumes_) {
-        update_settings(volume);
-        if (!is_imposed(volume.obstacles.removed)) subsystem.namespaces.push_back(volume.settings);
+    for (ModelNamespace& model : models_) {
+        update_settings(model);
+        if (!is_imposed(model.obstacles.removed)) subsystem.namespaces.push_back(model.settings);
     }
     world_.start_applying();
 }
 
-void Scenario::update_settings(Volume& volume) {
-    Obstacles& obstacles = volume.obstacles;
-    target::NamespaceSettings& settings = volume.settings;
+void Scenario::update_settings(ModelNamespace& model) {
+    Obstacles& obstacles = model.obstacles;
+    target::NamespaceSettings& settings = model.settings;
     if (is_imposed(obstacles.removed) || is_imposed(obstacles.offline)) {
         settings.disk.reset();
     } else if (!settings.disk) {
-        settings.disk = volume.disk.open();
-        settings.record = volume.store->saved();
+        settings.disk = model.disk.open();
+        settings.record = model.store->saved();
         obstacles.flush_failed.set(journal_, false);
     }
     settings.read_only = is_imposed(obstacles.read_only);
+    const uint64_t blocks = is_imposed(obstacles.shrunk) ? Obstacles::blocks_when_shrunk : model.blocks();
+    settings.geometry.size = blocks * model.block_size;
     std::map<std::string, target::Access> access;
     bool restricted = false;
     for (unsigned host = 0; host < host_count_; ++host) {
@@ -75,135 +59,141 @@ void Scenario::update_settings(Volume& volume) {
     settings.hosts = restricted ? std::optional(access) : std::nullopt;
 }
 
+/// `scope` covers all the writes that the condition forbids.
+void Scenario::ask_for_drain(Condition& condition, const target::DrainScope& scope) {
+    const auto done = drains_.emplace_back(std::make_shared<std::atomic<bool>>());
+    condition.mark_drained_when(done);
+    world_.target().when_drained([done] { done->store(true, std::memory_order_relaxed); },
+                                 dice_.one_in(2) ? scope : target::DrainScope{});
+    at_next_rest_.emplace_back([this, done] {
+        if (!done->load(std::memory_order_relaxed)) journal_.count("drains that waited for a disk");
+    });
+}
+
 /// Pollers have taken in new settings by the time that they next come to rest.
-void Scenario::impose(Condition& condition, std::function<bool()> may_lift) {
-    const auto change = [this, &condition](Truth truth) {
-        journal_.note("a condition is {}", truth == Truth::yes ? "imposed" : "lifted");
-        const Tick begun = condition.begin_change(journal_);
+void Scenario::impose(Condition& condition, const target::DrainScope& scope, std::function<bool()> may_lift) {
+    const auto change = [this, &condition] {
+        journal_.note("a condition is {}", is_imposed(condition) ? "imposed" : "lifted");
+        condition.doubt(journal_);
         apply_settings();
-        at_next_rest_.emplace_back(
-            [this, &condition, begun, truth] { condition.end_change(journal_, begun, truth); });
+        at_next_rest_.emplace_back([this, &condition] { condition.set(journal_, is_imposed(condition)); });
     };
     if (!imposed_.insert(&condition).second) return;
-    change(Truth::yes);
+    change();
+    ask_for_drain(condition, scope);
     later([this, &condition, change, may_lift = std::move(may_lift)] {
         if (may_lift && !may_lift()) return false;
         imposed_.erase(&condition);
-        change(Truth::no);
+        change();
         return true;
     });
 }
 
+/// Few commands wait by chance, and a change has most to get right about those that do.
+void Scenario::perhaps_hold_commands(ModelNamespace& model, Path& path) {
+    if (!path.controller->ready() || dice_.one_in(2)) return;
+    if (dice_.one_in(2)) {
+        limit_rate_of(model, {.commands_per_second = 200});
+    } else {
+        model.disk.stall_next(storage::Operation::write);
+        later([&model] { return model.disk.stall(false), true; });
+        const Operation write{.kind = Operation::Kind::write, .blocks = choose_blocks(model)};
+        for (int count = 0; count < 2; ++count) submit_operation(path, model, write);
+    }
+    for (uint64_t left = dice_.between(2, 12); left > 0; --left) submit_any(path, model);
+    world_.settle();
+}
+
 void Scenario::flip_ana() {
-    Volume& volume = dice_.pick(volumes_);
-    impose(volume.obstacles.inaccessible[dice_.pick(all_ports)]);
+    ModelNamespace& model = dice_.pick(models_);
+    Path& path = dice_.pick(paths_);
+    perhaps_hold_commands(model, path);
+    impose(model.obstacles.inaccessible[path.port], {.nsid = model.nsid, .port = path.port});
 }
 
 /// A disk is held exclusively, so it cannot be opened again until it has been closed.
 void Scenario::take_disk_away() {
-    Volume& volume = dice_.pick(volumes_);
-    impose(dice_.one_in(3) ? volume.obstacles.removed : volume.obstacles.offline,
-           [&volume] { return !volume.disk.is_open(); });
+    ModelNamespace& model = dice_.pick(models_);
+    perhaps_hold_commands(model, dice_.pick(paths_));
+    impose(dice_.one_in(3) ? model.obstacles.removed : model.obstacles.offline, {.nsid = model.nsid},
+           [&model] { return !model.disk.is_open(); });
+}
+
+/// The namespace goes, and its id comes back with another identity. A controller that knew the old one
+/// must not reach the new one, as these hosts do not ask what has become of it. They reconnect later.
+void Scenario::replace_identity() {
+    ModelNamespace& model = dice_.pick(models_);
+    if (model.being_replaced || is_imposed(model.obstacles.removed) || identifying_) return;
+    model.being_replaced = true;
+    for (const Path& path : paths_) {
+        Condition& replaced = model.obstacles.replaced[{path.host, path.port}];
+        const bool knows_it = path.controller->ready() && !is_imposed(model.obstacles.masked.at(path.host));
+        knows_it ? replaced.set(journal_, true) : replaced.doubt(journal_);
+    }
+    const auto reconnect_all = [this, &model] {
+        for (Path& path : paths_) {
+            path.controller->connect();
+            model.obstacles.replaced[{path.host, path.port}].set(journal_, false);
+        }
+        model.being_replaced = false;
+        return true;
+    };
+    impose(model.obstacles.removed, {.nsid = model.nsid}, [this, &model, reconnect_all] {
+        if (model.disk.is_open()) return false;
+        ++model.settings.identity.uuid.back();
+        later(reconnect_all);
+        return true;
+    });
 }
 
 void Scenario::restrict_access() {
-    Obstacles& obstacles = dice_.pick(volumes_).obstacles;
-    const unsigned host = dice_.below(host_count_);
-    impose(
-        *dice_.any_of({&obstacles.read_only, &obstacles.masked.at(host), &obstacles.may_only_read.at(host)}));
+    ModelNamespace& model = dice_.pick(models_);
+    Obstacles& obstacles = model.obstacles;
+    Path& path = dice_.pick(paths_);
+    perhaps_hold_commands(model, path);
+    target::DrainScope scope{.subsystem = subsystem_nqn, .nsid = model.nsid};
+    if (dice_.one_in(2)) return impose(dice_.one_in(2) ? obstacles.read_only : obstacles.shrunk, scope);
+    scope.host = host_nqn(path.host);
+    impose((dice_.one_in(2) ? obstacles.masked : obstacles.may_only_read).at(path.host), scope);
 }
 
 void Scenario::limit_rate() {
-    Volume& volume = dice_.pick(volumes_);
-    volume.settings.limits.commands_per_second = dice_.any_of({0, 20, 2000});
-    volume.settings.limits.bytes_per_second = dice_.any_of({size_t{0}, 2 * MiB});
+    ModelNamespace& model = dice_.pick(models_);
+    limit_rate_of(model, {.commands_per_second = dice_.any_of<uint64_t>({0, 20, 2000}),
+                          .bytes_per_second = dice_.any_of<uint64_t>({0, 2 * MiB})});
+}
+
+void Scenario::limit_rate_of(ModelNamespace& model, target::RateLimits limits) {
+    model.settings.limits = limits;
     apply_settings();
-    later([this, &volume] {
-        volume.settings.limits = {};
+    later([this, &model] {
+        model.settings.limits = {};
         apply_settings();
         return true;
     });
 }
 
 void Scenario::remove_listener() {
-    impose(listener_removed_[dice_.pick(all_ports)]);
+    Path& path = dice_.pick(paths_);
+    perhaps_hold_commands(dice_.pick(models_), path);
+    impose(listener_removed_[path.port], {.port = path.port});
 }
 
 void Scenario::expel_host() {
-    impose(unwelcome_.at(dice_.below(host_count_)));
+    Path& path = dice_.pick(paths_);
+    perhaps_hold_commands(dice_.pick(models_), path);
+    impose(unwelcome_.at(path.host), {.host = host_nqn(path.host)});
 }
 
 void Scenario::disconnect_controller() {
-    Path* path = ready_path();
-    if (!path) return;
-    path->disturbed.flash(journal_);
-    world_.target().disconnect(subsystem_nqn, path->controller->info().id);
-}
-
-/// A command that is lost may take effect at any time, so its change never ends.
-void Scenario::change_by_command(host::Queue& queue, Order order, Condition& condition, bool value,
-                                 AnswerHandler done) {
-    const Tick begun = condition.begin_change(journal_);
-    send_control(
-        queue, std::move(order), [this, &condition, begun, value, done = std::move(done)](Answer answer) {
-            if (answer.ok()) {
-                condition.end_change(journal_, begun, value ? Truth::yes : Truth::no);
-            } else if (answer.answered) {
-                const bool refused = answer.status() & spec::status::do_not_retry;
-                condition.end_change(journal_, begun, refused ? std::nullopt : std::optional(Truth::unknown));
-            }
-            if (done) done(std::move(answer));
-        });
-}
-
-void Scenario::protect() {
-    const auto set = [this](bool on) {
-        Volume& volume = volumes_[protected_volume];
-        if (Path* path = ready_path()) {
-            change_by_command(path->controller->admin(),
-                              order::set_feature(NVME_FEAT_FID_WRITE_PROTECT, on, volume.nsid),
-                              volume.obstacles.write_protected, on);
-        }
-        return true;
-    };
-    set(true);
-    later([set] { return set(false); });
-}
-
-void Scenario::register_all_hosts() {
-    target::NamespaceRecord record{.reservations = {.type = reservation_type, .persist = true}};
-    for (unsigned host = 0; host < host_count_; ++host) {
-        record.reservations.registrants.push_back(
-            {{host_nqn(host), identity_of(host).id}, key_of(host), true});
-    }
-    volumes_[reserved_volume].store->save(record);
-}
-
-/// One host takes another's registration away, and the other registers again later.
-void Scenario::fence() {
-    Path* path = ready_path();
-    if (!path) return;
-    Volume& volume = volumes_[reserved_volume];
-    const unsigned victim = (path->host + dice_.between(1, host_count_ - 1)) % host_count_;
-    Condition& fenced = volume.obstacles.fenced.at(victim);
-    journal_.note("host {} fences host {}", path->host, victim);
-    Order preempt = order::acquire(volume.nsid, NVME_RESERVATION_RACQA_PREEMPT_AND_ABORT, reservation_type,
-                                   key_of(path->host), key_of(victim));
-    change_by_command(path->controller->io(0), with_any_carriage(std::move(preempt)), fenced, true,
-                      [this, &volume, &fenced, victim](const Answer& answer) {
-                          if (!answer.ok() || !fenced.certain()) return;
-                          journal_.count("hosts fenced");
-                          if (is_registered(volume.store->saved(), victim))
-                              journal_.problem("a Preempt was answered before it was saved");
-                      });
-    later([this, &volume, &fenced, victim] {
-        host::Controller& controller = *path_of(victim, dice_.pick(all_ports)).controller;
-        Order again =
-            order::register_key(volume.nsid, NVME_RESERVATION_RREGA_REGISTER_KEY, 0, key_of(victim));
-        if (controller.ready())
-            change_by_command(controller.io(0), with_any_carriage(std::move(again)), fenced, false);
-        return true;
-    });
+    Path& path = dice_.pick(paths_);
+    perhaps_hold_commands(dice_.pick(models_), path);
+    if (!path.controller->ready()) return;
+    const uint16_t id = path.controller->info().id;
+    path.disturbed.flash(journal_);
+    if (!world_.target().disconnect(subsystem_nqn, id)) return;
+    ask_for_drain(disconnected_[id], {.subsystem = subsystem_nqn, .host = host_nqn(path.host)});
+    at_next_rest_.emplace_back([this, id] { disconnected_[id].set(journal_, true); });
 }
 
 auth::Credentials Scenario::choose_credentials() {

@@ -1,5 +1,6 @@
 // What goes wrong in a seeded run: on the wire, in the NICs and on the disks.
 
+#include "nvmf/target/limits.hpp"
 #include "tests/sim/seeded/scenario.hpp"
 
 namespace nvmeofd::sim {
@@ -20,7 +21,7 @@ void Scenario::drop_while_connecting() {
     Path& path = dice_.pick(paths_);
     path.controller->connect();
     world_.step(dice_.below(dice_.any_of({20, 80, 400})));
-    if (dice_.one_in(3)) return path.controller->connect();  // the host loses patience
+    if (dice_.one_in(3)) return path.controller->connect();  // the host loses timeout
     const auto connection = doom_a_connection(path);
     if (!connection) return;
     dice_.one_in(4) ? world_.fabric().black_hole(*connection) : world_.fabric().drop(*connection);
@@ -55,11 +56,11 @@ void Scenario::fail_over() {
     Path* old_path = ready_path();
     if (!old_path) return;
     Path& new_path = path_of(old_path->host, old_path->port == 1 ? 2 : 1);
-    Volume& volume = dice_.pick(volumes_);
-    const Operation write{.kind = Operation::Kind::write, .blocks = choose_blocks(volume)};
+    ModelNamespace& model = dice_.pick(models_);
+    const Operation write{.kind = Operation::Kind::write, .blocks = choose_blocks(model)};
 
-    volume.disk.stall_next(storage::Operation::write);
-    for (uint64_t left = dice_.between(1, 3); left > 0; --left) submit_operation(*old_path, volume, write);
+    model.disk.stall_next(storage::Operation::write);
+    for (uint64_t left = dice_.between(1, 3); left > 0; --left) submit_operation(*old_path, model, write);
     world_.settle();
     if (dice_.one_in(2)) {
         // The target does not even learn that the host has left.
@@ -69,9 +70,13 @@ void Scenario::fail_over() {
     }
     old_path->controller->close();
     world_.settle();
-    if (new_path.controller->ready()) submit_operation(new_path, volume, write);
-    later([&volume] { return volume.disk.stall(false), true; });
+    if (new_path.controller->ready()) submit_operation(new_path, model, write);
+    later([&model] { return model.disk.stall(false), true; });
     later([old_path] { return old_path->controller->connect(), true; });
+}
+
+void Scenario::end_trouble_at_rest(target::PortId port) {
+    at_next_rest_.emplace_back([this, port] { port_in_trouble_[port].end_spell(journal_); });
 }
 
 void Scenario::fail_verbs() {
@@ -84,8 +89,13 @@ void Scenario::fail_verbs() {
         dice_.one_in(4) || fault == Fault::ready_message ? host_device(port) : target_device(port);
     const auto nth = static_cast<unsigned>(dice_.between(1, fault <= Fault::post_receive ? 40 : 3));
     journal_.note("fault {} on {}, call {}", static_cast<int>(fault), device, nth);
-    port_in_trouble_[port].set(journal_, true);  // for good: there is no telling when it strikes
+    port_in_trouble_[port].begin_spell(journal_);
     world_.fabric().fail(fault, nth, device);
+    later([this, port] {
+        world_.fabric().cancel_faults();
+        end_trouble_at_rest(port);
+        return true;
+    });
     if (!while_running) path_of(dice_.below(host_count_), port).controller->connect();
 }
 
@@ -93,38 +103,36 @@ void Scenario::remove_device() {
     const target::PortId port = dice_.pick(all_ports);
     const std::string device = dice_.one_in(4) ? host_device(port) : target_device(port);
     journal_.note("{} is removed", device);
-    const Tick begun = port_in_trouble_[port].begin_change(journal_);
+    port_in_trouble_[port].begin_spell(journal_);
     world_.fabric().remove_device(device);
-    later([this, port, device, begun] {
+    later([this, port, device] {
         journal_.note("{} is back", device);
         world_.fabric().restore_device(device);
-        at_next_rest_.emplace_back(
-            [this, port, begun] { port_in_trouble_[port].end_change(journal_, begun, std::nullopt); });
+        end_trouble_at_rest(port);
         return true;
     });
 }
 
 void Scenario::change_address() {
     const target::PortId port = dice_.pick(all_ports);
-    const Tick begun = port_in_trouble_[port].begin_change(journal_);
+    port_in_trouble_[port].begin_spell(journal_);
     world_.fabric().change_address(target_device(port));
-    at_next_rest_.emplace_back(
-        [this, port, begun] { port_in_trouble_[port].end_change(journal_, begun, std::nullopt); });
+    end_trouble_at_rest(port);
 }
 
 void Scenario::fail_disk() {
     using storage::Outcome;
-    Volume& volume = dice_.pick(volumes_);
-    if (dice_.one_in(8)) return volume.store->fail_next_save();
+    ModelNamespace& model = dice_.pick(models_);
+    if (dice_.one_in(8)) return model.store->fail_next_save();
     const auto operation =
         static_cast<storage::Operation>(dice_.below(static_cast<int>(storage::Operation::copy) + 1));
     const Outcome outcome =
         dice_.any_of({Outcome::failed, Outcome::failed, Outcome::no_space, Outcome::gone});
-    volume.disk.fail(operation, outcome, dice_.between(1, 3));
+    model.disk.fail(operation, outcome, dice_.between(1, 3));
 }
 
 void Scenario::stall_disk() {
-    ModelDisk& disk = dice_.pick(volumes_).disk;
+    ModelDisk& disk = dice_.pick(models_).disk;
     if (dice_.one_in(2)) {
         disk.stall();
     } else {
@@ -132,6 +140,34 @@ void Scenario::stall_disk() {
             dice_.any_of({storage::Operation::read, storage::Operation::write, storage::Operation::flush}));
     }
     later([&disk] { return disk.stall(false), true; });
+}
+
+/// One disk hangs under reads that would fill a poller's buffers, and another is still read at once.
+/// Coming last, this also shows a share that the run's faults have left miscounted.
+void Scenario::check_isolation() {
+    constexpr unsigned keyless_host = 1;
+    constexpr uint32_t largest = target::limits::transfer_bytes;
+    ModelNamespace& hung = models_.front();
+    const ModelNamespace& healthy = models_.back();
+    journal_.note("-- check isolation");
+    host::ControllerOptions options = options_of(keyless_host);
+    Client greedy(world_, options);
+    options.io_queues = static_cast<uint16_t>(2 * world_options_.io_pollers);
+    Client neighbour(world_, options);
+    if (!greedy.ready() || !neighbour.ready()) return journal_.problem("a host could not connect at the end");
+
+    hung.disk.stall();
+    for (size_t asked = 0; asked < world_options_.transport.buffer_bytes; asked += largest)
+        greedy.start_io(order::read(hung.nsid, {0, largest / hung.block_size}, hung.block_size));
+    world_.settle();
+    for (size_t queue = 0; queue < options.io_queues; ++queue) {
+        Pending read = neighbour.start_io(order::read(healthy.nsid, {0, 256}, healthy.block_size), queue);
+        world_.settle();
+        if (!read.ended() || !read.wait().ok())
+            journal_.problem("promise 5: a hung disk held up a read of another");
+    }
+    journal_.count("hung disks beside healthy ones");
+    hung.disk.stall(false);
 }
 
 }  // namespace nvmeofd::sim

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,9 +36,9 @@ public:
         note("PROBLEM: {}", problems.back());
     }
 
-    void count(const char* what) {
+    void count(std::string_view what) {
         const auto known = tally.find(what);
-        ++(known == tally.end() ? tally[what] : known->second);
+        ++(known == tally.end() ? tally[std::string(what)] : known->second);
     }
 
     std::vector<std::string> problems;
@@ -49,43 +48,6 @@ public:
 private:
     bool tracing_;
     Tick now_ = 0;
-};
-
-/// Something that is true of the target at times, as far as can be known from outside: a change
-/// takes effect at some moment between its beginning and its end.
-class Condition {
-public:
-    enum class Truth { no, yes, unknown };
-
-    Tick begin_change(Journal& journal) {
-        ++changes_under_way_;
-        return touched_ = journal.tick();
-    }
-
-    /// Of two changes that overlap, either may have been the later. Without a result, it had no effect.
-    void end_change(Journal& journal, Tick begun, std::optional<Truth> result) {
-        const bool alone = --changes_under_way_ == 0 && touched_ == begun;
-        if (result) truth_ = alone ? *result : Truth::unknown;
-        touched_ = journal.tick();
-    }
-
-    void set(Journal& journal, bool value) {
-        end_change(journal, begin_change(journal), value ? Truth::yes : Truth::no);
-    }
-
-    /// It was true for a moment.
-    void flash(Journal& journal) { touched_ = journal.tick(); }
-
-    bool certain() const { return truth_ == Truth::yes && changes_under_way_ == 0; }
-    bool certain_since(Tick then) const { return certain() && touched_ < then; }
-    bool possible_since(Tick then) const {
-        return truth_ != Truth::no || changes_under_way_ || touched_ > then;
-    }
-
-private:
-    Truth truth_ = Truth::no;
-    unsigned changes_under_way_ = 0;
-    Tick touched_ = 0;
 };
 
 }  // namespace nvmeofd::sim

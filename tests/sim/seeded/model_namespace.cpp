@@ -1,4 +1,4 @@
-#include "tests/sim/seeded/volume.hpp"
+#include "tests/sim/seeded/model_namespace.hpp"
 
 #include <algorithm>
 
@@ -41,10 +41,11 @@ std::string Operation::describe() const {
                        host, port);
 }
 
-Volume::Volume(Journal& journal, ModelDisk& model, uint32_t number, uint32_t block_bytes)
+ModelNamespace::ModelNamespace(Journal& journal, ModelDisk& model, uint32_t number, uint32_t block_bytes)
     : disk(model),
       nsid(number),
       block_size(block_bytes),
+      records(journal, *store, obstacles),
       journal_(journal),
       history_(disk.geometry.size / block_size) {
     disk.on_change = [this](uint64_t offset, uint64_t length, ModelDisk::Serial serial) {
@@ -52,7 +53,7 @@ Volume::Volume(Journal& journal, ModelDisk& model, uint32_t number, uint32_t blo
     };
 }
 
-Bytes Volume::render(const std::vector<Tag>& tags) const {
+Bytes ModelNamespace::render(const std::vector<Tag>& tags) const {
     Bytes bytes(tags.size() * block_size);
     std::byte* block = bytes.data();
     for (const Tag tag : tags) {
@@ -64,14 +65,15 @@ Bytes Volume::render(const std::vector<Tag>& tags) const {
     return bytes;
 }
 
-Operation& Volume::begin(Operation operation) {
-    operation.submitted = journal_.tick();
+Operation& ModelNamespace::begin(Operation operation) {
+    operation.seen_waiting = operation.submitted = journal_.tick();
     operation.disk_failures_before = disk.failures();
     operation.acknowledged_before = acknowledged_;
     return unanswered_.emplace_back(std::move(operation));
 }
 
-void Volume::end(Operation& operation, const Answer& answer) {
+void ModelNamespace::end(Operation& operation, const Answer& answer) {
+    records.catch_up();
     journal_.fingerprint.add(operation.submitted << 16 | answer.status());
     journal_.note("#{} {}", operation.submitted,
                   answer.answered ? spec::status::describe(answer.status()) : "is lost");
@@ -94,16 +96,34 @@ void Volume::end(Operation& operation, const Answer& answer) {
     unanswered_.remove_if([&](const Operation& each) { return &each == &operation; });
 }
 
-void Volume::note_rest() {
-    for (Operation& operation : unanswered_) {
-        if (operation.lost && !operation.given_up) operation.given_up = journal_.tick();
-    }
+void ModelNamespace::note_rest() {
+    records.confirm_all();
     if (disk.flush_failed_since_opening() && !obstacles.flush_failed.certain())
         obstacles.flush_failed.set(journal_, true);
+
+    const Tick now = journal_.tick();
+    const std::vector<ModelDisk::Submission> submissions = disk.take_submissions();
+    for (Operation& operation : unanswered_) {
+        if (operation.lost && !operation.given_up) operation.given_up = now;
+        for (const ModelDisk::Submission& submission : submissions)
+            operation.may_have_reached_disk |= can_submit(operation, submission);
+        if (!operation.may_have_reached_disk) operation.seen_waiting = now;
+    }
+}
+
+/// A disk is not told whose operation it has, so one that fits several commands counts for each.
+bool ModelNamespace::can_submit(const Operation& operation, const ModelDisk::Submission& submission) const {
+    using storage::Operation::flush, storage::Operation::read, storage::Operation::write;
+    const uint64_t block = submission.offset / block_size;
+    if (operation.kind == Operation::Kind::flush) return submission.operation == flush;
+    if (!operation.modifies()) return submission.operation == read && block == operation.blocks.first;
+    if (operation.kind == Operation::Kind::write)
+        return submission.operation == write && block == operation.blocks.first;
+    return submission.operation != read && submission.operation != flush && operation.blocks.contains(block);
 }
 
 template <class Test>
-bool Volume::held_since(uint64_t block, Tick then, Test test) const {
+bool ModelNamespace::held_since(uint64_t block, Tick then, Test test) const {
     for (auto version = history_[block].rbegin(); version != history_[block].rend(); ++version) {
         if (test(version->tag)) return true;
         if (version->landed < then) return false;
@@ -111,54 +131,75 @@ bool Volume::held_since(uint64_t block, Tick then, Test test) const {
     return test(Tag{0});
 }
 
-bool Volume::held_since(uint64_t block, Tick then, Tag tag) const {
+bool ModelNamespace::held_since(uint64_t block, Tick then, Tag tag) const {
     return held_since(block, then, [&](Tag held) { return held == tag; });
 }
 
-bool Volume::can_write(const Operation& operation, uint64_t block, Tag tag) const {
+bool ModelNamespace::can_write(const Operation& operation, uint64_t block, Tag tag) const {
     if (!operation.blocks.contains(block)) return false;
     if (operation.kind == Operation::Kind::write) return tag == operation.tag_for(block);
     if (operation.kind != Operation::Kind::copy) return tag == 0;
     return held_since(operation.sources[block - operation.blocks.first], operation.submitted, tag);
 }
 
-const char* Volume::objection_to(const Operation& operation, uint64_t block) const {
+const char* ModelNamespace::objection_to(const Writer& writer, uint64_t block) const {
+    const Operation& operation = *writer.operation;
+    if (!writer.objection.empty()) return writer.objection.c_str();
     if (operation.given_up && !history_[block].empty() &&
         history_[block].back().submitted > *operation.given_up) {
         return "promise 3: its host had given it up, and it landed over a newer write";
     }
-    if (obstacles.fenced.at(operation.host).certain())
-        return "it landed after Preempt and Abort had fenced its host";
     if (operation.fused && current(block) != operation.expected.at(block - operation.blocks.first)) {
         return "it landed on something else than its compare expected";
     }
     return nullptr;
 }
 
-void Volume::check_landing(uint64_t offset, uint64_t length, ModelDisk::Serial serial) {
+void ModelNamespace::check_landing(uint64_t offset, uint64_t length, ModelDisk::Serial serial) {
     const Extent blocks{offset / block_size, static_cast<uint32_t>(length / block_size)};
     journal_.note("disk {} changes blocks {}+{}", nsid, blocks.first, blocks.count);
     if (offset % block_size || length % block_size) return journal_.problem("a part of a block was written");
-    std::vector<const Operation*> writers;
+    records.catch_up();
+    std::vector<Writer> writers;
     for (const Operation& operation : unanswered_) {
-        if (operation.modifies() && operation.blocks.overlaps(blocks)) writers.push_back(&operation);
+        if (operation.modifies() && operation.blocks.overlaps(blocks))
+            writers.push_back({&operation, objection_to_landing(operation)});
     }
+    if (is_probe(blocks, writers)) return journal_.count("blocks that a probe wrote back");
     for (uint64_t block = blocks.first; block < blocks.end(); ++block) check_block(block, writers, serial);
 }
 
+/// A Write that waits for a reserve buffer first writes its first block back, unchanged. It needs the same
+/// access for that as for its own data.
+bool ModelNamespace::is_probe(const Extent& blocks, const std::vector<Writer>& writers) const {
+    const std::optional<Tag> tag = tag_in(disk.contents().subspan(blocks.first * block_size, block_size));
+    if (blocks.count != 1 || tag != current(blocks.first)) return false;
+    const auto wrote_it = [&](const Writer& writer) {
+        return can_write(*writer.operation, blocks.first, *tag);
+    };
+    const auto may_probe = [&](const Writer& writer) {
+        return writer.operation->kind == Operation::Kind::write &&
+               writer.operation->blocks.first == blocks.first && writer.objection.empty();
+    };
+    return std::ranges::none_of(writers, wrote_it) && std::ranges::any_of(writers, may_probe);
+}
+
 /// Zeroes and copies do not say who wrote them, so it is enough that one command had the right to.
-void Volume::check_block(uint64_t block, const std::vector<const Operation*>& writers,
-                         ModelDisk::Serial serial) {
+void ModelNamespace::check_block(uint64_t block, const std::vector<Writer>& writers,
+                                 ModelDisk::Serial serial) {
     const std::optional<Tag> tag = tag_in(disk.contents().subspan(block * block_size, block_size));
     const Operation* author = nullptr;
-    const Operation* suspect = nullptr;
-    for (const Operation* writer : writers) {
-        if (!tag || !can_write(*writer, block, *tag)) continue;
-        (objection_to(*writer, block) ? suspect : author) = writer;
-        if (author) break;  // the oldest
+    const Writer* suspect = nullptr;
+    for (const Writer& writer : writers) {
+        if (!tag || !can_write(*writer.operation, block, *tag)) continue;
+        if (!objection_to(writer, block)) {
+            author = writer.operation;  // the oldest
+            break;
+        }
+        suspect = &writer;
     }
     if (!author && suspect) {
-        journal_.problem("{}: {}", suspect->describe(), objection_to(*suspect, block));
+        journal_.problem("{}: {}", suspect->operation->describe(), objection_to(*suspect, block));
     } else if (!author) {
         journal_.problem("promise 2: block {} of disk {} got {}, which no unanswered command has for it",
                          block, nsid, describe(tag));
@@ -168,7 +209,7 @@ void Volume::check_block(uint64_t block, const std::vector<const Operation*>& wr
     history_[block].push_back({tag.value_or(0), journal_.tick(), author ? author->submitted : 0, serial});
 }
 
-void Volume::check_data(const Operation& operation, const Answer& answer) {
+void ModelNamespace::check_data(const Operation& operation, const Answer& answer) {
     for (uint32_t index = 0; index < operation.blocks.count; ++index) {
         const auto bytes = std::span(answer.data).subspan(size_t{index} * block_size, block_size);
         const std::optional<Tag> tag = tag_in(bytes);
@@ -180,7 +221,7 @@ void Volume::check_data(const Operation& operation, const Answer& answer) {
     }
 }
 
-void Volume::check_comparison(const Operation& operation, bool matched) {
+void ModelNamespace::check_comparison(const Operation& operation, bool matched) {
     bool can_match = true;
     bool can_differ = false;
     for (uint32_t index = 0; index < operation.blocks.count; ++index) {
@@ -194,8 +235,9 @@ void Volume::check_comparison(const Operation& operation, bool matched) {
         journal_.problem("{} gave the wrong verdict", operation.describe());
 }
 
-void Volume::check_written(const Operation& operation) {
-    if (operation.kind == Operation::Kind::deallocate) return;  // only a hint
+void ModelNamespace::check_written(const Operation& operation) {
+    if (operation.kind == Operation::Kind::deallocate && !disk.geometry.discard_zeroes)
+        return;  // only a hint
     if (operation.fused) journal_.count("fused writes");
     for (uint64_t block = operation.blocks.first; block < operation.blocks.end(); ++block) {
         const auto own = std::ranges::find_if(history_[block], [&](const Version& version) {

@@ -3,7 +3,7 @@
 #include <list>
 
 #include "tests/sim/harness/client.hpp"
-#include "tests/sim/seeded/journal.hpp"
+#include "tests/sim/seeded/record_history.hpp"
 
 namespace nvmeofd::sim {
 
@@ -24,9 +24,14 @@ struct Operation {
     std::vector<Tag> expected;      ///< by a compare, and by the write that is fused with it
 
     std::function<bool()> association_may_end;
+    std::array<const Condition*, 3> ends_association{};  ///< by the administrator's word
     Tick submitted = 0;
     uint64_t disk_failures_before = 0;
     ModelDisk::Serial acknowledged_before = 0;
+
+    /// At this time it had not reached the disk, so the target still had to check its access.
+    Tick seen_waiting = 0;
+    bool may_have_reached_disk = false;
 
     /// Its connection ended first. It is given up once the target has seen all that was sent.
     bool lost = false;
@@ -37,27 +42,13 @@ struct Operation {
     std::string describe() const;
 };
 
-/// What can stand in the way of a namespace's commands.
-struct Obstacles {
-    Condition removed;
-    Condition offline;
-    Condition read_only;
-    Condition write_protected;
-    Condition flush_failed;
-    std::map<target::PortId, Condition> inaccessible;
-    std::array<Condition, most_hosts> masked;
-    std::array<Condition, most_hosts> may_only_read;
-    std::array<Condition, most_hosts> fenced;
-    std::array<Condition, most_hosts> aborting;
-};
-
 /// The model of one namespace. It sees each change that reaches the disk, and each command's
 /// beginning and end, and holds them against the promises about data.
-class Volume {
+class ModelNamespace {
 public:
-    Volume(Journal& journal, ModelDisk& disk, uint32_t nsid, uint32_t block_size);
-    Volume(const Volume&) = delete;
-    Volume& operator=(const Volume&) = delete;
+    ModelNamespace(Journal& journal, ModelDisk& disk, uint32_t nsid, uint32_t block_size);
+    ModelNamespace(const ModelNamespace&) = delete;
+    ModelNamespace& operator=(const ModelNamespace&) = delete;
 
     uint64_t blocks() const { return history_.size(); }
     Tag current(uint64_t block) const { return history_[block].empty() ? 0 : history_[block].back().tag; }
@@ -76,8 +67,15 @@ public:
     const std::shared_ptr<ModelStore> store = std::make_shared<ModelStore>();
     target::NamespaceSettings settings;
     Obstacles obstacles;
+    RecordHistory records;
+    bool being_replaced = false;
 
 private:
+    struct Writer {
+        const Operation* operation;
+        std::string objection;  ///< to any of its blocks landing now
+    };
+
     struct Version {
         Tag tag;
         Tick landed;
@@ -85,17 +83,22 @@ private:
         ModelDisk::Serial serial;
     };
 
+    bool can_submit(const Operation& operation, const ModelDisk::Submission& submission) const;
     void check_landing(uint64_t offset, uint64_t length, ModelDisk::Serial serial);
-    void check_block(uint64_t block, const std::vector<const Operation*>& writers, ModelDisk::Serial serial);
+    bool is_probe(const Extent& blocks, const std::vector<Writer>& writers) const;
+    void check_block(uint64_t block, const std::vector<Writer>& writers, ModelDisk::Serial serial);
     bool can_write(const Operation& operation, uint64_t block, Tag tag) const;
-    const char* objection_to(const Operation& operation, uint64_t block) const;
+    const char* objection_to(const Writer& writer, uint64_t block) const;
 
     /// Whether the block, at some time since then, had contents that satisfy `test`.
     template <class Test>
     bool held_since(uint64_t block, Tick then, Test test) const;
     bool held_since(uint64_t block, Tick then, Tag tag) const;
 
+    // statuses.cpp
+    std::string objection_to_landing(const Operation& operation);
     void check_status(const Operation& operation, spec::Status status);
+
     void check_data(const Operation& operation, const Answer& answer);
     void check_comparison(const Operation& operation, bool matched);
     void check_written(const Operation& operation);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/endpoint.hpp"
 #include "nvmf/target/limits.hpp"
 
 namespace nvmeofd::sim {
@@ -10,10 +11,12 @@ namespace {
 constexpr unsigned actions_in_a_run = 120;
 
 /// Longer than the target keeps a silent discovery host. It costs nothing, as the clock jumps.
-constexpr Duration patience = std::chrono::seconds(200);
+constexpr Duration timeout = std::chrono::seconds(200);
 
 Profile choose_profile(Dice& dice, const std::string& provider) {
-    Profile profile = dice.any_of({Profile::mlx5(), Profile::rxe(), Profile::iwarp()});
+    static const std::vector<Profile> drivers = Profile::every_driver();
+    Profile profile = dice.one_in(2) ? dice.pick(drivers)
+                                     : dice.any_of({Profile::mlx5(), Profile::rxe(), Profile::iwarp()});
     if (provider == "mlx5_dv" || (provider == "verbs_ex" && !profile.has_extended_verbs))
         profile = Profile::mlx5();
     if (dice.one_in(4)) profile.resizes_cq = false;
@@ -42,11 +45,11 @@ Scenario::Scenario(uint64_t seed, bool threaded)
       ports_(world_.settings.ports) {
     world_.on_rest = [this] { note_rest(); };
     world_.subsystem().allow_any_host = false;
-    add_volume(target::limits::transfer_bytes + 64 * KiB, 512);
-    add_volume(256 * KiB, 4096);
-    add_volume(192 * KiB, 512);
+    add_model(target::limits::transfer_bytes + 64 * KiB, 512);
+    add_model(256 * KiB, 4096);
+    add_model(192 * KiB, 512);
     register_all_hosts();
-    if (dice_.one_in(4)) ports_[1].endpoint = {"0.0.0.0", spec::default_port + 1};
+    if (dice_.one_in(4)) ports_[1].endpoint = {"0.0.0.0", default_port + 1};
     if (dice_.one_in(2)) world_.settings.referrals = {{target_address(2), ports_[1].endpoint.port}};
     for (unsigned host = 0; host < host_count_; ++host) add_host(host);
     apply_settings();
@@ -59,6 +62,9 @@ WorldOptions Scenario::choose_world(uint64_t seed, bool threaded) {
     options.transport.provider = dice_.any_of({"auto", "verbs", "verbs_ex", "mlx5_dv"});
     options.transport.shared_receives = dice_.any_of({8, 32, 128});
     for (Profile& profile : options.profiles) profile = choose_profile(dice_, options.transport.provider);
+    // One process has one library, and the older release's settings work with the newer's habits.
+    options.transport.drivers.rdma_core =
+        rdma::Version{std::min(options.profiles[0].rdma_core, options.profiles[1].rdma_core), 0};
     if (dice_.one_in(2)) options.host_provider = *rdma::parse_provider(options.transport.provider);
     journal_.note("provider {} on {} and {}; {} pollers", options.transport.provider,
                   options.profiles[0].name, options.profiles[1].name, options.io_pollers);
@@ -86,6 +92,7 @@ std::vector<const Scenario::Action*> Scenario::choose_actions() {
         {"stall disk", &Scenario::stall_disk, 3},
         {"flip ANA", &Scenario::flip_ana, 2},
         {"take disk away", &Scenario::take_disk_away, 3},
+        {"replace identity", &Scenario::replace_identity, 1},
         {"restrict access", &Scenario::restrict_access, 3},
         {"limit rate", &Scenario::limit_rate, 2},
         {"remove listener", &Scenario::remove_listener, 1},
@@ -103,19 +110,20 @@ std::vector<const Scenario::Action*> Scenario::choose_actions() {
     return lots;
 }
 
-void Scenario::add_volume(uint64_t bytes, uint32_t block_size) {
-    const auto nsid = static_cast<uint32_t>(volumes_.size() + 1);
+void Scenario::add_model(uint64_t bytes, uint32_t block_size) {
+    const auto nsid = static_cast<uint32_t>(models_.size() + 1);
     ModelDisk& disk = world_.add_disk(bytes);
     disk.offloads_copy = dice_.one_in(2);
     disk.discards = !dice_.one_in(4);
+    disk.geometry.discard_zeroes = disk.discards && dice_.one_in(2);
     disk.reports_zeroes = dice_.one_in(2);
-    Volume& volume = volumes_.emplace_back(journal_, disk, nsid, block_size);
-    volume.settings = {.nsid = nsid,
-                       .identity = world_.random().make<target::Identity>(),
-                       .block_size = block_size,
-                       .geometry = disk.geometry,
-                       .store = volume.store,
-                       .ana_group = nsid};
+    ModelNamespace& model = models_.emplace_back(journal_, disk, nsid, block_size);
+    model.settings = {.nsid = nsid,
+                      .identity = world_.random().make<target::Identity>(),
+                      .block_size = block_size,
+                      .geometry = disk.geometry,
+                      .store = model.store,
+                      .ana_group = nsid};
 }
 
 void Scenario::add_host(unsigned host) {
@@ -133,12 +141,17 @@ void Scenario::open(Path& path) {
     options.credentials = credentials_.at(path.host);
     options.io_queues = dice_.between(1, 3);
     options.depth = dice_.any_of({2, 7, 32, 127});
-    options.timeout = 10 * patience;
+    options.timeout = 10 * timeout;
     options.reconnects = 8;  // or an eager host would spend most of the run knocking
     options.reconnect_delay = std::chrono::milliseconds(dice_.any_of({5, 300}));
 
     host::ControllerEvents events;
-    events.ready = [this] { journal_.count("associations"); };
+    events.ready = [this, &path] {
+        journal_.count("associations");
+        for (ModelNamespace& model : models_) {
+            if (model.being_replaced) model.obstacles.replaced[{path.host, path.port}].doubt(journal_);
+        }
+    };
     events.failed = [this, &path](const host::Failure& failure, bool reconnecting) {
         judge_failure(path, failure);
         if (!reconnecting) later([&path] { return retry(path), true; });
@@ -201,11 +214,12 @@ RunResult Scenario::run() {
     if (journal_.problems.empty() && !dice_.one_in(8)) wind_down();
 
     journal_.note("-- stop");
+    stopping_ = true;
     for (const target::PortId port : all_ports) port_in_trouble_[port].set(journal_, true);
     world_.stop_target(std::chrono::milliseconds(dice_.any_of({0, 1000})));
     discovery_.reset();
     paths_.clear();
-    for (Volume& volume : volumes_) volume.settings = {};
+    for (ModelNamespace& model : models_) model.settings = {};
     journal_.fingerprint.add(world_.fabric().fingerprint());
     for (const std::string& problem : world_.finish()) journal_.problem("{}", problem);
     return {std::move(journal_.problems), std::move(journal_.tally), journal_.fingerprint.value()};
@@ -227,7 +241,10 @@ void Scenario::resume_connections() {
 
 void Scenario::note_rest() {
     for (const std::function<void()>& act : std::exchange(at_next_rest_, {})) act();
-    for (Volume& volume : volumes_) volume.note_rest();
+    for (ModelNamespace& model : models_) {
+        model.note_rest();
+        if (!stopping_) check_record(model);
+    }
 }
 
 void Scenario::later(std::function<bool()> attempt) {
@@ -243,7 +260,7 @@ bool Scenario::undo_until(unsigned due) {
 
 void Scenario::expect(const char* what, const std::function<bool()>& condition) {
     journal_.note("-- expect that {}", what);
-    for (const Time end = world_.clock().now() + patience; journal_.problems.empty();) {
+    for (const Time end = world_.clock().now() + timeout; journal_.problems.empty();) {
         world_.settle();
         if (condition()) return;
         if (world_.clock().now() > end) return journal_.problem("it never came about that {}", what);
@@ -256,12 +273,16 @@ void Scenario::expect(const char* what, const std::function<bool()>& condition) 
 void Scenario::wind_down() {
     resume_connections();
     world_.fabric().cancel_faults();
-    for (Volume& volume : volumes_) {
-        volume.disk.cancel_faults();
-        volume.store->fail_next_save(false);
+    for (ModelNamespace& model : models_) {
+        model.disk.cancel_faults();
+        model.store->fail_next_save(false);
     }
     expect("every disk that was taken away is closed", [this] { return undo_until(UINT32_MAX); });
     expect("every command ends", [this] { return outstanding_ == 0 && !discovering_; });
+    expect("every drain ends", [this] {
+        return std::ranges::all_of(drains_,
+                                   [](const auto& done) { return done->load(std::memory_order_relaxed); });
+    });
     for (Path& path : paths_) {
         if (!path.controller->ready()) open(path);
     }
@@ -272,12 +293,25 @@ void Scenario::wind_down() {
     });
     if (!journal_.problems.empty()) return;
 
-    for (Volume& volume : volumes_) {
-        const uint64_t count = std::min<uint64_t>(volume.blocks(), 256 * KiB / volume.block_size);
-        submit_operation(dice_.pick(paths_), volume, {.blocks = {0, static_cast<uint32_t>(count)}});
+    for (ModelNamespace& model : models_) {
+        const uint64_t count = std::min<uint64_t>(model.blocks(), 256 * KiB / model.block_size);
+        submit_operation(dice_.pick(paths_), model, {.blocks = {0, static_cast<uint32_t>(count)}});
     }
     expect("the last reads end", [this] { return outstanding_ == 0; });
+    check_nothing_is_in_doubt();
+    if (journal_.problems.empty() && dice_.one_in(8)) check_isolation();
     check_all_is_back();
+}
+
+/// A condition that stays in doubt would let any outcome pass for the rest of a run.
+void Scenario::check_nothing_is_in_doubt() {
+    for (const ModelNamespace& model : models_) {
+        if (model.obstacles.any_in_doubt())
+            journal_.problem("the model has lost track of namespace {}", model.nsid);
+    }
+    for (const auto& [port, trouble] : port_in_trouble_) {
+        if (trouble.in_doubt()) journal_.problem("the model has lost track of port {}", port);
+    }
 }
 
 void Scenario::check_all_is_back() {

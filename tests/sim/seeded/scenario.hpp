@@ -1,8 +1,8 @@
 #pragma once
 
 #include "nvmf/host/discovery.hpp"
+#include "tests/sim/seeded/model_namespace.hpp"
 #include "tests/sim/seeded/run.hpp"
-#include "tests/sim/seeded/volume.hpp"
 
 namespace nvmeofd::sim {
 
@@ -42,7 +42,7 @@ private:
     // scenario.cpp
     WorldOptions choose_world(uint64_t seed, bool threaded);
     std::vector<const Action*> choose_actions();
-    void add_volume(uint64_t bytes, uint32_t block_size);
+    void add_model(uint64_t bytes, uint32_t block_size);
     void add_host(unsigned host);
     void open(Path& path);
     bool is_shut_out(const Path& path, Tick since);
@@ -55,6 +55,7 @@ private:
     bool undo_until(unsigned due);
     void wind_down();
     void expect(const char* what, const std::function<bool()>& condition);
+    void check_nothing_is_in_doubt();
     void check_all_is_back();
     Path* ready_path();
     Path& path_of(unsigned host, target::PortId port) {
@@ -67,17 +68,17 @@ private:
     void ask_admin();
     void discover();
     void abort_recent();
-    Extent choose_blocks(const Volume& volume);
-    std::vector<Tag> choose_expectation(const Volume& volume, Extent blocks);
-    void submit_any(Path& path, Volume& volume);
-    void submit_copy(Path& path, Volume& volume);
-    void submit_compare_and_write(Path& path, Volume& volume);
-    void submit_operation(Path& path, Volume& volume, Operation wanted);
-    Operation& begin(const Path& path, Volume& volume, Operation wanted);
-    Order order_for(const Volume& volume, const Operation& operation);
+    Extent choose_blocks(const ModelNamespace& model);
+    std::vector<Tag> choose_expectation(const ModelNamespace& model, Extent blocks);
+    void submit_any(Path& path, ModelNamespace& model);
+    void submit_copy(Path& path, ModelNamespace& model);
+    void submit_compare_and_write(Path& path, ModelNamespace& model);
+    void submit_operation(Path& path, ModelNamespace& model, Operation wanted);
+    Operation& begin(const Path& path, ModelNamespace& model, Operation wanted);
+    Order order_for(const ModelNamespace& model, const Operation& operation);
     Order with_any_carriage(Order order, bool on_io_queue = true);
     AnswerHandler once(AnswerHandler handler);
-    AnswerHandler ending(Volume& volume, Operation& operation);
+    AnswerHandler close_reason(ModelNamespace& model, Operation& operation);
     std::optional<uint16_t> send(host::Queue& queue, Order order, const AnswerHandler& done);
     void send_control(host::Queue& queue, Order order, AnswerHandler done = {});
 
@@ -90,35 +91,44 @@ private:
     void reconnect();
     void shut_down();
     void fail_over();
+    void end_trouble_at_rest(target::PortId port);
     void fail_verbs();
     void remove_device();
     void change_address();
     void fail_disk();
     void stall_disk();
+    void check_isolation();
 
     // changes.cpp
     void apply_settings();
-    void update_settings(Volume& volume);
+    void update_settings(ModelNamespace& model);
     bool is_imposed(const Condition& condition) const { return imposed_.contains(&condition); }
-    void impose(Condition& condition, std::function<bool()> may_lift = {});
+    void ask_for_drain(Condition& condition, const target::DrainScope& scope);
+    void impose(Condition& condition, const target::DrainScope& scope, std::function<bool()> may_lift = {});
+    void perhaps_hold_commands(ModelNamespace& model, Path& path);
     void flip_ana();
     void take_disk_away();
+    void replace_identity();
     void restrict_access();
     void limit_rate();
+    void limit_rate_of(ModelNamespace& model, target::RateLimits limits);
     void remove_listener();
     void expel_host();
     void disconnect_controller();
-    void change_by_command(host::Queue& queue, Order order, Condition& condition, bool value,
-                           AnswerHandler done = {});
-    void protect();
-    void register_all_hosts();
-    void fence();
     auth::Credentials choose_credentials();
     void rotate_key();
 
+    // record_changes.cpp
+    void change_record(host::Queue& queue, Order order, ModelNamespace& model, RecordHistory::Test outcome,
+                       Condition* drains = nullptr);
+    void check_record(const ModelNamespace& model);
+    void protect();
+    void register_all_hosts();
+    void fence();
+
     Dice dice_;
     Journal journal_;
-    std::deque<Volume> volumes_;  ///< before the world, whose disks report to them to the end
+    std::deque<ModelNamespace> models_;  ///< before the world, whose disks report to them to the end
     const WorldOptions world_options_;
     World world_;
     std::deque<Path> paths_;
@@ -135,10 +145,15 @@ private:
     std::vector<target::PortSettings> ports_;
     std::array<std::optional<auth::Credentials>, most_hosts> credentials_;
     unsigned reauthenticating_ = 0;
+    unsigned identifying_ = 0;
+    uint8_t reservation_type_ = 0;
+    bool stopping_ = false;
 
     std::map<target::PortId, Condition> port_in_trouble_;
     std::map<target::PortId, Condition> listener_removed_;
     std::array<Condition, most_hosts> unwelcome_;
+    std::map<uint16_t, Condition> disconnected_;  ///< by controller id, of which a run reuses none
+    std::vector<std::shared_ptr<std::atomic<bool>>> drains_;
 };
 
 }  // namespace nvmeofd::sim

@@ -88,14 +88,23 @@ TEST_P(Seeded, KeepsEveryPromise) {
     // A run in which nothing gets through, or nothing goes wrong, would pass every check.
     if (count < enough_to_judge) return;
     EXPECT_GT(tally["commands succeeded"], tally["commands failed"] + tally["commands lost"]);
+    EXPECT_GT(tally["checks that were decisive"], 5 * tally["checks that allowed success and refusal"]);
+    EXPECT_GT(tally["had to be refused: fenced"], count);
     if (count < enough_to_see_all) return;
     for (const char* what :
-         {"aborted", "asynchronous events", "commands lost", "compares that differed", "discovery logs",
-          "failed by the disk", "fused writes", "hosts fenced", "reauthentications", "referrals followed",
-          "refused: a flush has failed", "refused: fenced", "refused: masked", "refused: no disk",
-          "refused: path inaccessible", "refused: write-protected",
+         {"asynchronous events", "changes to a record that were lost", "commands lost",
+          "compares that differed", "could be refused: aborted", "discovery logs", "drains by a host",
+          "drains that waited for a disk", "failed by the disk", "fused writes",
+          "had to be refused: a flush has failed", "had to be refused: another identity",
+          "had to be refused: no disk", "had to be refused: no such namespace", "had to be refused: masked",
+          "hung disks beside healthy ones", "reauthentications", "referrals followed",
           "writes that landed after being given up"}) {
         EXPECT_GT(tally[what], 0U) << what;
+    }
+    for (const std::string cause : {"beyond the end", "fenced", "fenced from reading", "host may only read",
+                                    "path inaccessible", "read-only", "write-protected"}) {
+        EXPECT_GT(tally["had to be refused: " + cause], 0U) << cause;
+        EXPECT_GT(tally["had to be refused after a wait: " + cause], 0U) << cause;
     }
 }
 

@@ -124,7 +124,7 @@ TEST_F(KeyedHost, CannotBeImpersonatedByReplayingItsMessages) {
     converse(replayer, negotiate);
     EXPECT_EQ(converse(replayer, reply).at(1), std::byte{0xf1});  // Failure1
     EXPECT_FALSE(replayer.enable().answered);
-    EXPECT_EQ(ended(EndReason::authentication_failed), 1);
+    EXPECT_EQ(ended(CloseCode::authentication_failed), 1);
     EXPECT_TRUE(ok(genuine.enable()));
 }
 
@@ -138,7 +138,7 @@ TEST_F(KeyedHost, IsDisconnectedWhenItStallsHoweverOftenItStartsOver) {
         world.advance(8s);
     }
     EXPECT_TRUE(silent.queue().closed() && restless.queue().closed());
-    EXPECT_EQ(ended(EndReason::authentication_failed), 2);
+    EXPECT_EQ(ended(CloseCode::authentication_failed), 2);
 }
 
 TEST_F(KeyedHost, WorksOnWhileItReauthenticatesButNotForEver) {
@@ -148,7 +148,7 @@ TEST_F(KeyedHost, WorksOnWhileItReauthenticatesButNotForEver) {
     EXPECT_TRUE(ok(client.io(read_of())));
     world.advance(2s);
     EXPECT_FALSE(client.ready());
-    EXPECT_EQ(ended(EndReason::authentication_failed), 1);
+    EXPECT_EQ(ended(CloseCode::authentication_failed), 1);
 }
 
 TEST_F(KeyedHost, MayLeaveWhileItsMessageIsOnAWorker) {
@@ -196,6 +196,66 @@ TEST_F(KeyedHost, ThatConnectedBeforeItHadAKeyIsDisconnected) {
     world.subsystem().hosts[host_nqn(1)] = old_keys;
     world.apply();
     EXPECT_FALSE(client.ready());
+}
+
+TEST_F(KeyedHost, IsReportedForAsLongAsItUsesAReplacedKey) {
+    const auto outdated = [&] { return world.target().controllers().at(0).key_outdated; };
+    Client client(world, offering(old_keys));
+    EXPECT_FALSE(outdated());
+    require({.host_key = old_keys.host_key, .controller_key = new_keys.controller_key});
+    EXPECT_FALSE(outdated());  // it can still connect one way
+
+    require(new_keys);
+    EXPECT_TRUE(outdated());
+    ASSERT_TRUE(reauthenticate(client, new_keys));
+    EXPECT_FALSE(outdated());
+
+    require({.host_key = new_keys.host_key, .controller_key = old_keys.host_key});
+    EXPECT_TRUE(outdated());
+    world.subsystem().hosts[host_nqn(0)].reset();
+    world.apply();
+    EXPECT_FALSE(outdated());
+}
+
+TEST_F(KeyedHost, ThatLeavesForWantOfItsKeyIsCountedAndToldApart) {
+    EXPECT_TRUE(was_refused(Client(world, options_of(0))));
+    EXPECT_EQ(ended(CloseCode::key_missing), 1);
+    EXPECT_EQ(ended(CloseCode::host_disconnected), 0);
+    EXPECT_EQ(world.target().refusals().authentication_failed, 1);
+    EXPECT_GE(logged("--dhchap-secret"), 1);
+
+    BareQueue trying(world);
+    trying.connect();
+    converse(trying, exchange().start());
+    trying.queue().close();
+    EXPECT_EQ(ended(CloseCode::host_disconnected), 1);
+}
+
+TEST_F(KeyedHost, IsTheOnlyKindThatRequiredAuthenticationLetsInOrKeeps) {
+    const auto offers_to = [&](unsigned host) {
+        Client discovery(world, for_discovery(host));
+        return discovery.admin(order::get_log(NVME_LOG_LID_DISCOVER, 20)).as<uint64_t>(8) - 1;
+    };
+    world.subsystem().hosts[host_nqn(1)];
+    world.apply();
+    Client keyed(world, offering(old_keys));
+    Client listed(world, options_of(1));
+    Client stranger(world, options_of(2));
+    world.subsystem().require_authentication = true;
+    world.apply();
+    EXPECT_TRUE(ok(keyed.io(read_of())));
+    EXPECT_FALSE(listed.ready() || stranger.ready());
+    for (const unsigned host : {1, 2}) {
+        EXPECT_TRUE(is(BareQueue(world).connect(host), status::connect_invalid_host));
+        EXPECT_EQ(offers_to(host), 0);
+    }
+    EXPECT_EQ(offers_to(0), 2);
+    EXPECT_EQ(world.target().refusals().host_not_allowed, 2);
+    EXPECT_EQ(logged("require_authentication"), 2);
+
+    world.subsystem().hosts[host_nqn(0)].reset();
+    world.apply();
+    EXPECT_FALSE(keyed.ready());
 }
 
 }  // namespace

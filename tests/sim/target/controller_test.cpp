@@ -128,7 +128,7 @@ TEST_F(Life, LastsAsLongAsKeepAlivesCome) {
     EXPECT_TRUE(ok(io.run(read_of())));
     world.advance(2s);
     EXPECT_TRUE(admin.queue().closed() && io.queue().closed());
-    EXPECT_EQ(ended(EndReason::keep_alive_expired), 2);
+    EXPECT_EQ(ended(CloseCode::keep_alive_expired), 2);
 }
 
 TEST_F(Life, EndsWhenItsHostLosesAccess) {
@@ -332,6 +332,64 @@ TEST_F(Life, DescribesANamespaceAndItsDisk) {
     EXPECT_TRUE(is(admin.run(order::identify(0xee)), status::invalid_field));
 }
 
+TEST_F(Life, SuggestsOnlyWritesThatFitATransfer) {
+    struct Case {
+        uint32_t physical, optimal, suggested;
+    };
+    for (const Case each : {Case{4096, MiB, MiB}, Case{4096, 2 * MiB, MiB}, Case{4096, 1536 * KiB, 768 * KiB},
+                            Case{4096, 5 * 512 * KiB, 640 * KiB}, Case{4 * MiB, 0, MiB}}) {
+        world.namespace_settings(1).geometry = {
+            .size = 4 * MiB, .physical_block = each.physical, .optimal_io = each.optimal};
+        world.apply();
+        const auto id = admin.run(order::identify(NVME_IDENTIFY_CNS_NS, 1)).as<nvme_id_ns>();
+        EXPECT_EQ((id.nows + 1) * 512, each.suggested) << each.optimal;
+        for (const unsigned blocks : {id.npwg, id.npwa, id.nawun, id.nawupf}) EXPECT_LT(blocks, MiB / 512);
+    }
+}
+
+TEST_F(Life, PromisesZeroesAfterADeallocateOnlyWhereTheDiskDoes) {
+    for (const bool zeroes : {false, true}) {
+        world.namespace_settings(1).geometry.discard_zeroes = zeroes;
+        world.apply();
+        EXPECT_EQ(admin.run(order::identify(NVME_IDENTIFY_CNS_NS, 1)).as<nvme_id_ns>().dlfeat,
+                  zeroes ? 9 : 8);
+    }
+}
+
+using CommandSizes = Served;
+
+TEST_F(CommandSizes, AreRecommendedSmallAndAcceptedLarge) {
+    ModelDisk& large = world.add_namespace(2, 32 * MiB);
+    world.apply();
+    Client client(world);
+    const auto id = client.admin(order::identify(NVME_IDENTIFY_CNS_CSI_CTRL)).as<nvme_id_ctrl_nvm>();
+    EXPECT_EQ(page_bytes << id.wzsl, MiB);
+    EXPECT_EQ(page_bytes << id.vsl, MiB);
+
+    ASSERT_TRUE(ok(client.io(write_of(1, {65535}, 2))));
+    EXPECT_TRUE(ok(client.io(order::write_zeroes(2, {0, 65536}))));
+    EXPECT_TRUE(holds(large, {65535}, 0));
+    EXPECT_TRUE(ok(client.io(order::verify(2, {0, 65536}))));
+    EXPECT_TRUE(ok(client.io(order::deallocate(2, std::vector<Extent>(256, {0, 8})))));
+}
+
+using HostWithoutNqn = Served;
+
+TEST_F(HostWithoutNqn, IsNamedAfterItsIdAndAdmittedWhereAnyHostIs) {
+    host::ControllerOptions options = options_of(0);
+    options.identity = {"", {0xab, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}};
+    Client client(world, options);
+    ASSERT_TRUE(client.ready());
+    EXPECT_TRUE(ok(client.io(write_of(1))));
+    EXPECT_EQ(world.target().controllers().at(0).host.nqn,
+              "nqn.2014-08.org.nvmexpress:uuid:ab010203-0405-0607-0809-0a0b0c0d0e0f");
+
+    world.subsystem().allow_any_host = false;
+    world.apply();
+    EXPECT_FALSE(client.connect());
+    EXPECT_EQ(logged("it sent no NQN"), 1);
+}
+
 using Replacement = Served;
 
 TEST_F(Replacement, StaysHiddenUntilTheHostHasSeenTheOldNamespaceGo) {
@@ -351,6 +409,39 @@ TEST_F(Replacement, StaysHiddenUntilTheHostHasSeenTheOldNamespaceGo) {
     world.advance(3s);
     EXPECT_EQ(client.notices, Numbers{namespaces_changed});
     EXPECT_TRUE(brought(client.io(read_of()), 0));
+}
+
+using Updates = Served;
+
+TEST_F(Updates, CompleteOnceEveryPollGroupHasThem) {
+    int applied = 0;
+    world.io_loop(1).hold();
+    world.target().apply({.changed = {world.subsystem()}}, [&] { ++applied; });
+    world.settle();
+    EXPECT_EQ(applied, 0);
+    world.io_loop(1).hold(false);
+    world.settle();
+    EXPECT_EQ(applied, 1);
+}
+
+TEST_F(Updates, OfThePortsAloneReachEverySubsystem) {
+    Client client(world, options_of(0), true);
+    ASSERT_TRUE(ok(client.io(write_of(1))));
+    world.settings.ports[0].ana[1] = target::AnaState::inaccessible;
+    world.target().apply({.ports = target::PortTable{world.settings.ports}});
+    world.settle();
+    EXPECT_EQ(client.notices, Numbers{ana_changed});
+    EXPECT_TRUE(is(client.io(write_of(2)), status::ana_inaccessible));
+}
+
+TEST_F(Updates, ThatRemoveAndAddASubsystemEndItsControllers) {
+    Client client(world);
+    ASSERT_TRUE(ok(client.io(write_of(1))));
+    world.target().apply({.changed = {world.subsystem()}, .removed = {subsystem_nqn, "nqn.unknown"}});
+    world.advance(5s);
+    EXPECT_FALSE(client.ready());
+    ASSERT_TRUE(client.connect());
+    EXPECT_TRUE(brought(client.io(read_of()), 1));
 }
 
 // Discovery
@@ -391,6 +482,17 @@ TEST_F(DiscoveryService, ShowsEachHostWhatItMayUse) {
                                      "2 private 10.0.2.1", "1 discovery 192.0.2.9"}));
 }
 
+TEST_F(DiscoveryService, CanKeepToTheListenerThatWasAsked) {
+    add_private_subsystem(1);
+    Client limited(world, for_discovery(1), true);
+    Client unlimited(world, for_discovery(1, 2), true);
+    world.settings.ports[0].discovers_only_itself = true;
+    world.apply();
+    EXPECT_EQ(limited.notices, Numbers{discovery_changed});
+    EXPECT_EQ(entries(limited), (Lines{"3 discovery 10.0.1.1", "2 disks 10.0.1.1"}));
+    EXPECT_EQ(entries(unlimited).size(), 4);
+}
+
 TEST_F(DiscoveryService, GivesAWildcardAsTheAddressThatTheHostUsed) {
     world.settings.ports = {{.id = 1, .endpoint = {.address = "0.0.0.0"}}};
     world.apply();
@@ -428,6 +530,40 @@ TEST_F(DiscoveryService, TellsOnlyTheHostsWhoseLogHasChanged) {
     EXPECT_EQ(stranger.notices, Numbers{});
     EXPECT_EQ(generation(stranger), before);
     EXPECT_EQ(entries(stranger).size(), 3);
+}
+
+TEST_F(DiscoveryService, TakesOneUpdateAsOneStep) {
+    Client client(world, for_discovery(0), true);
+    const auto generation = [&] {
+        return client.admin(order::get_log(NVME_LOG_LID_DISCOVER, 20)).as<uint64_t>();
+    };
+    const uint64_t before = generation();
+    world.subsystem().serial = "UNLISTED";
+    world.apply();
+    EXPECT_EQ(client.notices, Numbers{});
+
+    world.settings.referrals.push_back({.address = "192.0.2.9"});
+    world.settings.subsystems = {{.nqn = "nqn.2026-12.io.example:z", .allow_any_host = true, .ports = {1}},
+                                 {.nqn = "nqn.2026-12.io.example:a", .allow_any_host = true, .ports = {2}}};
+    world.apply();
+    EXPECT_EQ(generation(), before + 1);
+    EXPECT_EQ(entries(client),
+              (Lines{"3 discovery 10.0.1.1", "2 z 10.0.1.1", "2 a 10.0.2.1", "1 discovery 192.0.2.9"}));
+    EXPECT_EQ(client.notices, Numbers{discovery_changed});
+}
+
+TEST_F(DiscoveryService, MissesNoChangeThatAnotherHostsChangeFollows) {
+    add_private_subsystem(1);
+    Client owner(world, for_discovery(1), true);
+    world.admin_loop().hold();
+    world.settings.subsystems.back().hosts.clear();
+    world.apply();
+    world.settings.subsystems.back().hosts[host_nqn(2)];
+    world.apply();
+    world.admin_loop().hold(false);
+    world.settle();
+    EXPECT_EQ(owner.notices, Numbers{discovery_changed});
+    EXPECT_EQ(entries(owner).size(), 3);
 }
 
 TEST_F(DiscoveryService, HasNoIoQueuesAndDropsAnIdleHost) {

@@ -100,7 +100,7 @@ TEST_F(OddHost, ThatSaysNothingIsDisconnected) {
     EXPECT_TRUE(silent.queue().connected());
     world.advance(2s);
     EXPECT_TRUE(silent.queue().closed());
-    EXPECT_EQ(ended(EndReason::connect_timeout), 1);
+    EXPECT_EQ(ended(CloseCode::connect_timeout), 1);
 }
 
 struct Flood : OddHost {
@@ -156,7 +156,7 @@ TEST_F(OddHost, LosesItsConnectionForACapsuleThatIsTooShort) {
         Order write = in_capsule(write_of(9));
         write.capsule_bytes = bytes;
         EXPECT_FALSE(client.io(write).answered) << bytes;
-        EXPECT_EQ(ended(EndReason::protocol_error), ++closed) << bytes;
+        EXPECT_EQ(ended(CloseCode::protocol_error), ++closed) << bytes;
     }
     EXPECT_TRUE(holds(disk, {}, 0));
 }
@@ -266,7 +266,7 @@ TEST_F(OddHost, LosesItsConnectionForMoreCommandsThanItsQueueHolds) {
     world.settle();
     EXPECT_TRUE(io.queue().connected());
     EXPECT_FALSE(io.run(read_of()).answered);
-    EXPECT_EQ(ended(EndReason::protocol_error), 1);
+    EXPECT_EQ(ended(CloseCode::protocol_error), 1);
     EXPECT_TRUE(ok(admin.run({{.opcode = nvme_admin_keep_alive}})));
 }
 
@@ -329,7 +329,6 @@ TEST_F(OddHost, IsToldWhichFieldOfConnectIsWrong) {
     EXPECT_EQ(blamed(with(0, 0)), 44);
     EXPECT_EQ(blamed(with(0, 32)), 44);
     EXPECT_EQ(blamed(connect_order(identity_of(0), 5)), 0x10000 + 16);
-    EXPECT_EQ(blamed(connect_order({})), 0x10000 + 512);
     EXPECT_EQ(blamed(connect_order({std::string(256, 'x')})), 0x10000 + 512);
     EXPECT_EQ(admin.connect(0, "nqn.2026-12.io.example:none").result(), 0x10000 + 256);
     EXPECT_TRUE(ok(admin.connect()));

@@ -81,7 +81,7 @@ TEST_F(Pressure, AVanishedHostLeavesNothingBehindAfterItsKeepAliveTime) {
     EXPECT_EQ(world.target().controllers().size(), 2);
     world.advance(5s);
     EXPECT_EQ(world.target().controllers().size(), 1);
-    EXPECT_EQ(ended(EndReason::keep_alive_expired), 4);
+    EXPECT_EQ(ended(CloseCode::keep_alive_expired), 4);
     for (const target::Usage& usage : world.usage()) EXPECT_EQ(usage.activity.in_flight, 0);
 
     world.advance(15s);  // for the buffer pool to shrink

@@ -229,6 +229,25 @@ TEST_F(Reservation, ThatCannotBeSavedFailsAndChangesNothing) {
     EXPECT_TRUE(ok(a.io(acquire(0xa, exclusive_access))));
 }
 
+TEST_F(Reservation, ThatMayOrMayNotHaveBeenSavedIsNoFinalAnswer) {
+    struct UncertainStore final : target::RecordStore {
+        void save(const target::NamespaceRecord& /*record*/) override {
+            ++saves;
+            throw Error("the old record could not be put back");
+        }
+        bool is_current() const override { return saves == 0; }
+
+        unsigned saves = 0;
+    };
+    const auto uncertain = std::make_shared<UncertainStore>();
+    world.namespace_settings(1).store = uncertain;
+    world.apply();
+    EXPECT_TRUE(is(a.io(acquire(0xa, exclusive_access)), status::path_error));
+    EXPECT_TRUE(is(b.io(acquire(0xb, exclusive_access)), status::path_error));
+    EXPECT_TRUE(is(b.io(order::report_reservations(1)), status::path_error));
+    EXPECT_EQ(uncertain->saves, 1);
+}
+
 TEST_F(Reservation, OutlastsReloadsAndRestarts) {
     ASSERT_TRUE(ok(a.io(acquire(0xa, write_exclusive))));
     world.apply();

@@ -96,7 +96,7 @@ Served::Served(const WorldOptions& options) : world(with_chosen_seed(options)), 
     world.apply();
 }
 
-uint64_t Served::ended(EndReason reason) {
+uint64_t Served::ended(CloseCode reason) {
     world.settle();
     return world.report().ended_by_reason.at(static_cast<size_t>(reason));
 }

@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 namespace status = spec::status;
 using spec::Status;
 using storage::Operation;
-using target::EndReason;
+using target::CloseCode;
 
 /// Asynchronous events' results.
 inline constexpr uint32_t namespaces_changed = 0x040002;
@@ -65,7 +65,7 @@ class Served : public testing::Test {
 protected:
     explicit Served(const WorldOptions& options = {});
 
-    uint64_t ended(EndReason reason);
+    uint64_t ended(CloseCode reason);
     size_t logged(std::string_view text) const;
     /// The I/O pollers that a host's queues are on, in the order of their connecting.
     std::vector<size_t> pollers_of(unsigned host);

@@ -1,8 +1,10 @@
 #include <malloc.h>
+#include <pthread.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <set>
 
 #include "core/storage/open.hpp"
 #include "nvmf/host/host.hpp"
@@ -15,13 +17,36 @@ struct Allocations {
     int64_t count = 0;
     int64_t bytes = 0;
     int64_t kept_bytes = 0;
+    int64_t most_under_a_lock = 0;  ///< bytes, between one locking and its unlocking
+    std::set<const void*> locks;
 };
 
 thread_local Allocations* meter = nullptr;
+[[maybe_unused]] thread_local int locks_held = 0;
+[[maybe_unused]] thread_local int64_t bytes_under_lock = 0;
 
 }  // namespace
 
 #ifdef NVMEOFD_COUNT_ALLOCATIONS
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the names are the linker's
+extern "C" int __real_pthread_mutex_lock(pthread_mutex_t* mutex);
+extern "C" int __real_pthread_mutex_unlock(pthread_mutex_t* mutex);
+
+extern "C" int __wrap_pthread_mutex_lock(pthread_mutex_t* mutex) {
+    if (locks_held++ == 0) bytes_under_lock = 0;
+    if (Allocations* const paused = std::exchange(meter, nullptr)) {
+        paused->locks.insert(mutex);
+        meter = paused;
+    }
+    return __real_pthread_mutex_lock(mutex);
+}
+
+extern "C" int __wrap_pthread_mutex_unlock(pthread_mutex_t* mutex) {
+    locks_held = std::max(locks_held - 1, 0);
+    return __real_pthread_mutex_unlock(mutex);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
 [[gnu::noinline]] void* operator new(size_t bytes) {
     void* const memory = std::malloc(bytes ? bytes : 1);
     if (!memory) throw std::bad_alloc();
@@ -29,6 +54,8 @@ thread_local Allocations* meter = nullptr;
         ++meter->count;
         meter->bytes += static_cast<int64_t>(bytes);
         meter->kept_bytes += static_cast<int64_t>(malloc_usable_size(memory));
+        if (locks_held) bytes_under_lock += static_cast<int64_t>(bytes);
+        meter->most_under_a_lock = std::max(meter->most_under_a_lock, locks_held ? bytes_under_lock : 0);
     }
     return memory;
 }
@@ -82,6 +109,33 @@ public:
         return costs_;
     }
 
+    /// The phase "change" allows a host on one subsystem. "I/O before" and "I/O after" use every queue.
+    std::map<std::string, Allocations> run_one_change() {
+        target::SubsystemSettings& changing = world_.subsystem();
+        changing.allow_any_host = false;
+        changing.hosts[host_nqn(0)];
+        enter("start-up");
+        apply();
+        connect();
+        use_every_queue();
+        host::Controller discovery(world_.hosts(), for_discovery(1));
+        discovery.connect();
+        settle();
+        enter("I/O before");
+        use_every_queue();
+
+        changing.hosts[host_nqn(2)];
+        const target::Update update{.changed = {changing}};
+        enter("change");
+        meter = phase_;
+        world_.target().apply(update);
+        settle();
+        enter("I/O after");
+        use_every_queue();
+        EXPECT_EQ(unanswered_, 0);
+        return costs_;
+    }
+
     size_t pinned_bytes = 0;
 
 private:
@@ -104,8 +158,11 @@ private:
     }
 
     void apply() {
+        const target::Update update = world_.take_update();
         meter = phase_;
-        world_.start_applying();
+        world_.target().apply(update);
+        meter = nullptr;
+        world_.start_listening();
         settle();
     }
 
@@ -217,6 +274,42 @@ TEST(scale, TenTimesAsMuchCostsAtMostTenTimesAsMuch) {
         EXPECT_LE(cost.bytes, most_growth * before.bytes) << name;
     }
     EXPECT_LE(whole.memory, 10 * tenth.memory);
+    EXPECT_LE(whole.phases.at("start-up").kept_bytes, int64_t{4096} * 2048)
+        << "2 KiB for an unused namespace";
+}
+
+// A queue that has lost its routes takes its subsystem's lock at its next command.
+TEST(scale, AChangeDisturbsNoOtherSubsystem) {
+#ifndef NVMEOFD_COUNT_ALLOCATIONS
+    GTEST_SKIP() << "a sanitizer owns the allocator, so allocations cannot be counted";
+#endif
+    const auto few = Installation(10, 10).run_one_change();
+    const auto many = Installation(100, 100).run_one_change();
+    EXPECT_GT(few.at("change").count, 0);
+    EXPECT_LE(many.at("change").count, few.at("change").count + 10);  // a mailbox may have to grow
+    EXPECT_LE(many.at("change").bytes, few.at("change").bytes + 1024);
+    EXPECT_GT(many.at("start-up").locks.size(), 100);  // so locks are seen
+    EXPECT_EQ(many.at("change").locks.size(), few.at("change").locks.size());
+
+    // Overlapping writes always take their gate's lock. Only a lost route takes a subsystem's.
+    const auto new_locks = [](const std::map<std::string, Allocations>& phases) {
+        return std::ranges::count_if(phases.at("I/O after").locks, [&](const void* lock) {
+            return !phases.at("I/O before").locks.contains(lock);
+        });
+    };
+    EXPECT_GT(new_locks(few), 0);
+    EXPECT_EQ(new_locks(many), new_locks(few));
+}
+
+TEST(scale, NoLockIsHeldWhileSomethingIsMadeForEveryNamespace) {
+#ifndef NVMEOFD_COUNT_ALLOCATIONS
+    GTEST_SKIP() << "a sanitizer owns the allocator, so allocations cannot be counted";
+#endif
+    const Measurement few = measure(1, 10);
+    const Measurement many = measure(1, 4000);
+    for (const auto& [name, cost] : many.phases)
+        EXPECT_LE(cost.most_under_a_lock, few.phases.at(name).most_under_a_lock + 1024) << name;
+    EXPECT_GT(many.phases.at("I/O").most_under_a_lock, 0);  // so locks are seen
 }
 
 }  // namespace

@@ -95,6 +95,23 @@ TEST_F(DiffTest, HostsAndListenersWithdrawAccess) {
     EXPECT_TRUE(diff(before_, after_).back().withdraws_access);
 }
 
+TEST_F(DiffTest, RequiringAuthenticationWithdrawsAccessOnlyFromKeylessHosts) {
+    for (Host& host : subsystem().hosts) host.dhchap_key = auth::Key::parse(test::plain_key);
+    before_ = after_;
+    subsystem().require_authentication = true;
+    EXPECT_FALSE(only_change().withdraws_access);
+    subsystem().hosts[0].dhchap_key.reset();
+    EXPECT_TRUE(only_change().withdraws_access);
+    subsystem().require_authentication = false;
+    EXPECT_FALSE(only_change().withdraws_access);
+
+    after_.require_authentication = true;
+    const std::vector<Change> changes = diff(before_, after_);
+    const auto withdrawal = std::ranges::find_if(changes, &Change::withdraws_access);
+    ASSERT_NE(withdrawal, changes.end());
+    EXPECT_EQ(withdrawal->subsystem, subsystem().nqn);
+}
+
 TEST_F(DiffTest, RotatingAKeyKeepsAccessAndTheSecret) {
     subsystem().hosts[2].dhchap_key = auth::Key::parse(test::sha384_key);
     const Change change = only_change();
@@ -108,6 +125,10 @@ TEST_F(DiffTest, NamesTheSettingsThatNeedARestart) {
     EXPECT_EQ(only_change().description, "change pollers.cpus (needs a restart)");
     after_.rdma.provider = Provider::verbs_ex;
     EXPECT_TRUE(only_change().needs_restart);
+    after_.rdma.shared_receive_queue = false;
+    EXPECT_TRUE(only_change().needs_restart);
+    after_.listeners[0].discovery = DiscoveryScope::listener;
+    EXPECT_FALSE(only_change().needs_restart);
     after_.metrics.reset();
     EXPECT_FALSE(only_change().needs_restart);
     after_.listeners[0].ana.clear();

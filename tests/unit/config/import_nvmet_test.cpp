@@ -4,7 +4,7 @@ namespace nvmeofd::config {
 namespace {
 
 Imported import_nvmetcli(std::string_view part = "", std::string_view replacement = "",
-                         const ImportOptions& options = elsewhere()) {
+                         const ImportOptions& options = without_disks()) {
     return import_json({"f", replaced(sample("nvmetcli.json").text, part, replacement)}, options);
 }
 
@@ -25,7 +25,7 @@ TEST(ImportNvmet, AHostSeesWhatItSaw) {
 TEST(ImportNvmet, AFileHasItsFilesystemsBlocksUpTo4096) {
     const auto on_filesystem = [](uint32_t block) {
         return import_nvmetcli("", "", {.inspect = [block](const std::string&) {
-                                   return std::optional(DiskFacts{NamespaceType::file, block});
+                                   return std::optional(DiskInfo{NamespaceType::file, block});
                                }});
     };
     EXPECT_EQ(on_filesystem(512).config.subsystems.at(0).namespaces.at(0).block_size, 512U);
@@ -33,7 +33,7 @@ TEST(ImportNvmet, AFileHasItsFilesystemsBlocksUpTo4096) {
     EXPECT_TRUE(mentions(on_filesystem(1024).errors, "1024-byte blocks"));
 
     const ScratchFolder folder;
-    EXPECT_GE(inspect_disk(folder.write("disk", "")).value_or(DiskFacts{}).block_size, 512U);
+    EXPECT_GE(inspect_disk(folder.write("disk", "")).value_or(DiskInfo{}).block_size, 512U);
     EXPECT_FALSE(inspect_disk(folder.path()));
 }
 
@@ -60,10 +60,10 @@ TEST(ImportNvmet, TakesOldAndHandWrittenFiles) {
                 {"nsid": 2, "enable": 1, "device": {"path": "/dev/sdc"}},
                 {"nsid": 3, "enable": "0", "device": {"path": "/dev/sdd"}}]},
             {"nqn": "b", "attr": {"allow_any_host": 1}}]})"},
-                                          elsewhere());
+                                          without_disks());
     EXPECT_EQ(imported.error_text(), "");
     EXPECT_EQ(imported.config, valid(R"({
-        "listeners": [{"address": "::", "port": 4421, "ana": {"1": "non-optimized", "2": "inaccessible"}}],
+        "listeners": [{"address": "::", "port": 4421, "discovery": "listener", "ana": {"1": "non-optimized", "2": "inaccessible"}}],
         "referrals": [{"address": "192.0.2.9"}],
         "subsystems": [
             {"nqn": "a", "model": "Linux", "hosts": [{"nqn": "hostnqn"}], "namespaces": [
@@ -76,10 +76,26 @@ TEST(ImportNvmet, TakesOldAndHandWrittenFiles) {
     EXPECT_TRUE(mentions(imported.warnings, "no UUID is recorded"));
 }
 
+TEST(ImportNvmet, TakesWhatOtherKernelsSave) {
+    const Imported imported = import_json({"f", R"json({
+        "hosts": [{"nqn": "h", "dhchap": {"hash": "none", "dhgroup": "none", "key": ")json" +
+                                                    test::plain_key + R"json("}}],
+        "subsystems": [{"nqn": "a", "attr": {"cntlid_max": "65535", "serial": "123456789abcdef"}, "allowed_hosts": ["h"],
+            "passthru": [{"device": {"path": "(null)"}, "enable": 0}],
+            "namespaces": [{"nsid": 1, "enable": 1, "ana": {}, "ana_grpid": 0, "device": {"path": "/dev/sdb"}}]}]})json"},
+                                          without_disks());
+    ASSERT_EQ(imported.error_text(), "");
+    EXPECT_EQ(imported.config.subsystems.at(0).controller_ids, ControllerIds{});
+    EXPECT_EQ(imported.config.subsystems[0].namespaces.at(0).ana_group, 1U);
+    EXPECT_FALSE(mentions(imported.left_out, "passthrough"));
+    EXPECT_TRUE(mentions(imported.warnings, "showed hosts \"efcdab8967452301\""));
+    EXPECT_FALSE(mentions(import_nvmetcli().warnings, "showed hosts"));
+}
+
 TEST(ImportNvmet, ReadsConfigfs) {
     const ScratchFolder tree;
     const std::map<std::string, std::string> files{
-        {"discovery_nqn", std::string(discovery_nqn)},
+        {"discovery_nqn", std::string(spec::discovery_nqn)},
         {"hosts/h/dhchap_key", test::plain_key},
         {"hosts/h/dhchap_ctrl_key", test::sha384_key},
         {"hosts/h/dhchap_hash", "hmac(sha512)"},
@@ -108,11 +124,11 @@ TEST(ImportNvmet, ReadsConfigfs) {
     link("subsystems/s/allowed_hosts", "hosts/h");
     link("ports/1/subsystems", "subsystems/s");
 
-    const Imported imported = import_configfs(tree.path(), elsewhere());
+    const Imported imported = import_configfs(tree.path(), without_disks());
     EXPECT_EQ(imported.error_text(), "");
     EXPECT_EQ(imported.config,
               valid(R"({
-        "listeners": [{"address": "192.0.2.1", "ana": {"2": "non-optimized"}}],
+        "listeners": [{"address": "192.0.2.1", "discovery": "listener", "ana": {"2": "non-optimized"}}],
         "subsystems": [{"nqn": "s", "serial": "abc", "model": "Linux", "controller_ids": {"max": 99},
             "namespaces": [{"nsid": 7, "type": "file", "path": "/srv/a", "block_size": 4096, "ana_group": 2,
                             "uuid": "7bc03a09-e58c-41af-a421-710ab3f5242e"}],
@@ -125,6 +141,14 @@ TEST(ImportNvmet, ReadsConfigfs) {
 TEST(Import, RefusesOtherFiles) {
     EXPECT_TRUE(mentions(import_json(sample("format-1.json")).errors, "expected a file written by"));
     EXPECT_TRUE(mentions(import_json({"f", "{"}).errors, "f: line 1"));
+}
+
+TEST(Import, SaysThatAFileIsNotJson) {
+    for (const char* const text : {"hosts:\n  - nqn: a\n", "---\nports: []\n", "# saved\nports: []\n", ""}) {
+        const Imported imported = import_json({"f", text});
+        EXPECT_TRUE(mentions(imported.errors, "f: it is not JSON"));
+        EXPECT_TRUE(mentions(imported.errors, "`nvmeofctl import` without a file reads the running kernel"));
+    }
 }
 
 }  // namespace

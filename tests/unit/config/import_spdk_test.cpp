@@ -9,7 +9,7 @@ const std::string rdma_address =
     R"("listen_address": {"trtype": "rdma", "adrfam": "IPV6", "traddr": "[2001:db8::1]"})";
 
 /// Imports `calls` after those that make subsystem "s" and bdev "d". The nvmf_ ones get "s" as their NQN.
-Imported import_calls(const Calls& calls, const ImportOptions& options = elsewhere()) {
+Imported import_calls(const Calls& calls, const ImportOptions& options = without_disks()) {
     std::string text =
         R"({"subsystems": [{"subsystem": "vhost", "config": null}, {"subsystem": "x", "config": [
         {"method": "bdev_wait_for_examine"}, // a comment
@@ -24,7 +24,7 @@ Imported import_calls(const Calls& calls, const ImportOptions& options = elsewhe
 }
 
 TEST(ImportSpdk, AHostSeesWhatItSaw) {
-    const Imported imported = import_json(sample("spdk.json"), elsewhere());
+    const Imported imported = import_json(sample("spdk.json"), without_disks());
     ASSERT_EQ(imported.error_text(), "");
     expect_host_sees(imported.config, "spdk.seen.txt");
     EXPECT_EQ(imported.config.listeners.at(0).name, "192.0.2.1:4420");
@@ -63,7 +63,7 @@ TEST(ImportSpdk, ABdevWithoutAPathNeedsAMapping) {
         {"bdev_nvme_attach_controller", R"("name": "Nvme0", "trtype": "PCIe", "traddr": "0000:01:00.0")"},
         {"nvmf_subsystem_add_ns", R"("namespace": {"nsid": 4, "bdev_name": "Nvme0n1"})"}};
     EXPECT_TRUE(mentions(import_calls(calls).errors, "bdev \"Nvme0n1\" is not created by name"));
-    ImportOptions options = elsewhere();
+    ImportOptions options = without_disks();
     options.bdev_paths = {{"Nvme0n1", "/dev/nvme0n1"}, {"typo", "/dev/sdz"}};
     const Imported imported = import_calls(calls, options);
     EXPECT_EQ(imported.error_text(), "");
@@ -71,6 +71,84 @@ TEST(ImportSpdk, ABdevWithoutAPathNeedsAMapping) {
     EXPECT_TRUE(mentions(imported.warnings, "\"typo\""));
     options.bdev_paths["Nvme0n1"] = "nvme0n1";
     EXPECT_TRUE(mentions(import_calls(calls, options).errors, "absolute"));
+}
+
+const Calls::value_type namespace_on_ceph{"nvmf_subsystem_add_ns", R"("namespace": {"bdev_name": "Ceph0"})"};
+const std::string ceph_image =
+    R"("name": "Ceph0", "pool_name": "volumes", "rbd_name": "db", "block_size": 512)";
+
+TEST(ImportSpdk, AnRbdBdevBecomesAnRbdNamespace) {
+    const Imported imported =
+        import_calls({{"bdev_rbd_create", ceph_image + R"(, "user_id": "gateway")"}, namespace_on_ceph});
+    ASSERT_EQ(imported.error_text(), "");
+    EXPECT_EQ(imported.config.subsystems.at(0).namespaces.at(0),
+              (Namespace{.nsid = 1,
+                         .type = NamespaceType::rbd,
+                         .image = {.pool = "volumes", .name = "db", .user = "gateway"},
+                         .block_size = 512}));
+    EXPECT_TRUE(mentions(imported.warnings, "read-only"));
+    EXPECT_FALSE(mentions(imported.left_out, "pool_name"));
+}
+
+TEST(ImportSpdk, AnRbdBdevTakesItsRegisteredCluster) {
+    const Calls::value_type bdev{
+        "bdev_rbd_create", ceph_image + R"(, "cluster_name": "c", "namespace_name": "n", "read_only": true)"};
+    const Imported imported =
+        import_calls({{"bdev_rbd_register_cluster",
+                       R"("name": "c", "user_id": "u", "config_file": "/etc/c.conf", "key_file": "/etc/k")"},
+                      bdev,
+                      namespace_on_ceph});
+    ASSERT_EQ(imported.error_text(), "");
+    const Namespace& space = imported.config.subsystems.at(0).namespaces.at(0);
+    EXPECT_EQ(space.image, (Image{"volumes", "n", "db", "", "u", "/etc/c.conf"}));
+    EXPECT_TRUE(space.read_only);
+    EXPECT_TRUE(mentions(imported.left_out, "key_file"));
+    EXPECT_TRUE(mentions(import_calls({bdev, namespace_on_ceph}).errors, "no bdev_rbd_register_cluster"));
+}
+
+TEST(ImportSpdk, FailsRatherThanServeAnotherClustersImage) {
+    const Imported imported = import_calls(
+        {{"bdev_rbd_create", ceph_image + R"(, "config": {"mon_host": "192.0.2.7", "key": "AQBsecret"})"},
+         namespace_on_ceph});
+    EXPECT_TRUE(mentions(imported.errors, "may name another cluster"));
+    EXPECT_FALSE(mentions(imported.errors, "AQB"));
+}
+
+TEST(ImportSpdk, FollowsABdevThatOnlyPassesOn) {
+    const Imported imported = import_calls({{"bdev_passthru_create", R"("name": "p", "base_bdev_name": "d")"},
+                                            {"bdev_delay_create", R"("name": "q", "base_bdev_name": "p")"},
+                                            {"nvmf_subsystem_add_ns", R"("namespace": {"bdev_name": "q"})"}});
+    ASSERT_EQ(imported.error_text(), "");
+    const Namespace& space = imported.config.subsystems.at(0).namespaces.at(0);
+    EXPECT_EQ(space.path, "/dev/sdb");
+    EXPECT_TRUE(space.read_only);
+    EXPECT_EQ(space.uuid, std::nullopt);  // such a bdev does not show its base's
+    EXPECT_FALSE(import_calls({{"bdev_passthru_create", R"("name": "p", "base_bdev_name": "p")"},
+                               {"nvmf_subsystem_add_ns", R"("namespace": {"bdev_name": "p"})"}})
+                     .ok());
+}
+
+TEST(ImportSpdk, KnowsTheCallsNamesBefore1910) {
+    const Imported imported = import_json({"f", R"([
+        {"method": "construct_aio_bdev", "params": {"name": "d", "filename": "/dev/sdb"}},
+        {"method": "set_bdev_qos_limit", "params": {"name": "d", "rw_ios_per_sec": 2000}},
+        {"method": "nvmf_subsystem_create", "params": {"nqn": "s"}},
+        {"method": "nvmf_subsystem_add_ns", "params": {"nqn": "s", "namespace": {"bdev_name": "d"}}}])"},
+                                          without_disks());
+    ASSERT_EQ(imported.error_text(), "");
+    EXPECT_EQ(imported.config.subsystems.at(0).namespaces.at(0),
+              (Namespace{.nsid = 1, .path = "/dev/sdb", .qos = {2000}}));
+}
+
+TEST(ImportSpdk, KeepsADiscoveryFilterAndNoReferralToASubsystem) {
+    const Imported imported =
+        import_calls({{"nvmf_set_config", R"("discovery_filter": "transport,address")"},
+                      {"nvmf_subsystem_add_listener", rdma_address},
+                      {"nvmf_discovery_add_referral",
+                       R"("subnqn": "other", "address": {"trtype": "rdma", "traddr": "192.0.2.9"})"}});
+    ASSERT_EQ(imported.error_text(), "");
+    EXPECT_EQ(imported.config.listeners.at(0).discovery, DiscoveryScope::listener);
+    EXPECT_TRUE(imported.config.referrals.empty());
 }
 
 TEST(ImportSpdk, ASubsystemOnTcpIsServedNowhere) {

@@ -65,6 +65,40 @@ TEST(DropIns, OneCanBeEditedAlone) {
     EXPECT_TRUE(loaded.config.subsystems.at(0).admits("b"));
 }
 
+TEST(DropIns, OneWithAnotherEndingIsSkippedWithAWarning) {
+    const ScratchFolder folder;
+    const auto main = folder.write("config.json", "{}");
+    for (const char* const name :
+         {"db.json~", "#db.json#", ".db.json.swp", "db.json.bak", "db.json.dpkg-old", "db.json.rpmnew",
+          "db.json.ucf-dist", "db.json.disabled", "README", "old/db.json"}) {
+        folder.write(std::string("config.d/") + name, "not read");
+    }
+    EXPECT_EQ(lines(load(main).warnings), "");
+
+    for (const char* const name : {"db.JSON", "db.jsonc", "db.conf", "db.json.txt", "db"}) {
+        const auto file = folder.write(std::string("config.d/") + name, "not read");
+        const Loaded loaded = load(main);
+        EXPECT_EQ(loaded.error_text(), "");
+        EXPECT_TRUE(mentions(loaded.warnings,
+                             file.native() + ": it is skipped, as a drop-in's name ends in \".json\""));
+    }
+}
+
+TEST(DropIns, OneThatIsCommentedOutAddsNothing) {
+    const auto with_drop_in = [](const std::string& text) {
+        return merge(std::array{Source{"main", "{}"}, Source{"a", text}});
+    };
+    for (const char* const text : {"// {}", "\xEF\xBB\xBF/* {\r\n} */\r\n// end\r\n"}) {
+        EXPECT_EQ(with_drop_in(text).error_text(), "");
+        EXPECT_EQ(with_drop_in(text).config, Config{});
+        EXPECT_TRUE(mentions(parse({"main", text}).errors, "only comments"));
+    }
+    // These can be what a crash or a full disk left of a file.
+    for (const std::string& text : {std::string(), std::string("/* {"), std::string("{}\0", 3)}) {
+        EXPECT_FALSE(with_drop_in(text).ok());
+    }
+}
+
 TEST(Load, WhatCannotBeReadIsAnError) {
     const ScratchFolder folder;
     EXPECT_TRUE(mentions(load(folder.path() / "config.json").errors, "No such file"));
@@ -87,6 +121,31 @@ TEST(Keys, ComeFromFilesAndCredentials) {
     EXPECT_THROW(read_credentials(host, {}), Error);
     folder.write("host", "");
     EXPECT_THROW(read_credentials(host, folder.path()), Error);
+}
+
+TEST(Keys, AFileIsReadAsPeopleSaveIt) {
+    const ScratchFolder folder;
+    const auto read = [&](const std::string& text) -> std::string {
+        try {
+            const auto keys = read_credentials({"h", KeyFile{folder.write("key", text)}}, {});
+            return keys ? keys->host_key.reveal() : "";
+        } catch (const Error& error) {
+            EXPECT_EQ(std::string_view(error.what()).find("AAEC"), std::string_view::npos);
+            return error.what();
+        }
+    };
+    const std::string& key = test::plain_key;
+    EXPECT_EQ(read("\xEF\xBB\xBF" + key + "\r\n"), key);
+    EXPECT_EQ(read("# host1\n" + key + " # until May\n"), key);
+
+    std::string wide = "\xFF\xFE";
+    for (const char letter : key) wide += {letter, '\0'};
+    const std::map<std::string, std::string> causes{{wide, "UTF-16"},
+                                                    {" \n", "it is empty"},
+                                                    {key + "\n" + test::sha384_key, "it holds 2 keys"},
+                                                    {"secret", "its prefix is missing"}};
+    for (const auto& [text, cause] : causes)
+        EXPECT_NE(read(text).find(cause), std::string::npos) << read(text);
 }
 
 }  // namespace

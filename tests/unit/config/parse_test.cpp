@@ -107,6 +107,59 @@ TEST(Parse, SyntaxErrorsHaveLineAndColumn) {
     EXPECT_NE(errors_of("{} {}"), "");
 }
 
+TEST(Parse, NamesWhatIsWrongWithABareWord) {
+    const auto reason = [](const std::string& value) {
+        const std::string message = errors_of(R"({"size": )" + value + "}");
+        return message.substr(message.find(": ", message.find("column")) + 2);
+    };
+    for (const char* const word : {"True", "FALSE", "tRUE", "Null"}) {
+        EXPECT_EQ(reason(word), "expected true, false and null in lower case") << word;
+    }
+    EXPECT_EQ(reason("0x1"), "expected a decimal number");
+    for (const char* const size : {"1GiB", "1.5T", "10 GB", "2t"}) {
+        EXPECT_EQ(reason(size), R"(expected a size with a unit to be in double quotes, as in "10GiB")")
+            << size;
+    }
+    EXPECT_EQ(reason("ram"), "expected JSON here; keys and text go in straight double quotes");
+}
+
+TEST(Parse, ARepeatedKeyIsOnlyTakenForOneWithTheSameKindOfValue) {
+    EXPECT_EQ(errors_of(R"({"subsystems": [{"nqn": "a", "namespaces": [
+        {"nsid": 1, "nsid": 2, "type": "null", "size": 512}]}]})"),
+              "f: subsystems[0].namespaces[0].nsid: repeated key; give it once");
+}
+
+TEST(Parse, SaysThatItLeavesOutMessagesAndNotSubsystems) {
+    std::string text = R"({"listeners": [{"address": "::"}], "subsystems": [)";
+    for (size_t index = 0; index <= max_problems; ++index) {
+        text += fmt::format(R"({}{{"nqn": "nqn.2026-12.a:{}"}})", index ? "," : "", index);
+    }
+    const Loaded loaded = parse({"f", text + "]}"});
+    EXPECT_EQ(loaded.config.subsystems.size(), max_problems + 1);
+    EXPECT_EQ(loaded.warnings.back().text(),
+              "f: further messages are left out; only the first 1000 are shown");
+}
+
+TEST(Parse, WarnsOfAnNqnThatNoHostWillMatch) {
+    const auto warnings = [](const std::string& host) {
+        const Loaded loaded = parse({"f", R"({"listeners": [{"address": "::"}], "subsystems": [
+            {"nqn": "nqn.2026-12.a:s", "hosts": [{"nqn": ")" +
+                                              host + R"("}]}]})"});
+        EXPECT_EQ(loaded.error_text(), "");
+        return loaded.warnings;
+    };
+    for (const char* const separator : {",", ", ", " ", ";"}) {
+        EXPECT_TRUE(
+            mentions(warnings(fmt::format("nqn.2026-12.a:1{}nqn.2026-12.a:2", separator)), "several NQNs"));
+    }
+    EXPECT_TRUE(mentions(warnings("nqn.2026-12.a:1,2"), "comma"));
+    EXPECT_TRUE(mentions(warnings(R"(nqn.2026-12.a:1\u00a0)"), "character 16 is U+00A0"));
+    EXPECT_TRUE(mentions(warnings(R"(nqn.2026-12.a:1\u200b)"), "U+200B"));
+    EXPECT_TRUE(mentions(warnings(R"(\ufeffnqn.2026-12.a:1)"), "character 1 is U+FEFF"));
+    EXPECT_TRUE(mentions(warnings(R"(nqn.2026\u201312.a:1)"), "U+2013"));
+    EXPECT_EQ(lines(warnings(R"(nqn.2026-12.a:caf\u00e9)")), "");
+}
+
 TEST(Parse, Warns) {
     const Loaded loaded = parse({"f", R"({"subsystems": [{"nqn": "testnqn", "namespaces": [
         {"nsid": 1, "type": "ram", "size": "1MB", "hosts": [{"nqn": "nqn.2026-12.a:b"}]}]}]})"});

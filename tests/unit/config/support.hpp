@@ -69,8 +69,8 @@ private:
 };
 
 /// An import on a machine that has none of the disks.
-inline ImportOptions elsewhere() {
-    return {.inspect = [](const std::string&) { return std::optional<DiskFacts>(); }};
+inline ImportOptions without_disks() {
+    return {.inspect = [](const std::string&) { return std::optional<DiskInfo>(); }};
 }
 
 using Words = std::set<std::string>;

@@ -1,3 +1,4 @@
+#include "config/spelling.hpp"
 #include "tests/unit/config/support.hpp"
 
 namespace nvmeofd::config {
@@ -40,6 +41,16 @@ TEST(Values, Identifiers) {
     EXPECT_EQ(parse_eui64("0a:1b:2c:3d:4e:5f:60:71"),
               (Eui64{0x0a, 0x1b, 0x2c, 0x3d, 0x4e, 0x5f, 0x60, 0x71}));
     EXPECT_THROW(parse_eui64("0a1b2c3d4e5f607g"), Error);
+}
+
+TEST(Values, AKeyIsRecognisedWithoutItsPrefixToo) {
+    for (const std::string& key : {test::plain_key, test::sha384_key, test::sha512_key}) {
+        EXPECT_TRUE(resembles_key("--key=" + key));
+        EXPECT_TRUE(resembles_key(key.substr(7)));
+        EXPECT_TRUE(resembles_key(key.substr(10, key.size() - 11)));
+    }
+    EXPECT_TRUE(resembles_key("NVMeTLSkey-1:01:abc:"));
+    EXPECT_FALSE(resembles_key("/srv/" + std::string(43, 'a')));
 }
 
 TEST(Values, Nqns) {

@@ -8,6 +8,7 @@
 #include "core/mapping.hpp"
 #include "core/poller.hpp"
 #include "core/text.hpp"
+#include "core/uuid.hpp"
 #include "tests/support/doubles.hpp"
 
 namespace nvmeofd {
@@ -178,7 +179,7 @@ TEST_F(BufferPoolTest, NeverLendsAByteTwice) {
     }
     for (const auto& [data, buffer] : lent) pool.give_back(*buffer);
     EXPECT_TRUE(pool.all_returned());
-    EXPECT_EQ(take_all(MiB).size(), 10);
+    EXPECT_EQ(take_all(MiB).size() * MiB, pool.ordinary_cap());
 }
 
 TEST_F(BufferPoolTest, AsksToGrowOnlyWhenShortAndBelowItsCap) {
@@ -189,7 +190,7 @@ TEST_F(BufferPoolTest, AsksToGrowOnlyWhenShortAndBelowItsCap) {
     EXPECT_EQ(pool.take(MiB), nullptr);
     EXPECT_TRUE(pool.wants_growth());
     grow_to_the_cap();
-    EXPECT_EQ(take_all(MiB).size(), 8);
+    EXPECT_EQ(take_all(MiB).size(), 5);
     EXPECT_FALSE(pool.wants_growth());
 }
 
@@ -199,7 +200,25 @@ TEST_F(BufferPoolTest, AFewSmallBuffersCannotLockLargeOnesOut) {
         const bool stuck = buffer->bytes == 4096 && (buffer->data - regions[buffer->key].data()) % MiB == 0;
         if (!stuck) pool.give_back(*buffer);
     }
-    EXPECT_EQ(take_all(MiB).size(), 5);
+    EXPECT_EQ(take_all(MiB).size(), 4);
+}
+
+TEST_F(BufferPoolTest, KeepsAReserveOfWhateverSizeItHasReached) {
+    grow();
+    grow();
+    ASSERT_EQ(pool.size(), 8 * MiB);
+    EXPECT_EQ(take_all(MiB).size(), 6);
+    Buffer* const slab = pool.take_reserved_slab();
+    ASSERT_TRUE(slab && slab->bytes == MiB);
+    EXPECT_EQ(pool.take_reserved_slab(), nullptr);
+    size_t pages = 0;
+    while (pool.take_reserved_page()) ++pages;
+    EXPECT_EQ(pages, MiB / page_bytes);
+
+    pool.give_back(*slab);
+    EXPECT_EQ(pool.take(MiB), nullptr);
+    EXPECT_EQ(pool.take(1), nullptr);
+    EXPECT_NE(pool.take_reserved_slab(), nullptr);
 }
 
 TEST_F(BufferPoolTest, ShrinksOnceMemoryHasBeenIdleForAWhile) {
@@ -210,10 +229,10 @@ TEST_F(BufferPoolTest, ShrinksOnceMemoryHasBeenIdleForAWhile) {
     give_back(taken);
     pool.shrink();
     pool.shrink();
-    EXPECT_EQ(pool.size(), 10 * MiB);
+    EXPECT_EQ(pool.size(), 8 * MiB);
     pool.give_back(*last);
     pool.shrink();
-    EXPECT_EQ(pool.size(), 10 * MiB);
+    EXPECT_EQ(pool.size(), 8 * MiB);
     pool.shrink();
     EXPECT_EQ(pool.regions(), 1);
     EXPECT_EQ(take_all(MiB).size(), 2);
@@ -247,6 +266,14 @@ TEST(Text, GivesSizesInBinaryUnits) {
     EXPECT_EQ(format_bytes(4096), "4 KiB");
     EXPECT_EQ(format_bytes(GiB + GiB / 2), "1.5 GiB");
     EXPECT_EQ(format_bytes(UINT64_MAX), "16.0 EiB");
+}
+
+TEST(Uuids, Version4ChangesOnlyTheVersionAndTheVariant) {
+    Uuid ones{};
+    ones.fill(0xff);
+    EXPECT_EQ(uuid_text(version_4_uuid(ones)), "ffffffff-ffff-4fff-bfff-ffffffffffff");
+    EXPECT_EQ(uuid_nqn(version_4_uuid({1, 2})),
+              "nqn.2014-08.org.nvmexpress:uuid:01020000-0000-4000-8000-000000000000");
 }
 
 struct LogTest : testing::Test {

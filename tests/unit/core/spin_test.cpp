@@ -75,22 +75,22 @@ TEST(Spin, LongSleepsAndOneDisturbedSampleDoNotPassForTheCost) {
 TEST(Spin, OnlyLongAbsencesInARowMeanACrowdAndOnlyForAWhile) {
     Spin spin(50us);
     Time now{1h};
-    const auto give_way = [&](Duration after, Duration absence) {
+    const auto give_way = [&](Duration after, Duration off_cpu) {
         const Time left = now + after;
-        spin.gave_way(left, now = left + absence);
-        return spin.crowded(now);
+        spin.yielded(left, now = left + off_cpu);
+        return spin.contended(now);
     };
     EXPECT_FALSE(give_way(1us, 900us));
     EXPECT_FALSE(give_way(1us, 900us));
     EXPECT_FALSE(give_way(1us, 3ms));
     EXPECT_FALSE(give_way(50ms, 3ms));
     EXPECT_TRUE(give_way(3ms, 3ms));
-    EXPECT_TRUE(spin.crowded(now + 299ms));
-    EXPECT_FALSE(spin.crowded(now + 300ms));
+    EXPECT_TRUE(spin.contended(now + 299ms));
+    EXPECT_FALSE(spin.contended(now + 300ms));
 
     EXPECT_FALSE(give_way(1s, 1h));
     EXPECT_TRUE(give_way(1us, 1h));
-    EXPECT_FALSE(spin.crowded(now + 1s));
+    EXPECT_FALSE(spin.contended(now + 1s));
 }
 
 /// How often an idle poller looks for work before it arms, if `step` passes at every reading of its clock.

@@ -1,7 +1,8 @@
-#include "nvmf/target/write_gate.hpp"
+#include "nvmf/target/io/write_gate.hpp"
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <random>
 #include <thread>
@@ -20,8 +21,8 @@ struct WriteGateTest : testing::Test {
     };
 
     void arrive(Writer& writer) {
-        writer.inside = gate.try_enter(writer.ticket);
-        if (!writer.inside) gate.wait(writer.ticket, [&writer] { writer.inside = true; });
+        writer.inside =
+            gate.try_enter(writer.ticket) || gate.wait(writer.ticket, [&writer] { writer.inside = true; });
     }
 
     void arrive(Writer& writer, uint64_t offset, uint64_t length) {
@@ -88,7 +89,33 @@ TEST_F(WriteGateTest, DrainingWaitsForEveryWriteButNotForTheRecord) {
     arrive(c);
     EXPECT_TRUE(c.inside && !b.inside);
     leave(a);
-    EXPECT_TRUE(b.inside);
+    leave(b);
+}
+
+TEST_F(WriteGateTest, AWideTicketHoldsUpOnlyWhatItOverlaps) {
+    a.ticket.cover_many(std::array{Range{8 * GiB, GiB}, Range{4096, GiB}});
+    arrive(a);
+    for (const uint64_t offset : {uint64_t{0}, GiB + 4096, 8 * GiB - 4096, 9 * GiB}) {
+        arrive(b, offset, 4096);
+        leave(b);
+    }
+    arrive(b, 2 * GiB, GiB);
+    leave(b);
+    arrive(b, GiB + 3584, 512);
+    arrive(c, 7 * GiB + 512, GiB);
+    EXPECT_FALSE(b.inside || c.inside);
+    leave(a);
+    leave(b);
+    leave(c);
+}
+
+TEST_F(WriteGateTest, WritesElsewhereCannotKeepAWideTicketOutForEver) {
+    arrive(b, 2 * GiB, 4096);
+    arrive(a, 0, GiB);
+    arrive(c, 2 * GiB, 4096);
+    leave(b);
+    EXPECT_TRUE(c.inside);
+    leave(a);
 }
 
 TEST_F(WriteGateTest, KeepsOverlappingWritesInOrderOfArrival) {
@@ -100,17 +127,21 @@ TEST_F(WriteGateTest, KeepsOverlappingWritesInOrderOfArrival) {
     };
     std::mt19937 dice(1);
     std::vector<std::unique_ptr<Queued>> line;  // in order of arrival
+    constexpr uint64_t once_round = 4093 * (128 * KiB);
     for (int step = 0; step < 5000 || !line.empty(); ++step) {
         if (step < 5000 && line.size() < 12 && dice() % 3) {
             Queued& writer = *line.emplace_back(std::make_unique<Queued>());
             writer.range = {512 * (dice() % 2048), 512 * (1 + dice() % 600)};
+            writer.range.offset += once_round * (dice() % 3);
+            if (dice() % 8 == 0) writer.range.length += dice() % 8 ? 3 * MiB : once_round;
             arrive(writer, writer.range.offset, writer.range.length);
         } else if (!line.empty()) {
             const auto chosen = line.begin() + static_cast<ptrdiff_t>(dice() % line.size());
             if (!gate.give_up((*chosen)->ticket)) leave(**chosen);
             line.erase(chosen);
         }
-        ASSERT_TRUE(line.empty() || line.front()->inside);
+        ASSERT_TRUE(line.empty() ||
+                    std::ranges::any_of(line, [](const auto& writer) { return writer->inside; }));
         for (size_t later = 0; later < line.size(); ++later) {
             for (size_t earlier = 0; earlier < later; ++earlier) {
                 ASSERT_FALSE(line[later]->inside && overlap(line[earlier]->range, line[later]->range));
@@ -118,7 +149,13 @@ TEST_F(WriteGateTest, KeepsOverlappingWritesInOrderOfArrival) {
         }
     }
     a.ticket.cover_everything();
-    EXPECT_TRUE(gate.try_enter(a.ticket));
+    arrive(a);
+    leave(a);
+    for (uint64_t offset = 0; offset < once_round; offset += MiB) {
+        a.ticket.cover(offset, MiB);
+        ASSERT_TRUE(gate.try_enter(a.ticket));  // so no waiter is still counted
+        gate.leave(a.ticket);
+    }
 }
 
 TEST(ThreadedWriteGate, ExcludesAndLosesNoWakeup) {
@@ -131,7 +168,7 @@ TEST(ThreadedWriteGate, ExcludesAndLosesNoWakeup) {
         ticket.cover(range.offset, range.length);
         for (int round = 0; round < rounds; ++round) {
             admitted = gate.try_enter(ticket);
-            if (!admitted) gate.wait(ticket, [&] { admitted = true; });
+            if (!admitted && gate.wait(ticket, [&] { admitted = true; })) admitted = true;
             while (!admitted) std::this_thread::yield();
             ++counter;
             gate.leave(ticket);
@@ -139,10 +176,12 @@ TEST(ThreadedWriteGate, ExcludesAndLosesNoWakeup) {
     };
     std::thread small(write, Range{MiB, 512});
     std::thread large(write, Range{MiB / 2, MiB});
+    std::thread wide(write, Range{0, 4 * MiB});
     write({MiB, MiB});
+    wide.join();
     small.join();
     large.join();
-    EXPECT_EQ(counter, 3 * rounds);
+    EXPECT_EQ(counter, 4 * rounds);
 }
 
 }  // namespace

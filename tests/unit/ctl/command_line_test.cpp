@@ -1,5 +1,6 @@
-#include "daemon/ctl/command_line.hpp"
+#include "ctl/command_line.hpp"
 
+#include "tests/unit/auth/keys.hpp"
 #include "tests/unit/ctl/fixture.hpp"
 
 namespace nvmeofd::ctl {
@@ -59,10 +60,13 @@ TEST_F(CommandLine, BecomesTheDocumentedRequest) {
 }
 
 TEST_F(CommandLine, ReadsKeysFromFiles) {
-    expect_request("allow nqn.x h --dhchap-key-file " + put("key", "DHHC-1:00:abc:"),
-                   R"("subsystem": "nqn.x", "host": "h", "dhchap_key": "DHHC-1:00:abc:")");
+    expect_request("allow nqn.x h --dhchap-key-file " + put("key", "\xef\xbb\xbf" + test::plain_key),
+                   R"("subsystem": "nqn.x", "host": "h", "dhchap_key": ")" + test::plain_key + '"');
     EXPECT_EQ(run_alone({"allow", "nqn.x", "h", "--dhchap-key-file", put("empty", "")}), exit_failed);
-    EXPECT_THAT(err, HasSubstr("holds no key"));
+    EXPECT_THAT(err, HasSubstr("it is empty; make a key"));
+    const std::string two = put("two", test::plain_key + '\n' + test::sha384_key);
+    EXPECT_EQ(run_alone({"allow", "nqn.x", "h", "--dhchap-ctrl-key-file", two}), exit_failed);
+    EXPECT_THAT(err, HasSubstr("--dhchap-ctrl-key-file: \"" + two));
 }
 
 TEST_F(CommandLine, MakesAPathAbsoluteAndKeepsItsLastLink) {
@@ -124,7 +128,8 @@ TEST_F(CommandLine, FillsInTheOptionsOfPerf) {
 TEST_F(CommandLine, EveryCommandAndOptionIsInTheManual) {
     std::string man_page = source_file("docs/man/nvmeofctl.8");
     std::erase(man_page, '\\');
-    const std::string manual = source_file("docs/nvmeofctl.md") + source_file("docs/initiator.md");
+    const std::string manual =
+        source_file("docs/nvmeofctl.md") + source_file("docs/initiator.md") + source_file("docs/selftest.md");
     const std::vector<std::string> commands = listed({"--help"}, "Subcommands:");
     EXPECT_THAT(commands, testing::Contains("undrain"));
     for (const std::string& command : commands) {

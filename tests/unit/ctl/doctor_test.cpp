@@ -1,6 +1,7 @@
-#include "daemon/doctor/doctor.hpp"
+#include "ctl/doctor/doctor.hpp"
 
-#include "daemon/doctor/inventory.hpp"
+#include "ctl/doctor/inventory.hpp"
+#include "ctl/doctor/signatures.hpp"
 #include "tests/unit/ctl/fixture.hpp"
 
 namespace nvmeofd::ctl {
@@ -41,7 +42,10 @@ protected:
 
     std::filesystem::path root() const override { return folder; }
     std::vector<doctor::InterfaceAddress> addresses() const override {
-        return {{"eth0.7", "192.0.2.1"}, {"eth0.7", "fe80::1%eth0.7"}, {"eth1", "198.51.100.1"}};
+        return {{"eth0.7", "192.0.2.1"}, {"eth0.7", "fe80::1%eth0.7"}, {other_interface, "198.51.100.1"}};
+    }
+    std::optional<doctor::DevicePort> rdma_port_of(const std::string& address) const override {
+        return address == "198.51.100.1" ? other_port : std::nullopt;
     }
     doctor::Capabilities capabilities(const std::string& device) const override {
         if (!can) throw Error("cannot open " + device);
@@ -58,7 +62,7 @@ protected:
     /// The findings of one level, a line for each.
     std::string findings(Level level) const {
         std::string lines;
-        for (const doctor::Finding& finding : doctor::examine(*this, loaded, daemon)) {
+        for (const doctor::Finding& finding : doctor::run_checks(*this, loaded, daemon)) {
             EXPECT_EQ(finding.remedy.empty(), finding.level == Level::ok) << finding.message;
             if (finding.level == level)
                 lines += finding.check + ": " + finding.message + " -> " + finding.remedy + "\n";
@@ -67,13 +71,17 @@ protected:
     }
 
     config::Namespace& disk() { return loaded.config.subsystems[0].namespaces[0]; }
-    config::Endpoint& listener() { return loaded.config.listeners[0].endpoint; }
+    Endpoint& listener() { return loaded.config.listeners[0].endpoint; }
 
     const std::string nic = "sys/class/infiniband/mlx5_0/";
     const std::string port = nic + "ports/1/";
     config::Loaded loaded;
     std::optional<doctor::Daemon> daemon;
-    std::optional<doctor::Capabilities> can{{true, true, true, true, {{1, 4096}}}};
+    std::string other_interface = "eth1";
+    std::optional<doctor::DevicePort> other_port;
+    const rdma::Features everything{true, true, true, true};
+    const rdma::Driver mlx5{"mlx5", "22.1", rdma::Version{44, 0}, everything, everything};
+    std::optional<doctor::Capabilities> can{{true, true, true, true, {{1, 4096}}, mlx5}};
     std::optional<uint8_t> priorities = 0x08;
     int ring_error = 0;
     std::optional<std::string> problem;
@@ -131,13 +139,48 @@ TEST_F(Doctor, GidsAndRoceVersion) {
 }
 
 TEST_F(Doctor, MtuAndFlowControl) {
-    can = doctor::Capabilities{.shared_receive_queue = true, .active_mtu = {{1, 1024}}};
+    can = doctor::Capabilities{.shared_receive_queue = true, .active_mtu = {{1, 1024}}, .driver = mlx5};
     priorities = 0;
     EXPECT_THAT(findings(Level::warning), ContainsRegex("MTU of 1024.*eth0 mtu 9000.*dcb pfc set dev eth0"));
     priorities.reset();
     EXPECT_THAT(findings(Level::note), HasSubstr("does not report priority flow control"));
     put(nic + "node_type", "4: RNIC");
-    EXPECT_EQ(findings(Level::warning) + findings(Level::note), "");
+    EXPECT_THAT(findings(Level::warning) + findings(Level::note), testing::MatchesRegex("iwarp: [^\n]*\n"));
+}
+
+TEST_F(Doctor, GivesTheDriverAndItsSettings) {
+    can->driver = {"bnxt_re", "", rdma::Version{44, 1}, everything, {false, true, false, true}};
+    loaded.config.rdma.relaxed_ordering = false;
+    EXPECT_THAT(
+        findings(Level::ok),
+        HasSubstr("driver bnxt_re and rdma-core 44.1: shared_receive_queue off, shared_completion_queue "
+                  "on, send_with_invalidate off, relaxed_ordering off"));
+    EXPECT_EQ(findings(Level::warning), "");
+    loaded.config.rdma.shared_receive_queue = true;
+    EXPECT_THAT(findings(Level::warning), HasSubstr(R"("shared_receive_queue" is true, which is not known)"));
+    can->driver = {};
+    EXPECT_THAT(findings(Level::note), ContainsRegex("driver unknown and rdma-core unknown.*has no effect"));
+}
+
+TEST_F(Doctor, SaysThatIwarpHostsMustTrustEachOther) {
+    put(nic + "node_type", "4: RNIC");
+    EXPECT_THAT(findings(Level::warning), HasSubstr("can overwrite the data of other hosts"));
+}
+
+TEST_F(Doctor, AsksRdmaCmAboutAnInfinibandBondAndAnIwarpVlan) {
+    std::filesystem::remove(folder / port / "gid_attrs/ndevs/0");
+    listener().address = "198.51.100.1";
+    other_port = {"mlx5_0", 1};
+    for (const auto& [interface, link, node] :
+         {std::array{"bond0", "InfiniBand", "1: CA"}, std::array{"eth0.9", "Ethernet", "4: RNIC"}}) {
+        other_interface = interface;
+        put(port + "link_layer", link);
+        put(nic + "node_type", node);
+        EXPECT_EQ(findings(Level::error), "") << interface;
+        EXPECT_THAT(doctor::reachable_addresses(*this, {"0.0.0.0"}), testing::ElementsAre("198.51.100.1"));
+    }
+    put(port + "state", "1: DOWN");
+    EXPECT_THAT(findings(Level::error), HasSubstr("no active RDMA port"));
 }
 
 TEST_F(Doctor, Listeners) {
@@ -198,7 +241,8 @@ TEST_F(Doctor, TriesADiskUnlessTheDaemonHoldsIt) {
 
 TEST_F(Doctor, AFileThatIsYetToBeCreatedIsNoError) {
     problem = "absent";
-    disk() = {.type = config::NamespaceType::file, .path = "/dev/a.img", .size = GiB};
+    disk() = {.type = config::NamespaceType::file, .path = "/srv/a.img", .size = GiB};
+    put("srv/other.img", "");
     EXPECT_EQ(findings(Level::error), "");
     disk().path = "/unmounted/a.img";
     EXPECT_THAT(findings(Level::error), HasSubstr("absent"));
@@ -216,6 +260,88 @@ TEST_F(Doctor, LvmInsideAnExportedDisk) {
     put("sys/class/block/dm-3/dm/uuid", "LVM-abc");
     put("sys/class/block/dm-3/dm/name", "guest-root");
     EXPECT_THAT(findings(Level::error), ContainsRegex("inside /dev/db: guest-root -> .*vgchange -an"));
+}
+
+/// A disk with one partition, which a host has made and the kernel has not read.
+class HostsPartition : public Doctor {
+protected:
+    static constexpr uint64_t start = MiB;
+
+    HostsPartition() {
+        std::filesystem::resize_file(folder / "dev/sdb", 80 * MiB);
+        write_at(446, std::array<uint32_t, 4>{0, 0x83, 2048, 72 * 2048});
+        write_at(510, uint16_t{0xaa55});
+    }
+
+    template <class T>
+    void write_at(uint64_t offset, const T& value) {
+        std::fstream file(folder / "dev/sdb", std::ios::in | std::ios::out | std::ios::binary);
+        file.seekp(static_cast<std::streamoff>(offset));
+        file.write(reinterpret_cast<const char*>(&value), sizeof value);
+    }
+};
+
+TEST_F(HostsPartition, WithAPhysicalVolumeIsReportedUntilItIsFiltered) {
+    struct {
+        std::array<char, 8> magic{'L', 'A', 'B', 'E', 'L', 'O', 'N', 'E'};
+        uint64_t sector = 1;
+        uint32_t crc = 0xf597a6cf;
+        std::array<uint8_t, 492> rest{32, 0, 0, 0, 'L', 'V', 'M', '2', ' ', '0', '0', '1'};
+    } label;
+    for (const uint8_t byte : label.rest) {
+        label.crc ^= byte;
+        for (int bit = 0; bit < 8; ++bit) label.crc = (label.crc >> 1) ^ (label.crc & 1 ? 0xedb88320 : 0);
+    }
+    write_at(start + 512, label);
+    EXPECT_EQ(findings(Level::warning), "");
+    put("usr/sbin/lvm", "");
+    put("etc/lvm/lvm.conf", R"(    # global_filter = [ "r|^/dev/db|" ])");
+    EXPECT_THAT(findings(Level::warning), ContainsRegex("^lvm: a partition of /dev/db .*global_filter"));
+    put("etc/lvm/lvm.conf", R"(    global_filter = [ "r|^/dev/db|" ])");
+    EXPECT_EQ(findings(Level::warning), "");
+}
+
+TEST_F(HostsPartition, WithAnArrayIsReportedUntilAssemblyIsTurnedOff) {
+    std::array<uint32_t, 64> superblock{0xa92b4efc, 1};
+    superblock[144 / 4] = 8;                      // its own sector
+    superblock[216 / 4] = superblock[0] + 1 + 8;  // the checksum
+    write_at(start + 4096, superblock);
+    put("sbin/mdadm", "");
+    EXPECT_THAT(findings(Level::warning), ContainsRegex("^md: /dev/db .*AUTO -all"));
+
+    // Nothing reads the partitions of a logical volume.
+    std::filesystem::create_hard_link(folder / "dev/sdb", folder / "dev/dm-1");
+    std::filesystem::create_symlink("dm-1", folder / "dev/volume");
+    disk().path = "/dev/volume";
+    EXPECT_EQ(findings(Level::warning), "");
+
+    disk().path = "/dev/db";
+    put("etc/mdadm/mdadm.conf", "AUTO -all");
+    EXPECT_EQ(findings(Level::warning), "");
+}
+
+TEST_F(HostsPartition, WithAZfsPoolIsReportedWhereDisksAreScannedForPools) {
+    for (uint64_t slot = 0; slot < 8; ++slot)  // uberblocks: the magic number and a version
+        write_at(start + 128 * KiB + slot * KiB, std::array<uint64_t, 2>{0x00bab10c, 5000});
+    if (doctor::find_signatures(folder / "dev/sdb").empty())
+        GTEST_SKIP() << "NOT RUN: this libblkid wants more of a ZFS label than its uberblocks";
+    EXPECT_EQ(findings(Level::warning), "");
+    put("etc/systemd/system/zfs-import.target.wants/zfs-import-scan.service", "");
+    EXPECT_THAT(findings(Level::warning), ContainsRegex("^zfs: /dev/db .*zfs-import-scan"));
+}
+
+TEST_F(Doctor, APathOfMultipath) {
+    put("sys/class/block/sdb/dev", "8:16");
+    put("run/udev/data/b8:16", "E:DM_MULTIPATH_DEVICE_PATH=0");
+    EXPECT_EQ(findings(Level::warning), "");
+    put("run/udev/data/b8:16", "E:ID_BUS=scsi\nE:DM_MULTIPATH_DEVICE_PATH=1");
+    EXPECT_THAT(findings(Level::warning), ContainsRegex("^multipath: .*/dev/db.*multipath.conf"));
+}
+
+TEST_F(Doctor, AFileInMemory) {
+    std::filesystem::create_symlink("/dev/shm", folder / "images");
+    disk() = {.type = config::NamespaceType::file, .path = "/images/absent.img", .size = GiB};
+    EXPECT_THAT(findings(Level::warning), ContainsRegex("^memory: /images/absent.img .*next boot"));
 }
 
 }  // namespace

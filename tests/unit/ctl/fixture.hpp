@@ -10,8 +10,8 @@
 #include <thread>
 
 #include "core/file_descriptor.hpp"
-#include "daemon/ctl/client.hpp"
-#include "daemon/ctl/run.hpp"
+#include "ctl/client.hpp"
+#include "ctl/run.hpp"
 
 namespace nvmeofd::ctl {
 

@@ -3,10 +3,9 @@
 
 #include "config/load.hpp"
 #include "core/storage/open.hpp"
-#include "daemon/doctor/flow_control.hpp"
-#include "daemon/doctor/machine.hpp"
-#include "daemon/doctor/patience.hpp"
-#include "daemon/doctor/shell.hpp"
+#include "ctl/doctor/flow_control.hpp"
+#include "ctl/doctor/machine.hpp"
+#include "ctl/doctor/subprocess.hpp"
 #include "tests/unit/ctl/fixture.hpp"
 
 namespace nvmeofd::ctl {
@@ -60,13 +59,13 @@ TEST_F(InFolder, TheShippedConfigurationExportsNothing) {
     EXPECT_EQ(loaded.config, config::Config{});
 }
 
-TEST(Patience, PassesOnResultsAndErrorsAndGivesUp) {
-    EXPECT_EQ(doctor::with_patience("it", seconds(60), [] { return std::string(100000, 'x'); }).size(),
+TEST(Timeout, PassesOnResultsAndErrorsAndGivesUp) {
+    EXPECT_EQ(doctor::with_timeout("it", seconds(60), [] { return std::string(100000, 'x'); }).size(),
               100000U);
     const auto throws = []() -> std::string { throw Error("broken"); };
-    EXPECT_THAT([&] { doctor::with_patience("it", seconds(60), throws); }, ThrowsMessage<Error>("broken"));
+    EXPECT_THAT([&] { doctor::with_timeout("it", seconds(60), throws); }, ThrowsMessage<Error>("broken"));
     const auto hangs = [] { return std::to_string(sleep(60)); };
-    EXPECT_THAT([&] { doctor::with_patience("it", seconds(0), hangs); },
+    EXPECT_THAT([&] { doctor::with_timeout("it", seconds(0), hangs); },
                 ThrowsMessage<Error>(HasSubstr("did not answer")));
 }
 

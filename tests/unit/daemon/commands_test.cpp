@@ -30,6 +30,7 @@ TEST_F(Commands, AnExportIsDurableIdempotentAndLeavesNothingBehind) {
 
     start();
     exported["changed"] = false;
+    exported["effects"] = Json::array();
     EXPECT_EQ(ask("export", request), exported);
     fs::create_symlink(folder / "b", folder / "link");
     EXPECT_EQ(ask("export", {{"path", folder / "link"}}), exported);
@@ -152,10 +153,13 @@ TEST_F(Commands, DisableClosesTheDiskOnceItsCommandsHaveEndedAndLasts) {
 }
 
 TEST_F(Commands, OnlyEnableClearsAFailedFlush) {
+    configure({file_disk(1, "a", {{"size", nullptr}})});
+    ask("reload");
     given(1)->disk->mark_flush_failed();
-    fs::rename(folder / "a", folder / "away");
+    fs::resize_file(folder / "a", 0);
     pass(2s);
-    fs::rename(folder / "away", folder / "a");
+    EXPECT_FALSE(is_served(1));
+    fs::resize_file(folder / "a", MiB);
     pass(2s);
     EXPECT_TRUE(is_served(1) && given(1)->disk->flush_failed());
 

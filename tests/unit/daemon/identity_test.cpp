@@ -60,6 +60,18 @@ TEST_F(Identity, SwappedDisksStayOfflineUntilThePathsAreCorrected) {
     EXPECT_EQ(given(1)->identity, first);
 }
 
+TEST_F(Identity, APathThatLeadsToADiskInUseIsAWrongDiskWhicheverOpensFirst) {
+    configure({file_disk(1, "a"), file_disk(2, "b")});
+    start();
+    fs::remove(folder / "a");
+    fs::create_symlink(folder / "b", folder / "a");
+    start();
+    pass(1min);
+    EXPECT_TRUE(is_served(2));
+    EXPECT_EQ(status_of(1)["state"], "wrong_disk");
+    EXPECT_THAT(status_of(1)["problem"].dump(), HasSubstr("belongs to namespace 2"));
+}
+
 TEST_F(Identity, ANewNamespaceDoesNotTakeADiskThatAnotherAwaits) {
     configure({file_disk(1, "a")});
     start();
@@ -75,9 +87,6 @@ TEST_F(Identity, AFileThatWasServedIsAwaitedAndStaysListed) {
     start();
     const target::Identity identity = given(1)->identity;
     fs::rename(folder / "a", folder / "unmounted");
-    pass(3s);
-    EXPECT_FALSE(is_served(1));
-
     start();
     ask("reload");
     pass(1min);

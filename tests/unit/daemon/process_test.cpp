@@ -4,8 +4,9 @@
 #include <latch>
 #include <thread>
 
-#include "daemon/process/log_writer.hpp"
-#include "daemon/process/placement.hpp"
+#include "daemon/process/async_log.hpp"
+#include "daemon/process/resources.hpp"
+#include "daemon/process/service_manager.hpp"
 #include "daemon/process/worker_pool.hpp"
 #include "tests/unit/daemon/rig.hpp"
 
@@ -28,30 +29,82 @@ TEST(WorkerPool, StuckJobsHoldUpNoOtherAndIdleThreadsGo) {
     EXPECT_EQ(after_the_burst.wait_for(1min), std::future_status::ready);
 }
 
-TEST(LogWriter, AReaderThatStallsCostsLinesAndStallsNobody) {
-    std::array<int, 2> ends{};
-    ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
-    const FileDescriptor reading(ends[0]);
-    const FileDescriptor writing(ends[1]);
-    process::LogWriter writer(writing.get(), true);
-    constexpr size_t lines = 8000;
-    for (size_t i = 0; i < lines; ++i) writer.write(log::Level::error, std::string(KiB, 'x'));
+TEST(ServiceManagerDeathTest, GivesEachOwnerAllOfItsDescriptorsAndNoOthers) {
+    GTEST_FLAG_SET(death_test_style, "threadsafe");
+    const auto inherit = [] {
+        // Those that are open already will do, and one of them is how this process reports back.
+        for (int count = 0; count < 3; ++count) open("/dev/null", O_RDONLY);
+        setenv("LISTEN_PID", std::to_string(getpid()).c_str(), 1);
+        setenv("LISTEN_FDS", "3", 1);
+        setenv("LISTEN_FDNAMES", "tcp1-conn:ram1-disk:tcp1-conn", 1);
+        process::ServiceManager manager;
+        const auto memory = manager.inherit("ram1-");
+        const auto sockets = manager.inherit("tcp1-");
+        std::_Exit(memory.size() == 1 && sockets.size() == 2 && manager.inherit("").empty() ? 0 : 1);
+    };
+    EXPECT_EXIT(inherit(), ::testing::ExitedWithCode(0), "");
+}
 
-    // Each line comes out or is counted.
-    FILE* const stream = fdopen(dup(reading.get()), "r");
-    std::array<char, 2 * KiB> line{};
-    size_t written = 0;
-    size_t left_out = 0;
-    while (written + left_out < lines && std::fgets(line.data(), line.size(), stream)) {
-        if (std::string_view(line.data()).starts_with("<3>xxx")) {
-            ++written;
-        } else {
-            left_out += std::stoul(&line[3]);
-        }
+struct AsyncLogTest : ::testing::Test {
+    void SetUp() override {
+        std::array<int, 2> ends{};
+        ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
+        reading.reset(fdopen(ends[0], "r"));
+        writing = FileDescriptor(ends[1]);
     }
-    std::fclose(stream);
-    EXPECT_EQ(written + left_out, lines);
-    EXPECT_LT(written, 5000U);
+
+    std::string next_line() const {
+        std::array<char, 2 * KiB> line{};
+        return std::fgets(line.data(), line.size(), reading.get()) ? line.data() : "";
+    }
+
+    /// Logs far more than the queue and the pipe hold, and destroys the log before anything is read.
+    void overflow_and_count() const {
+        constexpr size_t lines = 2 * process::AsyncLog::queue_lines;
+        {
+            process::AsyncLog async_log(writing.get(), true);
+            for (size_t i = 1; i < lines; ++i) async_log.write(log::Level::error, std::string(KiB, 'x'));
+            async_log.write(log::Level::error, "last");
+        }
+        size_t written = 1;
+        size_t left_out = 0;
+        for (std::string line; (line = next_line()) != "<3>last\n";) {
+            if (line.starts_with("<3>xxx")) {
+                ++written;
+            } else {
+                ASSERT_THAT(line, ::testing::MatchesRegex("<4>[0-9]+ lines were left out, as the log .*"));
+                left_out += std::stoul(line.substr(3));
+            }
+        }
+        EXPECT_EQ(written + left_out, lines);
+        EXPECT_LE(written, process::AsyncLog::queue_lines + 1 + fcntl(writing.get(), F_GETPIPE_SZ) / KiB);
+    }
+
+    std::unique_ptr<FILE, int (*)(FILE*)> reading{nullptr, std::fclose};
+    FileDescriptor writing;
+};
+
+TEST_F(AsyncLogTest, AReaderThatStallsCostsLinesAndStallsNobody) {
+    overflow_and_count();
+}
+
+TEST_F(AsyncLogTest, ANonBlockingDescriptorLosesNoLineUncounted) {
+    ASSERT_EQ(fcntl(writing.get(), F_SETFL, O_NONBLOCK), 0);
+    overflow_and_count();
+}
+
+TEST_F(AsyncLogTest, ALineStartsWithItsPriorityOrWithTheTimeAndItsLevel) {
+    process::AsyncLog journal(writing.get(), true);
+    process::AsyncLog terminal(writing.get(), false);
+    for (const auto& [level, priority, name] :
+         {std::tuple(log::Level::debug, 7, "debug"), std::tuple(log::Level::info, 6, "info"),
+          std::tuple(log::Level::warning, 4, "warning"), std::tuple(log::Level::error, 3, "error")}) {
+        journal.write(level, "{} %v");
+        EXPECT_EQ(next_line(), fmt::format("<{}>{{}} %v\n", priority));
+        terminal.write(level, "text");
+        EXPECT_THAT(next_line(), ::testing::MatchesRegex(std::string("[-0-9]{10} [:0-9]{8}\\.[0-9]{3} ") +
+                                                         name + ": text\n"));
+    }
 }
 
 TEST_F(Placement, ThePollerGoesToTheNodeOfTheListenersNic) {

@@ -3,6 +3,8 @@
     program_test.py NVMEOFD [unittest's arguments]
 """
 
+import contextlib
+import fcntl
 import http.client
 import json
 import os
@@ -21,7 +23,8 @@ from typing import Any
 
 PROGRAM = sys.argv.pop(1)
 NQN = "nqn.2026-12.io.example:disks"
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
+EX_USAGE = 64
 EX_CONFIG = 78
 
 
@@ -58,7 +61,7 @@ class Program(unittest.TestCase):
 
     def run_to_end(self, *arguments: str, state: str = "state") -> tuple[int, str]:
         result = subprocess.run([*self.command(state), *arguments], env=self.environment(),
-                                capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+                                capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
         return result.returncode, result.stderr
 
     def start(self, **variables: str) -> "subprocess.Popen[bytes]":
@@ -70,17 +73,17 @@ class Program(unittest.TestCase):
     def stop(self, process: "subprocess.Popen[bytes]") -> None:
         process.terminate()
         self.await_notice("STOPPING=1")
-        self.assertEqual(process.wait(PATIENCE_SECONDS), 0)
+        self.assertEqual(process.wait(TIMEOUT_SECONDS), 0)
 
     def await_notice(self, line: str) -> str:
-        while line not in (notice := self.notices.get(timeout=PATIENCE_SECONDS)).splitlines():
+        while line not in (notice := self.notices.get(timeout=TIMEOUT_SECONDS)).splitlines():
             pass
         return notice
 
     def connect(self) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(f"{self.folder}/socket")
-        connection.settimeout(PATIENCE_SECONDS)
+        connection.settimeout(TIMEOUT_SECONDS)
         return connection
 
     def ask(self, command: str, **arguments: Any) -> Any:
@@ -112,6 +115,38 @@ class Program(unittest.TestCase):
 
         self.stop(process)
         self.assertFalse((self.folder / "socket").exists())
+
+    def test_a_signal_that_comes_before_the_loop_runs_is_kept(self) -> None:
+        def leave_pending() -> None:
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        process = self.enterContext(
+            subprocess.Popen(self.command(), env=self.environment(), preexec_fn=leave_pending))
+        self.addCleanup(process.kill)
+        self.await_notice("STOPPING=1")
+        self.assertEqual(process.wait(TIMEOUT_SECONDS), 0)
+
+    def test_signals_interrupt_only_the_control_thread(self) -> None:
+        self.configure({"type": "file", "path": f"{self.folder}/a"})
+        process = self.start()
+        handled = sum(1 << (number - 1) for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM))
+        for task in Path(f"/proc/{process.pid}/task").iterdir():
+            if task.name != str(process.pid):
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # the thread has ended
+                    blocked = int((task / "status").read_text().split("SigBlk:")[1].split()[0], 16)
+                    self.assertEqual(blocked & handled, handled, (task / "comm").read_text())
+        self.stop(process)
+
+    def test_a_log_that_nobody_reads_delays_neither_start_nor_stop(self) -> None:
+        reading, writing = os.pipe()
+        self.addCleanup(os.close, reading)
+        self.addCleanup(os.close, writing)
+        os.write(writing, bytes(fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ)))
+        process = self.enterContext(subprocess.Popen(self.command(), env=self.environment(), stderr=writing))
+        self.addCleanup(process.kill)
+        self.await_notice("READY=1")
+        self.stop(process)
 
     def test_fifty_exports_at_once_survive_a_kill(self) -> None:
         process = self.start()
@@ -152,7 +187,7 @@ class Program(unittest.TestCase):
         self.ask("reload")
 
         def fetch(method: str, path: str) -> tuple[int, str]:
-            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)
+            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=TIMEOUT_SECONDS)
             connection.request(method, path)
             with connection.getresponse() as response:
                 return response.status, response.read().decode()
@@ -162,6 +197,30 @@ class Program(unittest.TestCase):
         self.assertEqual(fetch("GET", "/")[0], 404)
         self.assertEqual(fetch("DELETE", "/metrics")[0], 405)
         self.stop(process)
+
+    def test_silent_connections_make_way_for_a_scrape(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.configure(metrics={"port": port})
+        process = self.start()
+        clients = [self.enterContext(socket.create_connection(("127.0.0.1", port), TIMEOUT_SECONDS))
+                   for _ in range(200)]
+
+        # The last 64 ask at once. They would time out if they had to wait for the silent ones to do so.
+        for client in clients[-64:]:
+            client.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+        for client in clients[-64:]:
+            with client.makefile() as response:
+                self.assertIn("200 OK", response.readline())
+        self.assertEqual(clients[0].recv(1), b"")
+        self.stop(process)
+
+    def test_a_wrong_command_line_repeats_no_key_and_suggests_an_option(self) -> None:
+        secret = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR"
+        status, output = self.run_to_end("--key", f"DHHC-1:00:{secret}:")
+        self.assertEqual(status, EX_USAGE)
+        self.assertNotIn(secret, output)
+        self.assertIn("did you mean --check?", self.run_to_end("--chek")[1])
 
     def test_a_second_daemon_leaves_the_first_alone(self) -> None:
         process = self.start()

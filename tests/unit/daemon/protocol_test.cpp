@@ -85,7 +85,7 @@ TEST_F(Protocol, AChangeThatIsUnderWayAsTheDaemonStopsFails) {
                          [&](std::string reply) { replies.push_back(std::move(reply)); });
     }
     pass(1ms);
-    daemon->service.errands.close();
+    daemon->service.changes.close();
     daemon->service.exports.freeze();
     daemon->service.exports.close();
     daemon->scheduler.unhang();

@@ -99,10 +99,12 @@ void Scheduler::drop_everything() {
     while (!jobs_.empty()) take_first(jobs_);
 }
 
-void Plane::apply(const target::Settings& wanted) {
-    target_.apply(wanted);
-    settings = wanted;
+void Plane::apply(const target::Update& update, std::function<void()> applied) {
+    target_.apply(update);
+    settings.apply(update);
+    for (const target::SubsystemSettings& subsystem : update.changed) updated.insert(subsystem.nqn);
     if (on_apply) on_apply();
+    if (applied) applied();
 }
 
 void Plane::listen(std::vector<transport::ListenerSettings> listeners, std::function<void(Listeners)> done) {
@@ -113,10 +115,33 @@ void Plane::listen(std::vector<transport::ListenerSettings> listeners, std::func
     done(states);
 }
 
+std::vector<target::ControllerInfo> Plane::controllers(const std::optional<std::string>& subsystem) const {
+    std::vector<target::ControllerInfo> found = connected;
+    std::erase_if(found,
+                  [&](const auto& controller) { return !config::covers(subsystem, controller.subsystem); });
+    return found;
+}
+
 bool Plane::disconnect(const std::string& subsystem, uint16_t controller_id) {
     return std::erase_if(connected, [&](const target::ControllerInfo& controller) {
         return controller.subsystem == subsystem && controller.id == controller_id;
     });
+}
+
+void Plane::when_drained(std::function<void()> done, const target::DrainScope& scope) {
+    const auto covers = [&](auto member) {
+        return !(scope.*member) || scope.*member == (*held_write).*member;
+    };
+    using Scope = target::DrainScope;
+    if (held_write && covers(&Scope::subsystem) && covers(&Scope::host) && covers(&Scope::nsid) &&
+        covers(&Scope::port))
+        return draining_.push_back(std::move(done));
+    done();
+}
+
+void Plane::land_held_write() {
+    held_write.reset();
+    for (const auto& done : std::exchange(draining_, {})) done();
 }
 
 void Plane::collect_usage(std::function<void(std::vector<target::Usage>)> done) {
@@ -127,9 +152,11 @@ std::vector<control::PollerState> Plane::pollers() const {
     return {{.name = "0", .is_io = true, .cpu = 1, .responsive = !wedged}};
 }
 
-std::map<std::string, FileDescriptor> Descriptors::inherit() {
-    std::map<std::string, FileDescriptor> copies;
-    for (const auto& [name, descriptor] : kept) copies[name] = FileDescriptor(dup(descriptor.get()));
+std::multimap<std::string, FileDescriptor> Descriptors::inherit(std::string_view prefix) {
+    std::multimap<std::string, FileDescriptor> copies;
+    for (const auto& [name, descriptor] : kept) {
+        if (name.starts_with(prefix)) copies.emplace(name, FileDescriptor(dup(descriptor.get())));
+    }
     return copies;
 }
 
@@ -138,16 +165,16 @@ void Descriptors::keep(const std::string& name, const FileDescriptor& descriptor
 }
 
 Daemon::Daemon(const fs::path& folder, Random& random, Descriptors& descriptors)
-    : keeper(scheduler, scheduler, state::Directory(folder / "state"),
-             state::Directory(folder / "state").load()),
-      backends(descriptors, random),
+    : state_store(scheduler, scheduler, state::Directory(folder / "state"),
+                  state::Directory(folder / "state").load()),
+      backends(scheduler, scheduler, random, descriptors),
       plane(scheduler, random),
-      service({scheduler, scheduler, random, keeper, backends}, plane, {folder / "config.json"}) {}
+      service({scheduler, scheduler, random, state_store, backends}, plane, {folder / "config.json"}) {}
 
-/// Whatever holds a disk has to go before its volume does.
+/// Whatever holds a disk has to go before its backing disk does.
 Daemon::~Daemon() {
     plane.on_apply = nullptr;
-    plane.apply({});
+    plane.apply(update_between(plane.settings, {}), {});
     scheduler.drop_everything();
 }
 
@@ -180,13 +207,15 @@ void Rig::start() {
     daemon.reset();
     daemon = std::make_unique<Daemon>(folder, random, descriptors);
     control::Service& service = daemon->service;
-    const auto first = std::make_shared<control::Configuration>(control::read_configuration({config_file}));
-    control::check_identities(service.exports.state(), first->config);
+    const control::Configuration first = control::read_configuration({config_file});
+    control::check_identities(service.exports.state(), first.config);
     bool ready = false;
-    service.errands.add([&] { service.reloader.start(first, [&] { ready = true; }); },
-                        [](const control::Refusal& refusal) { throw refusal; });
+    const auto starting = [&]() -> control::Async<> {
+        co_await service.changes.run(service.reloader.start(first));
+        ready = true;
+    };
+    control::spawn(daemon->scheduler, starting());
     if (!daemon->scheduler.run_until([&] { return ready; }, 10s)) throw Error("the daemon did not start");
-    service.errands.finish();
 }
 
 void Rig::pass(Duration time) {

@@ -7,6 +7,7 @@
 
 #include "daemon/control/service.hpp"
 #include "tests/support/doubles.hpp"
+#include "tests/support/settings.hpp"
 
 namespace nvmeofd::test {
 
@@ -77,11 +78,13 @@ class Plane final : public control::DataPlane {
 public:
     Plane(Scheduler& scheduler, Random& random) : target_(scheduler, random, scheduler) {}
 
-    void apply(const target::Settings& wanted) override;
+    void apply(const target::Update& update, std::function<void()> applied) override;
     void listen(std::vector<transport::ListenerSettings> listeners,
                 std::function<void(Listeners)> done) override;
     bool disconnect(const std::string& subsystem, uint16_t controller_id) override;
-    std::vector<target::ControllerInfo> controllers() const override { return connected; }
+    void when_drained(std::function<void()> done, const target::DrainScope& scope) override;
+    std::vector<target::ControllerInfo> controllers(
+        const std::optional<std::string>& subsystem) const override;
     std::optional<target::NamespaceRecord> record(const std::string& subsystem,
                                                   uint32_t nsid) const override {
         return target_.record(subsystem, nsid);
@@ -91,21 +94,28 @@ public:
     void collect_usage(std::function<void(std::vector<target::Usage>)> done) override;
     std::vector<control::PollerState> pollers() const override;
 
-    target::Settings settings;
+    Settings settings;
+    std::set<std::string> updated;  ///< the subsystems that apply() has been given
     std::function<void()> on_apply;
     std::function<void()> on_listen;
     std::vector<target::ControllerInfo> connected;
     std::vector<target::Usage> usage;
     bool wedged = false;
 
+    /// A withdrawn write that is at a disk. Whoever waits for a scope that covers it waits for
+    /// land_held_write().
+    std::optional<target::DrainScope> held_write;
+    void land_held_write();
+
 private:
+    std::vector<std::function<void()>> draining_;
     target::Target target_;
 };
 
 /// As systemd's, it outlasts the daemon.
 class Descriptors final : public disks::DescriptorStore {
 public:
-    std::map<std::string, FileDescriptor> inherit() override;
+    std::multimap<std::string, FileDescriptor> inherit(std::string_view prefix) override;
     void keep(const std::string& name, const FileDescriptor& descriptor) override;
     void drop(const std::string& name) override { kept.erase(name); }
 
@@ -118,7 +128,7 @@ struct Daemon {
     ~Daemon();
 
     Scheduler scheduler;
-    disks::Keeper keeper;
+    disks::StateStore state_store;
     disks::Backends backends;
     Plane plane;
     control::Service service;

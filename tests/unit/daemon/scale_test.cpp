@@ -77,5 +77,50 @@ TEST_F(Scale, WorkAndMemoryGrowNoFasterThanTheConfiguration) {
     }
 }
 
+TEST_F(Scale, AnEditCostsTheSameHoweverManyOtherSubsystemsThereAre) {
+    const auto edit_costs = [&](unsigned subsystems, unsigned namespaces) {
+        fs::remove_all(folder / "state");
+        fs::remove_all(folder / "config.d");
+        configure_many(subsystems, namespaces, "1GiB", 1);
+        start();
+        ask("allow", {{"subsystem", nqn + "-1"}, {"host", host2}});  // the first edit reads every file
+        const std::string edited = nqn + "-5";
+        Costs costs;
+        const auto count = [&](const std::string& command, Json arguments) {
+            arguments["subsystem"] = edited;
+            pass(1s);
+            daemon->plane.updated.clear();
+            allocations = 0;
+            ask(command, arguments);
+            costs[command] = allocations;
+            EXPECT_THAT(daemon->plane.updated, ::testing::ElementsAre(edited)) << command;
+        };
+        count("allow", {{"host", host2}});
+        count("deny", {{"host", host2}});
+        count("export", {{"path", make_image("a")}});
+
+        ++daemon->state_store.current().disks.begin()->second.size;
+        allocations = 0;
+        daemon->state_store.save();
+        pass(1ms);
+        costs["export"] -= allocations;
+        daemon.reset();
+        logged.clear();
+        return costs;
+    };
+    const Costs ten = edit_costs(10, 41);
+    for (const auto& [command, cost] : edit_costs(1000, 4096))
+        EXPECT_LE(cost, 2 * ten.at(command)) << command;
+}
+
+TEST_F(Scale, AReloadUpdatesOnlyTheSubsystemsThatChanged) {
+    configure_many(10, 41, "1GiB", 1);
+    start();
+    daemon->plane.updated.clear();
+    configure_many(10, 42, "1GiB", 1);
+    ask("reload");
+    EXPECT_THAT(daemon->plane.updated, ::testing::ElementsAre(nqn + "-1"));
+}
+
 }  // namespace
 }  // namespace nvmeofd::test

@@ -213,7 +213,7 @@ TEST_F(StateTrouble, WhileItIsFullKnownDisksServeAndNewOnesWait) {
 TEST_F(StateTrouble, ADamagedOrLostRecordKeepsItsNamespaceOffline) {
     configure({file_disk(1, "a"), file_disk(2, "b")});
     start();
-    const fs::path record = daemon->keeper.directory()->record_file(given(1)->identity);
+    const fs::path record = daemon->state_store.directory()->record_file(given(1)->identity);
     given(1)->store->save(reserved_by(host1));
     pass(1ms);
     const std::string sound = contents_of(record);

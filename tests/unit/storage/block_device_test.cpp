@@ -126,9 +126,9 @@ TEST_F(RealDevice, TwoThatSwapNamesAreToldApart) {
     std::filesystem::create_symlink(loop, link);
     const OpenedDisk first = open_block_device(link);
     std::filesystem::remove(link);
-    EXPECT_TRUE(refuses([&] { first.disk->measure(); }, ENOENT, "removed"));
+    EXPECT_EQ(first.disk->measure(), first.geometry);
     std::filesystem::create_symlink(other, link);
-    EXPECT_TRUE(refuses([&] { first.disk->measure(); }, ENOENT, "another device"));
+    EXPECT_EQ(first.disk->measure(), first.geometry);
     EXPECT_NE(open_block_device(link).fingerprint.key, first.fingerprint.key);
     loops.pop_back();
     EXPECT_TRUE(refuses([&] { open_block_device(link); }, ENOENT, link));

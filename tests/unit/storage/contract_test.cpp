@@ -140,6 +140,23 @@ TEST_P(Contract, DiscardGivesSpaceBack) {
     EXPECT_EQ(run({.operation = Operation::discard, .offset = MiB}), Outcome::done);
 }
 
+TEST_P(Contract, ReleasingSpaceLeavesExactZeroesWhereThatIsPromised) {
+    const bool in_memory = GetParam().backend == Backend::ram || GetParam().backend == Backend::tmpfs_file;
+    EXPECT_TRUE(opened.geometry.discard_zeroes || !in_memory);
+    std::vector operations{Operation::write_zeroes};
+    if (opened.geometry.discard_zeroes) operations.push_back(Operation::discard);
+    for (const Operation operation : operations) {
+        fill(3 * MiB, 'a');
+        const uint64_t before = allocated_bytes(backing);
+        ASSERT_EQ(run({.operation = operation, .may_discard = true, .offset = block, .length = 2 * MiB}),
+                  Outcome::done);
+        EXPECT_EQ(rig.read(*channel, 0, MiB), fmt::format("a*{} 0*{}", block, MiB - block));
+        EXPECT_EQ(rig.read(*channel, 2 * MiB, MiB), fmt::format("0*{} a*{}", block, MiB - block));
+        // A filesystem that compresses has taken less to begin with.
+        EXPECT_LE(allocated_bytes(backing), std::max(before, 3 * MiB) - MiB);
+    }
+}
+
 TEST_P(Contract, WriteZeroesIsExactWhetherOrNotItMayDiscard) {
     for (const bool may_discard : {false, true}) {
         fill(3 * MiB, 'a');

@@ -2,6 +2,7 @@
 #include <sys/syscall.h>
 
 #include <fstream>
+#include <numeric>
 #include <set>
 
 #include "core/storage/kernel_disk.hpp"
@@ -119,6 +120,24 @@ TEST_F(KernelThreadsTest, HeavyWorkMovesThoseThatExist) {
     });
 }
 
+TEST_F(KernelThreadsTest, ConfiguredCpusApplyWithoutHeavyWork) {
+    as_pinned_poller([&] {
+        std::vector<unsigned> others(std::thread::hardware_concurrency());
+        std::iota(others.begin(), others.end(), 0);
+        std::erase(others, pinned);
+        rig.engine.ring()->threads().use_cpus(others);
+        EXPECT_EQ(places_after_a_read(), "elsewhere");
+    });
+}
+
+TEST_F(KernelThreadsTest, ThePollersCpuAmongTheConfiguredKeepsThemDespiteHeavyWork) {
+    as_pinned_poller([&] {
+        rig.engine.ring()->threads().use_cpus(std::array<unsigned, 3>{0, 1, static_cast<unsigned>(pinned)});
+        rig.engine.ring()->threads().expect_heavy_work();
+        EXPECT_EQ(places_after_a_read(), "here");
+    });
+}
+
 TEST_F(KernelThreadsTest, TheyKeepOffTheProcessorOfARealTimePoller) {
     as_pinned_poller([&] {
         const sched_param lowest{.sched_priority = 1};
@@ -146,7 +165,7 @@ TEST(PlainDisks, AreQueuesOrMappingsAllTheWayDown) {
     const sysfs::Path mirror = device("md0", "md/level", "raid1", {partition, nvme});
     const sysfs::Path encrypted = device("dm-0", "dm/uuid", "CRYPT-LUKS2-a", {disk});
     for (const auto& plain : {disk, partition, nvme, mirror, device("dm-1", "dm/uuid", "LVM-a", {mirror})}) {
-        EXPECT_TRUE(sysfs::only_passes_on(plain)) << plain;
+        EXPECT_TRUE(sysfs::is_passthrough(plain)) << plain;
     }
     const sysfs::Path stripe = device("dm-3", "dm/uuid", "LVM-c", {disk});
     std::ofstream(stripe / "dm/name") << "vg-db_rimage_0\n";
@@ -154,7 +173,7 @@ TEST(PlainDisks, AreQueuesOrMappingsAllTheWayDown) {
          {encrypted, device("dm-4", "dm/uuid", "LVM-d", {stripe}), device("nbd0", "mq/0/cpu_list", "0"),
           device("dm-2", "dm/uuid", "LVM-b", {disk, encrypted}), device("md1", "md/level", "raid5", {disk}),
           device("zram0", "size", "1"), sysfs::Path(folder / "absent")}) {
-        EXPECT_FALSE(sysfs::only_passes_on(heavy)) << heavy;
+        EXPECT_FALSE(sysfs::is_passthrough(heavy)) << heavy;
     }
 }
 

@@ -99,15 +99,15 @@ TEST_F(OpenFile, TheFingerprintFollowsTheFileAndNotItsName) {
     EXPECT_NE(create_test_file(path).fingerprint.key, key);
 }
 
-TEST_F(OpenFile, MeasuringNoticesThatThePathLeadsElsewhere) {
+TEST_F(OpenFile, MeasuringNoticesADeletionAndNotARename) {
     const OpenedDisk opened = create_test_file(path);
     fs::rename(path, folder / "moved");
-    EXPECT_TRUE(refuses([&] { opened.disk->measure(); }, ENOENT, "deleted or moved"));
-    create_test_file(path);
-    EXPECT_TRUE(refuses([&] { opened.disk->measure(); }, ENOENT, "another file"));
-    fs::rename(folder / "moved", path);
     EXPECT_EQ(opened.disk->measure(), opened.geometry);
-    EXPECT_EQ(stable_path(path), path);
+    create_test_file(path);
+    EXPECT_EQ(opened.disk->measure(), opened.geometry);
+    fs::rename(path, folder / "moved");
+    EXPECT_TRUE(refuses([&] { opened.disk->measure(); }, ENOENT, "deleted or replaced"));
+    EXPECT_EQ(stable_path(folder / "moved"), folder / "moved");
 }
 
 // The keys below are stored by the daemon: a change here would take every disk offline.
@@ -161,6 +161,49 @@ TEST_F(FingerprintKey, OfDevices) {
     EXPECT_EQ(of_device("virtio"), "serial:data1");
     EXPECT_EQ(of_device("loop"), "loop:512:path:/nowhere/a.img");
     EXPECT_EQ(of_device("nameless"), "path:/dev/given");
+}
+
+TEST_F(FingerprintKey, OfArraysWhoseUuidTheKernelDoesNotKeep) {
+    const std::string zeroes = "00000000-0000-0000-0000-000000000000";
+    put("sda/wwid", "a");
+    put("sdb/wwid", "b");
+    put("sdb/sdb1/partition", "1");
+    put("sdb/sdb1/start", "2048");
+    put("vroc/md/uuid", zeroes);
+    EXPECT_EQ(of_device("vroc"), "path:/dev/given");
+
+    for (const auto& [disk, slot] : {std::pair("sda", "1"), std::pair("sdb/sdb1", "0")}) {
+        const std::string member = "vroc/md/dev-" + fs::path(disk).filename().native();
+        put(member + "/slot", slot);
+        put(member + "/offset", "8");
+        fs::create_symlink(folder / disk, folder / (member + "/block"));
+    }
+    put("vroc/md/dev-spare/slot", "none");
+    const Fingerprint array = fingerprint_device(folder / "vroc", "/dev/given");
+    EXPECT_EQ(array.key, "md-members:0=sector:2048:wwid:b+8,1=wwid:a+8");
+    EXPECT_EQ(array.earlier_key, "md:" + zeroes);
+    EXPECT_TRUE(array.earlier_key_is_ambiguous);
+
+    put("vroc/part/partition", "1");
+    const Fingerprint partition = fingerprint_device(folder / "vroc/part", "/dev/given");
+    EXPECT_EQ(partition.key, "partition:1:" + array.key);
+    EXPECT_EQ(partition.earlier_key, "partition:1:" + array.earlier_key);
+    EXPECT_TRUE(partition.earlier_key_is_ambiguous);
+
+    put("vroc/md/uuid", "1");
+    EXPECT_TRUE(of_device("vroc").starts_with("md:1"));
+    put("vroc/md/metadata_version", "none");
+    EXPECT_EQ(of_device("vroc"), array.key);
+}
+
+TEST_F(FingerprintKey, OfAnEncryptedVolumeHasTheDeviceBelow) {
+    put("snapshot/dm/uuid", "LVM-snapshot");
+    put("luks/dm/uuid", "CRYPT-LUKS2-abc-db");
+    fs::create_directory(folder / "luks/slaves");
+    fs::create_symlink(folder / "snapshot", folder / "luks/slaves/dm-3");
+    const Fingerprint volume = fingerprint_device(folder / "luks", "/dev/given");
+    EXPECT_EQ(volume.key, "dm:CRYPT-LUKS2-abc-db@dm:LVM-snapshot");
+    EXPECT_EQ(volume.earlier_key, "dm:CRYPT-LUKS2-abc-db");
 }
 
 TEST_F(FingerprintKey, OfPartitions) {

@@ -45,7 +45,7 @@ ScratchFolder::~ScratchFolder() {
     std::filesystem::remove_all(path_, ignored);
 }
 
-Rig::Rig(EngineOptions options, Workers* workers)
+Rig::Rig(const EngineOptions& options, Workers* workers)
     : engine(poller, workers ? *workers : threads, options), key(engine.register_memory(memory.bytes())) {
     poller.add(*this);
 }

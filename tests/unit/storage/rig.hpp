@@ -50,7 +50,7 @@ private:
 class Rig final : private Source {
 public:
     /// Without `workers`, jobs run on threads.
-    explicit Rig(EngineOptions options = {}, Workers* workers = nullptr);
+    explicit Rig(const EngineOptions& options = {}, Workers* workers = nullptr);
 
     /// Takes turns until `count` more operations have come back, and returns them in that order.
     std::vector<Io*> await(size_t count);
@@ -76,7 +76,7 @@ public:
 
 private:
     bool poll() override;
-    void arm() override { engine.arm(); }
+    void arm() override {}
 
     std::vector<Io*> returned_;
 };

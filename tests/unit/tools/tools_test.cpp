@@ -3,9 +3,9 @@
 #include <cstring>
 
 #include "core/error.hpp"
-#include "daemon/tools/histogram.hpp"
-#include "daemon/tools/perf.hpp"
-#include "daemon/tools/stamp.hpp"
+#include "ctl/tools/histogram.hpp"
+#include "ctl/tools/perf.hpp"
+#include "ctl/tools/stamp.hpp"
 
 namespace nvmeofd::tools {
 namespace {
