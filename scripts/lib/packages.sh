@@ -4,6 +4,7 @@
 build_packages=(
     cmake
     g++
+    libblkid-dev
     libboost-dev
     libcli11-dev
     libfmt-dev
@@ -49,14 +50,17 @@ lab_packages=(
 # The scenarios in tests/lab.
 scenario_packages=(
     bash-completion
+    btrfs-progs
     curl
     dmsetup
     fdisk
     fio
     jq
     lvm2
+    mdadm
     procps
     python3
+    udev
     xfsprogs
 )
 
