@@ -150,6 +150,8 @@ void Scenario::check_isolation() {
     ModelNamespace& hung = models_.front();
     const ModelNamespace& healthy = models_.back();
     journal_.note("-- check isolation");
+    world_.advance(
+        std::chrono::seconds(1));  // a pool does not grow for this long after a failed registration
     host::ControllerOptions options = options_of(keyless_host);
     Client greedy(world_, options);
     options.io_queues = static_cast<uint16_t>(2 * world_options_.io_pollers);

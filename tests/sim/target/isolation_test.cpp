@@ -135,6 +135,27 @@ protected:
     std::vector<Pending> stuck;
 };
 
+/// The pool is too small for a reserve, and the hung disk has all of it.
+TEST_F(Isolation, AFailedRegistrationDelaysOthersOnlyUntilTheNextAttempt) {
+    add_namespaces(1, GiB);
+    array->hangs = [](const storage::Io&) { return true; };
+    Client& client = clients.emplace_back(world, with_queues(0, 2));
+    for (unsigned attempt = 1; attempt <= 8; ++attempt)  // it tries again with less
+        world.fabric().fail(Fault::register_memory, attempt, target_device(1));
+    for (int count = 0; count < 8; ++count) stuck.push_back(client.start_io(read_of(largest, 2), 1));
+    world.settle();
+    world.fabric().cancel_faults();
+
+    Pending other = client.start_io(read_of(largest));
+    world.settle();
+    EXPECT_FALSE(other.ended());
+    world.advance(1s);
+    world.settle();
+    ASSERT_TRUE(other.ended());
+    EXPECT_TRUE(ok(other.wait()));
+    expect_all_to_end_well();
+}
+
 TEST_F(Isolation, AThousandPairsWithHungReadsLeaveOthersServed) {
     array->hangs = [](const storage::Io&) { return true; };
     start_a_thousand([](uint32_t nsid) { return read_of({0, 128}, nsid); });
