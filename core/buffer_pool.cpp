@@ -112,8 +112,9 @@ void BufferPool::shrink() {
     reclaim_idle_slabs();
     const auto needed = [](const auto& slab) { return slab->used_lately || slab->taken; };
     const auto in_use = static_cast<size_t>(std::ranges::count_if(slabs_, needed));
+    // One slab has to be spare. It cannot be cut into small buffers, so the pool would grow again at once.
     while (regions() > 1 && std::ranges::none_of(std::span(slabs_).subspan(region_starts_.back()), needed) &&
-           in_use <= ordinary_slabs(region_starts_.back())) {
+           in_use < ordinary_slabs(region_starts_.back())) {
         slabs_.resize(region_starts_.back());
         region_starts_.pop_back();
     }

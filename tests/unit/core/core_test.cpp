@@ -301,5 +301,25 @@ TEST_F(LogTest, ARateLimitAllowsABurstAndCountsTheRest) {
     EXPECT_EQ(lines, Lines{"3 messages like the next were left out"});
 }
 
+TEST(BufferPool, DoesNotShrinkToASizeThatItsLoadOutgrowsAtOnce) {
+    const Mapping memory(8 * MiB, -1);
+    BufferPool pool(64 * MiB);
+    pool.add_region(memory.bytes().first(2 * MiB), 0);
+    pool.add_region(memory.bytes().subspan(2 * MiB), 1);
+    const auto take_and_give_back = [&](size_t count) {
+        std::vector<Buffer*> taken(count);
+        for (Buffer*& buffer : taken) ASSERT_TRUE(buffer = pool.take(page_bytes));
+        for (Buffer* buffer : taken) pool.give_back(*buffer);
+    };
+    for (int period = 0; period < 3; ++period) {
+        ASSERT_NO_FATAL_FAILURE(take_and_give_back(300));
+        pool.shrink();
+    }
+    EXPECT_EQ(pool.regions(), 2U);
+    take_and_give_back(200);
+    pool.shrink();
+    EXPECT_EQ(pool.regions(), 1U);
+}
+
 }  // namespace
 }  // namespace nvmeofd
