@@ -12,6 +12,7 @@
 
 #include "core/error.hpp"
 #include "core/file_descriptor.hpp"
+#include "core/scratch_folder.hpp"
 #include "core/text.hpp"
 #include "ctl/selftest/child.hpp"
 
@@ -49,33 +50,14 @@ private:
     sigset_t before_{};
 };
 
-/// Only its owner can enter it.
-class ScratchFolder {
-public:
-    ScratchFolder() {
-        const char* const chosen = std::getenv("TMPDIR");
-        const std::filesystem::path parent = std::filesystem::absolute(chosen && *chosen ? chosen : "/tmp");
-        std::string name = parent / "nvmeofd-selftest-XXXXXX";
-        if (!mkdtemp(name.data())) {
-            const int code = errno;
-            throw Error(fmt::format("cannot create a folder in {}: {}; choose another with TMPDIR",
-                                    quote(parent.string()), errno_text(code)),
-                        code);
-        }
-        path_ = name;
+ScratchFolder make_scratch_folder() {
+    const char* const chosen = std::getenv("TMPDIR");
+    try {
+        return {chosen && *chosen ? chosen : "/tmp", "nvmeofd-selftest"};
+    } catch (const Error& error) {
+        throw Error(fmt::format("{}; choose another with TMPDIR", error.what()), error.code());
     }
-    ScratchFolder(const ScratchFolder&) = delete;
-    ScratchFolder& operator=(const ScratchFolder&) = delete;
-    ~ScratchFolder() {
-        std::error_code ignored;
-        std::filesystem::remove_all(path_, ignored);
-    }
-
-    const std::filesystem::path& path() const { return path_; }
-
-private:
-    std::filesystem::path path_;
-};
+}
 
 /// A child and all that it starts. They form a process group, so a terminal's signals reach us alone.
 class ProcessGroup {
@@ -135,7 +117,7 @@ bool take_lines(const FileDescriptor& pipe, std::string& pending, const LineHand
 
 std::optional<std::string> supervise(const Work& work, const LineHandler& take, Duration timeout) {
     const TerminationSignals signals;
-    const ScratchFolder scratch;
+    const ScratchFolder scratch = make_scratch_folder();
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot create a pipe");
     const FileDescriptor reader(ends[0]);

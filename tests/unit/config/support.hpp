@@ -10,7 +10,7 @@
 
 #include "config/import.hpp"
 #include "config/values.hpp"
-#include "core/error.hpp"
+#include "core/scratch_folder.hpp"
 #include "tests/unit/auth/keys.hpp"
 
 namespace nvmeofd::config {
@@ -41,31 +41,16 @@ inline std::string replaced(std::string text, std::string_view part, std::string
     return text.replace(text.find(part), part.size(), replacement);
 }
 
-class ScratchFolder {
+class ScratchFolder : public nvmeofd::ScratchFolder {
 public:
-    ScratchFolder() {
-        std::string name = testing::TempDir() + "nvmeofd-config-XXXXXX";
-        if (!::mkdtemp(name.data())) throw_errno("mkdtemp");
-        path_ = name;
-    }
-    ScratchFolder(const ScratchFolder&) = delete;
-    ScratchFolder& operator=(const ScratchFolder&) = delete;
-    ~ScratchFolder() {
-        std::error_code ignored;
-        std::filesystem::remove_all(path_, ignored);
-    }
-
-    const std::filesystem::path& path() const { return path_; }
+    ScratchFolder() : nvmeofd::ScratchFolder(testing::TempDir(), "nvmeofd-config") {}
 
     std::filesystem::path write(const std::string& name, const std::string& text) const {
-        std::filesystem::path file = path_ / name;
+        std::filesystem::path file = path() / name;
         std::filesystem::create_directories(file.parent_path());
         std::ofstream(file) << text;
         return file;
     }
-
-private:
-    std::filesystem::path path_;
 };
 
 /// An import on a machine that has none of the disks.

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "core/file_descriptor.hpp"
+#include "core/scratch_folder.hpp"
 #include "ctl/client.hpp"
 #include "ctl/run.hpp"
 
@@ -22,12 +23,6 @@ using testing::Not;
 /// A test with a folder of its own.
 class InFolder : public testing::Test {
 protected:
-    InFolder() {
-        std::string pattern = testing::TempDir() + "ctl-XXXXXX";
-        folder = std::filesystem::canonical(mkdtemp(pattern.data()));
-    }
-    ~InFolder() override { std::filesystem::remove_all(folder); }
-
     std::string put(const std::string& name, const std::string& text) {
         std::filesystem::create_directories((folder / name).parent_path());
         std::ofstream(folder / name) << text << '\n';
@@ -40,7 +35,8 @@ protected:
         return text.str();
     }
 
-    std::filesystem::path folder;
+    const ScratchFolder scratch{testing::TempDir(), "ctl"};
+    const std::filesystem::path folder = scratch.path();
 };
 
 /// Runs nvmeofctl against a stand-in for the daemon, which gives prepared replies.

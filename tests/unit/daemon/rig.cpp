@@ -9,12 +9,6 @@
 namespace nvmeofd::test {
 namespace {
 
-fs::path make_scratch_folder() {
-    std::string name = ::testing::TempDir() + "nvmeofd-test-XXXXXX";
-    if (!mkdtemp(name.data())) throw_errno("cannot make a folder for the test");
-    return name;
-}
-
 Task take_first(std::deque<Task>& tasks) {
     Task task = std::move(tasks.front());
     tasks.pop_front();
@@ -52,15 +46,13 @@ NoRoom::~NoRoom() {
     setrlimit(RLIMIT_FSIZE, &before_);
 }
 
-Scratch::Scratch() : folder(make_scratch_folder()) {
+Scratch::Scratch() {
     log::set_sink([this](log::Level, std::string_view line) { logged.append(line).append("\n"); });
 }
 
 Scratch::~Scratch() {
     log::set_sink({});
     if (HasFailure()) std::cerr << logged.substr(0, 8 * KiB);
-    std::error_code ignored;
-    fs::remove_all(folder, ignored);
 }
 
 bool Scheduler::run_until(const std::function<bool()>& done, Duration limit) {

@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/scratch_folder.hpp"
 #include "daemon/control/service.hpp"
 #include "tests/support/doubles.hpp"
 #include "tests/support/settings.hpp"
@@ -41,7 +42,8 @@ protected:
     Scratch();
     ~Scratch() override;
 
-    const fs::path folder;
+    const ScratchFolder scratch_folder{::testing::TempDir(), "nvmeofd-test"};
+    const fs::path folder = scratch_folder.path();
     std::string logged;
 };
 

@@ -34,17 +34,6 @@ void ThreadWorkers::run(Task job) {
 
 ScratchFolder::ScratchFolder() : ScratchFolder(scratch_parent()) {}
 
-ScratchFolder::ScratchFolder(const std::string& parent) {
-    std::string name = parent + "/storage-test-XXXXXX";
-    if (!mkdtemp(name.data())) throw_errno("cannot make a folder in " + parent);
-    path_ = std::filesystem::canonical(name);
-}
-
-ScratchFolder::~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-}
-
 Rig::Rig(const EngineOptions& options, Workers* workers)
     : engine(poller, workers ? *workers : threads, options), key(engine.register_memory(memory.bytes())) {
     poller.add(*this);

@@ -11,6 +11,7 @@
 
 #include "core/error.hpp"
 #include "core/mapping.hpp"
+#include "core/scratch_folder.hpp"
 #include "core/storage/engine.hpp"
 #include "core/storage/open.hpp"
 #include "core/units.hpp"
@@ -32,18 +33,13 @@ private:
 };
 
 /// A folder that is removed afterwards.
-class ScratchFolder {
+class ScratchFolder : public nvmeofd::ScratchFolder {
 public:
     /// On a real filesystem: the one that NVMEOFD_TEST_FOLDER names, or else the build's.
     ScratchFolder();
-    explicit ScratchFolder(const std::string& parent);
-    ~ScratchFolder();
+    explicit ScratchFolder(const std::string& parent) : nvmeofd::ScratchFolder(parent, "storage-test") {}
 
-    std::string operator/(const std::string& name) const { return path_ / name; }
-    const std::filesystem::path& path() const { return path_; }
-
-private:
-    std::filesystem::path path_;
+    std::string operator/(const std::string& name) const { return path() / name; }
 };
 
 /// A poller and its engine, driven by the test's thread. It sleeps when idle, so a lost wakeup shows.
