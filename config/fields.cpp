@@ -151,7 +151,9 @@ const FieldTable<Rdma> rdma_table{
          "Whether responses invalidate the host's key when it asks. By default it depends on the driver.",
          needs_restart},
         {"relaxed_ordering", &Rdma::relaxed_ordering, as::boolean,
-         "Whether buffers allow PCIe relaxed ordering. By default it depends on the driver.",
+         "Whether buffers allow PCIe relaxed ordering. By default it depends on the driver.", needs_restart},
+        {"single_threaded_queues", &Rdma::single_threaded_queues, as::boolean,
+         "Whether the library may leave out its locks. By default it depends on the driver.",
          needs_restart}}};
 
 const FieldTable<Endpoint> metrics_table{

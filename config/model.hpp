@@ -15,6 +15,7 @@
 #include "core/units.hpp"
 #include "nvmf/auth/key.hpp"
 #include "nvmf/spec/subsystem.hpp"
+#include "rdma/driver.hpp"
 #include "rdma/provider.hpp"
 
 /// The configuration as plain values. docs/configuration.md describes every key.
@@ -188,6 +189,12 @@ struct Rdma {
     std::optional<bool> shared_completion_queue;
     std::optional<bool> send_with_invalidate;
     std::optional<bool> relaxed_ordering;
+    std::optional<bool> single_threaded_queues;
+
+    rdma::Overrides overrides() const {
+        return {shared_receive_queue, shared_completion_queue, send_with_invalidate, relaxed_ordering,
+                single_threaded_queues};
+    }
 
     bool operator==(const Rdma&) const = default;
 };

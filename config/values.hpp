@@ -51,7 +51,7 @@ inline Keywords keywords_of(DiscoveryScope) {
     return {{"all", "listener"}};
 }
 inline Keywords keywords_of(Provider) {
-    return {{"auto", "verbs", "mlx5_dv", "verbs_ex"}};
+    return {{"auto", "verbs", "mlx5_dv", "verbs_ex", "mlx5_direct"}};
 }
 inline Keywords keywords_of(auth::Hash) {
     return {{"sha256", "sha384", "sha512"}, 1};

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "core/bits.hpp"
 #include "core/units.hpp"
 
 namespace nvmeofd {
@@ -38,7 +39,7 @@ public:
 
     /// Returns a buffer of at least `bytes` (1 to slab_bytes), or null. The buffer is not cleared.
     [[gnu::always_inline]] Buffer* take(size_t bytes) {
-        const size_t size_class = std::bit_width((bytes - 1) | (page_bytes - 1)) - page_shift;
+        const size_t size_class = highest_bit((bytes - 1) | (page_bytes - 1)) + 1 - page_shift;
         if (!free_[size_class]) [[unlikely]] {
             return take_after_refill(size_class);
         }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <ctime>
 
 namespace nvmeofd {
 
@@ -20,7 +21,12 @@ public:
 
 class SystemClock final : public Clock {
 public:
-    Time now() const override { return std::chrono::steady_clock::now(); }
+    /// What steady_clock::now() does, without its call into libstdc++. A poller asks on every turn.
+    Time now() const override {
+        timespec time;
+        clock_gettime(CLOCK_MONOTONIC, &time);
+        return Time(std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec));
+    }
 };
 
 }  // namespace nvmeofd

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 namespace nvmeofd {
 
 /// A singly linked queue through the elements' `next` member: three instructions a push, and a
@@ -13,6 +15,7 @@ public:
 
     bool empty() const { return head_ == nullptr; }
     T& front() const { return *head_; }
+    T* first() const { return head_; }
 
     void push(T& element) {
         element.next = nullptr;
@@ -22,9 +25,21 @@ public:
 
     T& pop() {
         T& element = *head_;
-        head_ = element.next;
-        if (!head_) tail_ = &head_;
+        drop_before(element.next);
         return element;
+    }
+
+    /// Removes the elements before `kept`, or all if it is null.
+    void drop_before(T* kept) {
+        head_ = kept;
+        if (!head_) tail_ = &head_;
+    }
+
+    /// Appends the elements up to and including `last` to `other`.
+    void move_front(T& last, Fifo& other) {
+        *other.tail_ = head_;
+        other.tail_ = &last.next;
+        drop_before(std::exchange(last.next, nullptr));
     }
 
     /// Empties the queue and returns its first element, from which the others are chained.

@@ -319,8 +319,9 @@ private:
         selftest::Options& options = call_.selftest;
         repeated(command, "--address", "ADDRESS", options.addresses,
                  "Test the port with this address; may be repeated (default: each active port)");
-        repeated(command, "--provider", "NAME", options.providers,
-                 "verbs, verbs_ex or mlx5_dv; may be repeated (default: all that a device supports)");
+        repeated(
+            command, "--provider", "NAME", options.providers,
+            "verbs, verbs_ex, mlx5_dv or mlx5_direct; may be repeated (default: all that a device supports)");
         value(command, "--duration", "SECONDS", seconds(options.duration),
               "Of each measurement; other loads last up to five times as long (default: 1)");
         value(command, "--timeout", "SECONDS", seconds(options.timeout),

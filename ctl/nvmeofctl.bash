@@ -37,6 +37,7 @@ _nvmeofctl() {
     --pattern) _nvmeofctl_offer "$cur" < <(printf '%s\n' read randread write randwrite mixed) && return ;;
     --provider)
         [[ $command == selftest ]] || _nvmeofctl_offer "$cur" <<<auto
+        [[ $command != selftest ]] || _nvmeofctl_offer "$cur" <<<mlx5_direct
         _nvmeofctl_offer "$cur" < <(printf '%s\n' verbs verbs_ex mlx5_dv) && return
         ;;
     --*) [[ $help != *"  $prev "[A-Z]* ]] || return ;;

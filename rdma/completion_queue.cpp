@@ -15,20 +15,22 @@ const ibv_cq* CompletionChannel::consume_event() {
     ibv_cq* queue = nullptr;
     void* context = nullptr;
     if (!lock || ibv_get_cq_event(get(), &queue, &context)) return nullptr;
+    ++static_cast<CompletionQueue*>(context)->events_;
     ibv_ack_cq_events(queue, 1);
     return queue;
 }
 
-CompletionQueue::CompletionQueue(std::shared_ptr<Device> device, uint32_t entries, CompletionChannel* channel,
-                                 uint32_t vector)
+CompletionQueue::CompletionQueue(std::shared_ptr<Device> device, const CompletionQueueOptions& options,
+                                 Create* create)
     : device_(std::move(device)),
-      channel_(channel),
-      queue_(ibv_create_cq(device_->context(), static_cast<int>(entries), nullptr,
-                           channel ? channel->get() : nullptr,
-                           static_cast<int>(vector % device_->limits().completion_vectors))) {
+      channel_(options.channel),
+      queue_(create(device_->context(), static_cast<int>(options.entries), this,
+                    channel_ ? channel_->get() : nullptr,
+                    static_cast<int>(options.vector % device_->limits().completion_vectors))) {
     if (queue_) return;
     const int code = errno;
-    throw_device_error(*device_, fmt::format("create a completion queue of {} entries", entries), code);
+    throw_device_error(*device_, fmt::format("create a completion queue of {} entries", options.entries),
+                       code);
 }
 
 CompletionQueue::~CompletionQueue() {

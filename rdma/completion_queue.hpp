@@ -30,28 +30,46 @@ private:
     Handle<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
 };
 
-/// It must outlive its queue pairs.
+struct CompletionQueueOptions {
+    uint32_t entries = 0;
+    CompletionChannel* channel = nullptr;
+    uint32_t vector = 0;  ///< picks an interrupt, modulo the device's number of them
+};
+
+/// It must outlive its queue pairs. A provider's class polls it: see providers.hpp.
 class CompletionQueue {
 public:
-    /// `vector` picks an interrupt, modulo the device's number of them. Throws Error.
-    CompletionQueue(std::shared_ptr<Device> device, uint32_t entries, CompletionChannel* channel = nullptr,
-                    uint32_t vector = 0);
-    ~CompletionQueue();
+    /// For one thread to poll and arm. Uses the device's provider and features. Throws Error.
+    static std::unique_ptr<CompletionQueue> create(const std::shared_ptr<Device>& device,
+                                                   const CompletionQueueOptions& options);
+    CompletionQueue(const CompletionQueue&) = delete;
+    CompletionQueue& operator=(const CompletionQueue&) = delete;
+    virtual ~CompletionQueue();
 
     ibv_cq* get() const { return queue_.get(); }
     uint32_t capacity() const { return static_cast<uint32_t>(queue_->cqe); }
 
-    /// Returns how many it filled in; negative if the queue is broken.
-    int poll(std::span<ibv_wc> completions) {
-        return ibv_poll_cq(get(), static_cast<int>(completions.size()), completions.data());
-    }
-
     /// Asks for one event on the channel at the next completion. Poll once more afterwards.
-    bool arm() { return ibv_req_notify_cq(get(), 0) == 0; }
+    virtual bool arm() { return ibv_req_notify_cq(get(), 0) == 0; }
+
+    /// Whether destroying a queue pair that may still have completions here would race with polling. See
+    /// QueuePair::reset().
+    virtual bool needs_reset_before_destroy() const { return false; }
+
+protected:
+    using Create = decltype(ibv_create_cq);
+
+    CompletionQueue(std::shared_ptr<Device> device, const CompletionQueueOptions& options, Create* create);
+
+    /// How many the channel has consumed for this queue.
+    uint32_t events() const { return events_; }
 
 private:
+    friend class CompletionChannel;
+
     std::shared_ptr<Device> device_;
     CompletionChannel* channel_;
+    uint32_t events_ = 0;
     Handle<ibv_cq, ibv_destroy_cq> queue_;
 };
 

@@ -34,14 +34,25 @@ DeviceLimits query_limits(ibv_context* context) {
     };
 }
 
-Provider choose_provider(ibv_device* device, Provider wanted) {
+/// `auto` never takes mlx5_direct, which has not run on a card.
+Provider choose_provider(ibv_context* context, Provider wanted) {
+    ibv_device* const device = context->device;
     if (wanted == Provider::verbs || wanted == Provider::verbs_ex) return wanted;
-    if (mlx5dv_is_supported(device)) return Provider::mlx5_dv;
-    if (wanted == Provider::automatic) return Provider::verbs;
-    throw Error(fmt::format("the provider mlx5_dv needs an mlx5 device, and {} is not one: choose the "
-                            "provider \"auto\" or \"verbs\"",
-                            device->name),
-                EOPNOTSUPP);
+    const bool is_mlx5 = mlx5dv_is_supported(device);
+    if (wanted == Provider::automatic) return is_mlx5 ? Provider::mlx5_dv : Provider::verbs;
+    if (!is_mlx5) {
+        throw Error(fmt::format("the provider {} needs an mlx5 device, and {} is not one: choose the "
+                                "provider \"auto\" or \"verbs\"",
+                                to_string(wanted), device->name),
+                    EOPNOTSUPP);
+    }
+    if (wanted != Provider::mlx5_direct) return wanted;
+    std::optional<std::string> obstacle = mlx5_direct_obstacle();
+    if (!obstacle && !has_thread_domains(context))
+        obstacle =
+            fmt::format("the provider mlx5_direct needs a thread domain, and {} gives none", device->name);
+    if (obstacle) throw Error(*obstacle + ": choose the provider \"auto\"", EOPNOTSUPP);
+    return wanted;
 }
 
 ibv_context* context_of(const ConnectionId& id) {
@@ -68,7 +79,7 @@ Device::Device(const ConnectionId& id, Provider wanted, const DriverOptions& opt
       driver_(identify_driver(context_, options.rdma_core)),
       features_(driver_.features(options.overrides)),
       numa_node_(numa_node_of(context_->device->ibdev_path)),
-      provider_(choose_provider(context_->device, wanted)),
+      provider_(choose_provider(context_, wanted)),
       protection_domain_(ibv_alloc_pd(context_)),
       in_sysfs_(access(context_->device->dev_path, F_OK) == 0) {
     if (!protection_domain_) throw_device_error(*this, "allocate a protection domain", errno);

@@ -26,6 +26,7 @@ struct DriverRow {
     Since shared_completion_queue;
     Since send_with_invalidate;
     Since relaxed_ordering;
+    Since single_threaded_queues;
     bool port_events;
 };
 
@@ -36,23 +37,25 @@ struct DriverRow {
 // MEM_MGT_EXTENSIONS describes only the kernel driver. The libraries of bnxt_re, erdma and ocrdma refuse
 // SEND_WITH_INV regardless, vmw_pvrdma's posts it as another opcode, and siw's takes the key from the wrong
 // field.
+//
+// Only libmlx5's single-threaded queues have been read and run.
 // clang-format off
 constexpr auto driver_table = std::to_array<DriverRow>({
-    // name        vendor    SRQ     CQ      inv.    relaxed  port events
-    {"mlx5",       0x02c9,   always, always, always, always,  true},
-    {"mlx4",       0x02c9,   always, always, always, always,  true},
-    {"bnxt_re",    0x14e4,   never,  always, 47,     always,  false},
-    {"cxgb4",      0x1425,   never,  never,  22,     always,  false},
-    {"erdma",      0x1ded,   never,  always, 60,     always,  false},
-    {"hns",        0x19e5,   always, always, 32,     always,  false},
-    {"irdma",      0x8086,   always, always, always, always,  false},
-    {"ocrdma",     0x10df,   never,  never,  never,  never,   false},
-    {"qedr",       0x1077,   always, always, 26,     always,  false},
-    {"vmw_pvrdma", 0x15ad,   never,  never,  never,  never,   false},
-    {"rxe",        0xffffff, always, always, always, always,  true},
-    {"siw",        0x626d74, never,  always, never,  always,  false},
+    // name        vendor    SRQ     CQ      inv.    relaxed  1 thread  port events
+    {"mlx5",       0x02c9,   always, always, always, always,  always,   true},
+    {"mlx4",       0x02c9,   always, always, always, always,  never,    true},
+    {"bnxt_re",    0x14e4,   never,  always, 47,     always,  never,    false},
+    {"cxgb4",      0x1425,   never,  never,  22,     always,  never,    false},
+    {"erdma",      0x1ded,   never,  always, 60,     always,  never,    false},
+    {"hns",        0x19e5,   always, always, 32,     always,  never,    false},
+    {"irdma",      0x8086,   always, always, always, always,  never,    false},
+    {"ocrdma",     0x10df,   never,  never,  never,  never,   never,    false},
+    {"qedr",       0x1077,   always, always, 26,     always,  never,    false},
+    {"vmw_pvrdma", 0x15ad,   never,  never,  never,  never,   never,    false},
+    {"rxe",        0xffffff, always, always, always, always,  never,    true},
+    {"siw",        0x626d74, never,  always, never,  always,  never,    false},
 });
-constexpr DriverRow unknown_driver{Driver::unknown, 0, never, never, never, never, false};
+constexpr DriverRow unknown_driver{Driver::unknown, 0, never, never, never, never, never, false};
 // clang-format on
 
 const DriverRow& find_row(ibv_device* device, uint32_t vendor_id) {
@@ -71,7 +74,8 @@ Features offered_by(const ibv_device& device, const ibv_device_attr& attributes)
                                     device.transport_type != IBV_TRANSPORT_IWARP,
             .shared_completion_queue = true,
             .send_with_invalidate = (attributes.device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS) != 0,
-            .relaxed_ordering = true};
+            .relaxed_ordering = true,
+            .single_threaded_queues = true};
 }
 
 }  // namespace
@@ -141,7 +145,8 @@ Driver identify_driver(ibv_context* context, std::optional<Version> rdma_core) {
             .rdma_core = rdma_core,
             .offered = offered_by(*context->device, attributes),
             .trusted = {reached(row.shared_receive_queue), reached(row.shared_completion_queue),
-                        reached(row.send_with_invalidate), reached(row.relaxed_ordering)},
+                        reached(row.send_with_invalidate), reached(row.relaxed_ordering),
+                        reached(row.single_threaded_queues)},
             .port_events = row.port_events};
 }
 

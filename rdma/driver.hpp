@@ -34,6 +34,7 @@ struct Features {
     bool shared_completion_queue = false;  ///< or one for each queue pair
     bool send_with_invalidate = false;
     bool relaxed_ordering = false;
+    bool single_threaded_queues = false;  ///< thread domains and extended polling, where the library has them
 
     bool operator==(const Features&) const = default;
 };
@@ -47,6 +48,7 @@ struct Overrides {
     std::optional<bool> shared_completion_queue;
     std::optional<bool> send_with_invalidate;
     std::optional<bool> relaxed_ordering;
+    std::optional<bool> single_threaded_queues;
 };
 
 struct FeatureField {
@@ -60,6 +62,7 @@ inline constexpr auto feature_fields = std::to_array<FeatureField>({
     {"shared_completion_queue", &Features::shared_completion_queue, &Overrides::shared_completion_queue},
     {"send_with_invalidate", &Features::send_with_invalidate, &Overrides::send_with_invalidate},
     {"relaxed_ordering", &Features::relaxed_ordering, &Overrides::relaxed_ordering},
+    {"single_threaded_queues", &Features::single_threaded_queues, &Overrides::single_threaded_queues},
 });
 
 struct DriverOptions {

@@ -4,19 +4,7 @@
 
 #include <climits>
 
-#include "rdma/verbs/managed_queue_pair.hpp"
-#include "rdma/verbs_ex/external_queue_pair.hpp"
-
 namespace nvmeofd::rdma {
-
-std::unique_ptr<QueuePair> QueuePair::create(std::shared_ptr<Device> device, ConnectionId& id,
-                                             const QueuePairOptions& options) {
-    NVMEOFD_ASSERT(id.verbs() == device->context() && options.completions);
-    if (device->provider() == Provider::verbs) {
-        return std::make_unique<ManagedQueuePair>(std::move(device), id, options);
-    }
-    return std::make_unique<ExternalQueuePair>(std::move(device), id, options);
-}
 
 ibv_qp_init_attr_ex QueuePair::initial_attributes(const QueuePairOptions& options,
                                                   uint32_t inline_bytes) const {
@@ -32,7 +20,7 @@ ibv_qp_init_attr_ex QueuePair::initial_attributes(const QueuePairOptions& option
                 .max_inline_data = inline_bytes},
         .qp_type = IBV_QPT_RC,
         .comp_mask = IBV_QP_INIT_ATTR_PD,
-        .pd = device_->protection_domain(),
+        .pd = thread_domain_ ? thread_domain_->protection_domain() : device_->protection_domain(),
     };
 }
 
@@ -85,6 +73,17 @@ void QueuePair::connect(std::span<const std::byte> private_data, ReadDepths dept
 bool QueuePair::enter_error_state() {
     ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
     return ibv_modify_qp(verbs_, &attributes, IBV_QP_STATE) == 0;
+}
+
+bool QueuePair::reset() {
+    ibv_qp_attr attributes{.qp_state = IBV_QPS_RESET};
+    return ibv_modify_qp(verbs_, &attributes, IBV_QP_STATE) == 0;
+}
+
+Posting QueuePair::post_receives(ReceiveRequest& first) {
+    ibv_recv_wr* unposted = nullptr;
+    const int error = ibv_post_recv(verbs_, &first.header, &unposted);
+    return {error, unposted};
 }
 
 }  // namespace nvmeofd::rdma

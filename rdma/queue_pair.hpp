@@ -1,10 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 
 #include "rdma/completion_queue.hpp"
-#include "rdma/posting.hpp"
 #include "rdma/shared_receive_queue.hpp"
 
 namespace nvmeofd::rdma {
@@ -19,6 +19,7 @@ struct Capacities {
 struct QueuePairOptions {
     CompletionQueue* completions = nullptr;  ///< for sends and receives
     SharedReceiveQueue* shared_receives = nullptr;
+    std::shared_ptr<ThreadDomain> thread_domain;  ///< optional, but for mlx5_direct
 
     /// These are minimums, except for the inline size, which is reduced until the device accepts it.
     Capacities capacities;
@@ -27,19 +28,19 @@ struct QueuePairOptions {
     bool remote_access = false;
 };
 
-/// A reliable connection's queue pair, and the interface of the providers.
+/// A reliable connection's queue pair. A provider's class posts its sends: see providers.hpp.
 ///
-/// One thread may create, connect, disconnect and destroy it while another queues, flushes and posts
-/// receives. Close it in this order: disconnect, reap its completions, destroy it, destroy its id.
-class QueuePair {
+/// One thread may create, connect, disconnect and destroy it while another posts. Close it in this order:
+/// disconnect, reap its completions, destroy it, destroy its id.
+class QueuePair : public ReceiveQueue {
 public:
     /// Uses the device's provider. Receives may be posted at once. Throws Error.
     static std::unique_ptr<QueuePair> create(std::shared_ptr<Device> device, ConnectionId& id,
                                              const QueuePairOptions& options);
     QueuePair(const QueuePair&) = delete;
     QueuePair& operator=(const QueuePair&) = delete;
-    virtual ~QueuePair() = default;
 
+    ibv_qp* get() const { return verbs_; }
     uint32_t number() const { return number_; }
     const Device& device() const { return *device_; }
 
@@ -62,41 +63,19 @@ public:
     /// Makes the device flush all work requests. Either thread may call it. Fails on a removed device.
     bool enter_error_state();
 
-    /// Adds a SEND, SEND_WITH_INV, RDMA_READ or RDMA_WRITE with exactly one scatter entry, which may
-    /// be empty. The request, and data marked IBV_SEND_INLINE, must stay as they are until flush().
-    void queue(ibv_send_wr& request) { queue(request, request); }
+    /// Ends all work without completions, and makes the library remove those that are in the queue. Where
+    /// the library takes no locks, only the polling thread may do that. So it calls this first unless it has
+    /// reaped the last completion. It enters the kernel, and fails on a removed device.
+    bool reset();
 
-    /// Adds requests that are already chained. It overwrites `last.next`.
-    void queue(ibv_send_wr& first, ibv_send_wr& last) {
-        *tail_ = &first;
-        tail_ = &last.next;
-    }
-
-    bool has_queued() const { return tail_ != &head_; }
-
-    /// Posts what is queued, which must not be nothing, with one doorbell. The list is empty
-    /// afterwards, whatever the result.
-    Posting<ibv_send_wr> flush() { return post(take_queued()); }
-
-    /// Empties the list without posting, and returns it as a null-terminated chain.
-    ibv_send_wr* take_queued() {
-        *tail_ = nullptr;
-        tail_ = &head_;
-        return head_;
-    }
-
-    /// Posts a null-terminated chain.
-    Posting<ibv_recv_wr> post_receives(ibv_recv_wr& first) {
-        ibv_recv_wr* unposted = nullptr;
-        const int error = ibv_post_recv(verbs_, &first, &unposted);
-        return {error, unposted};
-    }
+    Posting post_receives(ReceiveRequest& first) override;
 
 protected:
     /// 0.08 ms. rdma_cm's default stalls a peer for 655 ms whenever it finds no receive posted.
     static constexpr uint8_t receiver_not_ready_timer = 6;
 
-    QueuePair(std::shared_ptr<Device> device, ConnectionId& id) : device_(std::move(device)), id_(id.get()) {}
+    QueuePair(std::shared_ptr<Device> device, ConnectionId& id, const QueuePairOptions& options)
+        : device_(std::move(device)), thread_domain_(options.thread_domain), id_(id.get()) {}
 
     /// Calls `make`, which returns null and sets errno on failure, halving the inline size after each EINVAL.
     template <class Make>
@@ -108,12 +87,12 @@ protected:
         }
     }
 
-    ibv_qp* verbs() const { return verbs_; }
+    void limit_inline_bytes(uint32_t most) {
+        capacities_.inline_bytes = std::min(capacities_.inline_bytes, most);
+    }
     rdma_cm_id* id() const { return id_; }
 
 private:
-    virtual Posting<ibv_send_wr> post(ibv_send_wr* first) = 0;
-
     /// Both return an errno value, or 0.
     virtual int send_accept(rdma_conn_param& parameters) = 0;
     virtual int send_request(rdma_conn_param& parameters) = 0;
@@ -123,10 +102,9 @@ private:
     [[noreturn]] void throw_not_created(int code) const;
     rdma_conn_param parameters_for(std::span<const std::byte> private_data, ReadDepths depths) const;
 
-    ibv_send_wr* head_ = nullptr;
-    ibv_send_wr** tail_ = &head_;
     ibv_qp* verbs_ = nullptr;
     std::shared_ptr<Device> device_;
+    std::shared_ptr<ThreadDomain> thread_domain_;
     rdma_cm_id* id_;
     uint32_t number_ = 0;
     Capacities capacities_;

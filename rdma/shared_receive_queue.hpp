@@ -1,29 +1,30 @@
 #pragma once
 
-#include "rdma/device.hpp"
-#include "rdma/posting.hpp"
+#include "rdma/receive_request.hpp"
+#include "rdma/thread_domain.hpp"
 
 namespace nvmeofd::rdma {
 
-/// Receive buffers for many queue pairs, which it must outlive.
-class SharedReceiveQueue {
+/// Receives of two pieces each for many queue pairs, which it must outlive. This class posts them through the
+/// library.
+class SharedReceiveQueue : public ReceiveQueue {
 public:
-    /// Throws Error.
-    SharedReceiveQueue(std::shared_ptr<Device> device, uint32_t entries, uint32_t scatter_entries = 1);
+    /// Uses the device's provider. `domain` may be null, but for mlx5_direct. Throws Error.
+    static std::unique_ptr<SharedReceiveQueue> create(std::shared_ptr<Device> device,
+                                                      std::shared_ptr<ThreadDomain> domain, uint32_t entries);
+
+    SharedReceiveQueue(std::shared_ptr<Device> device, std::shared_ptr<ThreadDomain> domain,
+                       uint32_t entries);
     SharedReceiveQueue(const SharedReceiveQueue&) = delete;
     SharedReceiveQueue& operator=(const SharedReceiveQueue&) = delete;
 
     ibv_srq* get() const { return queue_.get(); }
 
-    /// Posts a null-terminated chain.
-    Posting<ibv_recv_wr> post_receives(ibv_recv_wr& first) {
-        ibv_recv_wr* unposted = nullptr;
-        const int error = ibv_post_srq_recv(get(), &first, &unposted);
-        return {error, unposted};
-    }
+    Posting post_receives(ReceiveRequest& first) override;
 
 private:
     std::shared_ptr<Device> device_;
+    std::shared_ptr<ThreadDomain> domain_;
     Handle<ibv_srq, ibv_destroy_srq> queue_;
 };
 

@@ -22,6 +22,7 @@ Engine::Engine(Poller& poller, Workers& workers, const EngineOptions& options)
     if (!options.use_io_uring) return;
     try {
         ring_ = std::make_unique<Ring>(poller);
+        outstanding_in_ring_ = &ring_->outstanding();
         if (!options.io_thread_cpus.empty()) ring_->threads().use_cpus(options.io_thread_cpus);
     } catch (const Error& error) {
         log::warning(
@@ -41,9 +42,8 @@ void Engine::unregister_memory(MemoryKey key) {
     if (key != unregistered_memory) ring_->unregister_memory(key);
 }
 
-bool Engine::poll() {
-    if (ring_ && !ring_->idle() && ring_->poll()) return true;
-    return !finished_.empty();
+bool Engine::poll_ring() {
+    return ring_->poll();
 }
 
 }  // namespace nvmeofd::storage

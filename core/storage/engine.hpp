@@ -43,7 +43,7 @@ public:
     /// Hands this turn's operations to the kernel and takes its completions, in at most one system
     /// call. Returns whether there were any of either, or finished() holds any. A completion wakes a
     /// sleeping poller.
-    bool poll();
+    bool poll() { return (*outstanding_in_ring_ && poll_ring()) || !finished_.empty(); }
 
     /// For backends, on the poller's thread.
     void complete(Io& io, Outcome outcome) {
@@ -55,10 +55,15 @@ public:
     Fifo<Io>& finished() { return finished_; }
 
 private:
+    static constexpr size_t none = 0;
+
+    bool poll_ring();
+
     Poller& poller_;
     Workers& workers_;
     Fifo<Io> finished_;
     std::unique_ptr<Ring> ring_;
+    const size_t* outstanding_in_ring_ = &none;  ///< so that poll() is inline without liburing's header
 };
 
 }  // namespace nvmeofd::storage

@@ -50,6 +50,7 @@ public:
 
     KernelThreads& threads() { return threads_; }
 
+    const size_t& outstanding() const { return outstanding_; }
     bool idle() const { return outstanding_ == 0; }
     bool poll();
 

@@ -24,15 +24,13 @@ std::string interface_of(const Port& port) {
 void check_provider(Scan& scan, const Device& device, const Capabilities& can) {
     using rdma::Provider;
     const Provider wanted = scan.config.rdma.provider;
-    const bool lacking = (wanted == Provider::mlx5_dv && !can.mlx5_direct_verbs) ||
-                         (wanted == Provider::verbs_ex && !can.extended_verbs);
     const Provider best = can.mlx5_direct_verbs ? Provider::mlx5_dv : Provider::verbs;
     const std::string_view name = rdma::to_string(wanted == Provider::automatic ? best : wanted);
     const auto yes_no = [](bool value) { return value ? "yes" : "no"; };
     const std::string summary =
         fmt::format("SRQ {}, XRC {}, extended verbs {}", yes_no(can.shared_receive_queue), yes_no(can.xrc),
                     yes_no(can.extended_verbs));
-    if (lacking) {
+    if (!can.supports(wanted)) {
         scan.found(scan.uses(device) ? Level::error : Level::note, "provider",
                    fmt::format("{} cannot use the provider {}; {}", device.name, name, summary),
                    R"(set "rdma": {"provider": "auto"} and restart nvmeofd)");
@@ -55,9 +53,7 @@ void check_overrides(Scan& scan, const Device& device, const rdma::Driver& drive
 }
 
 void check_driver(Scan& scan, const Device& device, const rdma::Driver& driver) {
-    const config::Rdma& wanted = scan.config.rdma;
-    const rdma::Overrides overrides{wanted.shared_receive_queue, wanted.shared_completion_queue,
-                                    wanted.send_with_invalidate, wanted.relaxed_ordering};
+    const rdma::Overrides overrides = scan.config.rdma.overrides();
     const rdma::Features features = driver.features(overrides);
     const std::string summary =
         fmt::format("{} has the driver {} and rdma-core {}: {}", device.name, driver.name,

@@ -72,7 +72,8 @@ Capabilities query_capabilities(ibv_device* device) {
                      .xrc = (attributes.device_cap_flags & IBV_DEVICE_XRC) != 0,
                      .extended_verbs = has_extended_verbs(context.get()),
                      .mlx5_direct_verbs = mlx5dv_is_supported(device),
-                     .driver = rdma::identify_driver(context.get())};
+                     .driver = rdma::identify_driver(context.get()),
+                     .thread_domains = rdma::has_thread_domains(context.get())};
     for (unsigned number = 1; number <= attributes.phys_port_cnt; ++number) {
         ibv_port_attr port{};
         if (ibv_query_port(context.get(), number, &port)) continue;

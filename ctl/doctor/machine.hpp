@@ -20,6 +20,17 @@ struct Capabilities {
     bool mlx5_direct_verbs = false;
     std::map<unsigned, unsigned> active_mtu;  ///< bytes, by port
     rdma::Driver driver;
+    bool thread_domains = false;
+
+    bool supports(rdma::Provider provider) const {
+        switch (provider) {
+        case rdma::Provider::verbs_ex: return extended_verbs;
+        case rdma::Provider::mlx5_dv: return mlx5_direct_verbs;
+        case rdma::Provider::mlx5_direct:
+            return mlx5_direct_verbs && thread_domains && !rdma::mlx5_direct_obstacle();
+        default: return true;
+        }
+    }
 };
 
 struct DevicePort {

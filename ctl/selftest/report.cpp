@@ -13,12 +13,33 @@ using Json = nlohmann::ordered_json;
 std::string trial_text(const Trial& trial) {
     std::string text;
     for (const CheckResult& check : trial.checks) {
-        text += fmt::format("  {:<7} {:<9} {:<12} {}\n", check.passed ? "ok" : "FAILED",
+        text += fmt::format("  {:<7} {:<11} {:<12} {}\n", check.passed ? "ok" : "FAILED",
                             rdma::to_string(trial.provider), check.name, printable(check.detail));
     }
     for (const std::string& line : trial.target_log)
         text += fmt::format("{:10}target: {}\n", "", printable(line));
     return text;
+}
+
+/// mlx5_direct is compared with mlx5_dv, which `auto` would take. Only an earlier trial counts, as the text
+/// is only appended to.
+std::optional<double> gain_of(const Trial& trial, const PortReport& report) {
+    if (trial.provider != rdma::Provider::mlx5_direct || !trial.passed()) return std::nullopt;
+    for (const Trial& earlier : std::span(report.trials.data(), &trial)) {
+        if (earlier.provider == rdma::Provider::mlx5_dv && earlier.passed() && earlier.speed->iops > 0)
+            return trial.speed->iops / earlier.speed->iops;
+    }
+    return std::nullopt;
+}
+
+std::string advice_text(const Trial& trial, const PortReport& report) {
+    if (trial.provider != rdma::Provider::mlx5_direct || !trial.passed()) return {};
+    const std::optional<double> gain = gain_of(trial, report);
+    return fmt::format(
+        "  mlx5_direct works on this port{}.\n"
+        "  If every listener is on an mlx5 device, this setting and a restart turn it on:\n"
+        "      \"rdma\": {{\"provider\": \"mlx5_direct\"}}\n",
+        gain ? fmt::format(", at {:.2f} times the IOPS of mlx5_dv", *gain) : "");
 }
 
 std::string port_text(const PortReport& report) {
@@ -30,15 +51,17 @@ std::string port_text(const PortReport& report) {
         port.driver.firmware.empty() ? "unknown" : printable(port.driver.firmware),
         rdma::to_string(port.driver.features()));
     if (report.skipped) text += fmt::format("  skipped: {}\n", *report.skipped);
-    for (const Trial& trial : report.trials) text += trial_text(trial);
+    for (const Trial& trial : report.trials) text += trial_text(trial) + advice_text(trial, report);
     return text;
 }
 
-Json trial_json(const Trial& trial) {
+Json trial_json(const Trial& trial, const PortReport& report) {
+    const std::optional<double> gain = gain_of(trial, report);
     Json json{{"provider", rdma::to_string(trial.provider)},
               {"checks", Json::array()},
               {"iops", nullptr},
               {"latency_us", nullptr},
+              {"gain", gain ? Json(*gain) : Json()},
               {"target_log", Json::array()}};
     for (const CheckResult& check : trial.checks) {
         json["checks"].push_back({{"check", check.name},
@@ -69,7 +92,7 @@ Json port_json(const PortReport& report) {
               {"settings", settings},
               {"skipped", report.skipped ? Json(*report.skipped) : Json()},
               {"providers", Json::array()}};
-    for (const Trial& trial : report.trials) json["providers"].push_back(trial_json(trial));
+    for (const Trial& trial : report.trials) json["providers"].push_back(trial_json(trial, report));
     return json;
 }
 

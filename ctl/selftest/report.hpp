@@ -29,6 +29,7 @@ struct Trial {
     std::vector<std::string> target_log;  ///< only after a failure
 
     bool failed() const { return !checks.empty() && !checks.back().passed; }
+    bool passed() const { return speed && !failed() && checks.back().name == "stop"; }
 };
 
 struct PortReport {

@@ -39,7 +39,8 @@ ParsedOptions::ParsedOptions(const Options& options) {
     for (const std::string& name : options.providers) {
         const Provider provider = rdma::parse_provider(name).value_or(Provider::automatic);
         if (provider == Provider::automatic) {
-            throw Error(fmt::format("--provider: expected verbs, verbs_ex or mlx5_dv, not {}", quote(name)));
+            throw Error(fmt::format("--provider: expected verbs, verbs_ex, mlx5_dv or mlx5_direct, not {}",
+                                    quote(name)));
         }
         providers.push_back(provider);
     }
@@ -109,9 +110,8 @@ private:
     std::vector<Provider> providers_for(const Port& port) const {
         if (!parsed_.providers.empty()) return parsed_.providers;
         const doctor::Capabilities can = machine_->capabilities(port.device);
-        std::vector<Provider> providers{Provider::verbs};
-        if (can.extended_verbs) providers.push_back(Provider::verbs_ex);
-        if (can.mlx5_direct_verbs) providers.push_back(Provider::mlx5_dv);
+        std::vector providers{Provider::verbs, Provider::verbs_ex, Provider::mlx5_dv, Provider::mlx5_direct};
+        std::erase_if(providers, [&](Provider provider) { return !can.supports(provider); });
         return providers;
     }
 

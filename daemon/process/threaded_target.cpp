@@ -25,8 +25,7 @@ ThreadedTarget::ThreadedTarget(const config::Config& config, const std::vector<u
                            .buffer_bytes = config.pollers.buffer_memory,
                            .max_connections = config.rdma.max_connections,
                            .storage = {.io_thread_cpus = config.pollers.io_thread_cpus},
-                           .drivers = {{config.rdma.shared_receive_queue, config.rdma.shared_completion_queue,
-                                        config.rdma.send_with_invalidate, config.rdma.relaxed_ordering}}});
+                           .drivers = {config.rdma.overrides()}});
 }
 
 ThreadedTarget::~ThreadedTarget() {

@@ -32,7 +32,8 @@ void Connection::request(uint16_t depth, std::span<const std::byte> private_data
     depth_ = depth;
     memory_.resize(depth * sizeof(spec::Command) + receives * sizeof(spec::Completion));
     region_ = rdma::MemoryRegion(device(), memory_, rdma::Access::local);
-    completions_ = std::make_unique<rdma::CompletionQueue>(device(), depth + receives, &channel_->channel);
+    completions_ = std::make_unique<rdma::PlainCompletionQueue>(
+        device(), rdma::CompletionQueueOptions{depth + receives, &channel_->channel});
     queue_pair_ = rdma::QueuePair::create(
         device(), id_,
         {.completions = completions_.get(),
@@ -54,9 +55,9 @@ std::span<const std::byte> Connection::received(const ibv_wc& completion) const 
 }
 
 void Connection::post_receive(uint64_t id) {
-    ibv_sge buffer{reinterpret_cast<uintptr_t>(response_buffer(id)), sizeof(spec::Completion),
-                   region_.local_key()};
-    ibv_recv_wr receive{.wr_id = id, .sg_list = &buffer, .num_sge = 1};
+    rdma::ReceiveRequest receive(
+        *channel_->device, id,
+        {reinterpret_cast<uintptr_t>(response_buffer(id)), sizeof(spec::Completion), region_.local_key()});
     if (const int code = queue_pair_->post_receives(receive).error)
         throw_errno("cannot post a receive", code);
 }

@@ -2,7 +2,7 @@
 
 #include "nvmf/host/host.hpp"
 #include "rdma/memory_region.hpp"
-#include "rdma/queue_pair.hpp"
+#include "rdma/verbs/plain_completion_queue.hpp"
 
 namespace nvmeofd::host {
 
@@ -41,13 +41,14 @@ public:
 
     /// All the rest exists once request() has succeeded.
     rdma::QueuePair& queue_pair() { return *queue_pair_; }
-    rdma::CompletionQueue& completions() { return *completions_; }
+    rdma::PlainCompletionQueue& completions() { return *completions_; }
 
     /// Registered room for one command in each slot.
     std::byte* command_buffer(size_t slot) { return memory_.data() + slot * sizeof(spec::Command); }
     uint32_t command_key() const { return region_.local_key(); }
 
-    /// Work request ids: a send has its slot's number, and a receive has this bit.
+    /// Work request ids: one of these bits, and the number of a slot or of a response buffer.
+    static constexpr uint64_t send_bit = uint64_t{1} << 33;
     static constexpr uint64_t receive_bit = uint64_t{1} << 32;
 
     /// The data of a completed receive. It is valid until the receive is posted again.
@@ -63,7 +64,7 @@ private:
     size_t depth_ = 0;
     std::vector<std::byte> memory_;
     rdma::MemoryRegion region_;
-    std::unique_ptr<rdma::CompletionQueue> completions_;
+    std::unique_ptr<rdma::PlainCompletionQueue> completions_;
     std::unique_ptr<rdma::QueuePair> queue_pair_;
     bool requested_ = false;
 };

@@ -26,7 +26,9 @@ std::shared_ptr<Host::DeviceChannel> Host::channel_for(const rdma::ConnectionId&
     KnownDevice& known = devices_[id.verbs()];
     if (std::shared_ptr<DeviceChannel> device_channel = known.device_channel.lock()) return device_channel;
     std::shared_ptr<rdma::Device> device = known.device.lock();
-    if (!device) device = std::make_shared<rdma::Device>(id, options_.provider);
+    const bool direct = options_.provider == rdma::Provider::mlx5_direct;
+    if (!device)
+        device = std::make_shared<rdma::Device>(id, direct ? rdma::Provider::mlx5_dv : options_.provider);
     auto device_channel = std::make_shared<DeviceChannel>(poller_, device);
     known = {device, device_channel};
     return device_channel;

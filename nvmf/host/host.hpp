@@ -18,6 +18,7 @@ class Queue;
 using ReplyHandler = std::function<void(const Reply&)>;
 
 struct HostOptions {
+    /// mlx5_direct serves only the target, and means mlx5_dv here.
     rdma::Provider provider = rdma::Provider::automatic;
 
     /// A turn asks for connection events, with a system call, at most this often. They wake a

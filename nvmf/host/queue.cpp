@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "nvmf/host/replies.hpp"
+#include "rdma/providers.hpp"
 
 namespace nvmeofd::host {
 namespace {
@@ -47,6 +48,7 @@ void Queue::connect(QueueOptions options, QueueEvents events) {
     in_capsule_limit_ = 0;
     slots_.assign(options_.depth, {});
     free_slots_.clear();
+    unposted_.reserve(options_.depth);
     for (uint16_t index = options_.depth; index-- > 0;) {
         slots_[index].id = index;
         free_slots_.push_back(index);
@@ -64,6 +66,7 @@ void Queue::close() {
     state_ = State::closed;
     timer_.cancel();
     connection_.reset();
+    unposted_.clear();
     for (Slot& slot : slots_) {
         if (slot.busy) finish(slot);
     }
@@ -217,17 +220,8 @@ uint16_t Queue::start(Request& request) {
     slot.deadline = open_ended ? Time::max() : host_.poller().clock().now() + options_.timeout;
     if (!open_ended && !timer_.running()) timer_.start_at(slot.deadline);
 
-    rdma::QueuePair& queue_pair = connection_->queue_pair();
     slot.capsule = build_capsule(request, slot.id);
-    slot.send = {.wr_id = static_cast<uint64_t>(slot.id & slot_mask),
-                 .sg_list = &slot.capsule,
-                 .num_sge = 1,
-                 .opcode = IBV_WR_SEND,
-                 .send_flags = IBV_SEND_SIGNALED};
-    if (slot.capsule.length && slot.capsule.length <= queue_pair.capacities().inline_bytes) {
-        slot.send.send_flags |= IBV_SEND_INLINE;
-    }
-    queue_pair.queue(slot.send);
+    unposted_.push_back(slot.id & slot_mask);
     return slot.id;
 }
 
@@ -263,7 +257,7 @@ ibv_sge Queue::build_capsule(Request& request, uint16_t id) {
 
 void Queue::take(const ibv_wc& completion) {
     if (completion.status != IBV_WC_SUCCESS) throw Error(describe_failed_work(completion.status));
-    size_t index = completion.wr_id;
+    size_t index = completion.wr_id & slot_mask;
     if (completion.wr_id & Connection::receive_bit) {
         const spec::Completion answer = parse_completion(connection_->received(completion));
         index = answer.command_id & slot_mask;
@@ -290,7 +284,7 @@ void Queue::finish(Slot& slot) {
 bool Queue::reap() {
     if (!connected()) return false;
     std::array<ibv_wc, 32> batch;
-    const int count = connection_->completions().poll(batch);
+    const int count = connection_->completions().poll_into(batch);
     if (count == 0) return false;
     try {
         if (count < 0) throw Error("the RDMA completion queue failed");
@@ -302,11 +296,28 @@ bool Queue::reap() {
     return true;
 }
 
-bool Queue::flush() {
-    if (!connected() || !connection_->queue_pair().has_queued()) return false;
-    if (const int code = connection_->queue_pair().flush().error) {
-        end(fmt::format("cannot send a command: {}", errno_text(code)));
+void Queue::add_capsules(rdma::SendBatch auto& batch) {
+    const uint32_t inline_bytes = connection_->queue_pair().capacities().inline_bytes;
+    for (const uint16_t index : unposted_) {
+        const ibv_sge& capsule = slots_[index].capsule;
+        const rdma::WorkId id = Connection::send_bit | index;
+        if (capsule.length && capsule.length <= inline_bytes) {
+            batch.send_inline(id, {reinterpret_cast<const std::byte*>(capsule.addr), capsule.length}, {});
+        } else {
+            batch.send(id, capsule, {});
+        }
     }
+    unposted_.clear();
+}
+
+bool Queue::flush() {
+    if (unposted_.empty()) return false;
+    const int code = rdma::visit(connection_->queue_pair(), [this](auto& queue_pair) {
+        auto batch = queue_pair.begin_batch();
+        add_capsules(batch);
+        return batch.post();
+    });
+    if (code) end(fmt::format("cannot send a command: {}", errno_text(code)));
     return true;
 }
 

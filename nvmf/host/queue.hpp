@@ -101,7 +101,6 @@ private:
     enum class State { closed, routing, connecting, connected };
 
     struct Slot {
-        ibv_send_wr send{};
         ibv_sge capsule{};
         ReplyHandler done;
         Reply reply;
@@ -130,6 +129,7 @@ private:
     void take(const ibv_wc& completion);
     void finish(Slot& slot);
     bool reap();
+    void add_capsules(rdma::SendBatch auto& batch);
     bool flush();
     void arm();
 
@@ -143,6 +143,7 @@ private:
     Timer timer_;
     std::vector<Slot> slots_;
     std::vector<uint16_t> free_slots_;
+    std::vector<uint16_t> unposted_;  ///< slots, in the order of starting
     std::deque<Waiting> backlog_;
     std::unique_ptr<Connection> connection_;  ///< last, so that it is destroyed before the handlers' buffers
 };

@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <cstring>
 
 /// The layouts that libnvme's <nvme/types.h> lacks. Section numbers are those of the NVMe Base
 /// Specification 2.0 unless another is named.
@@ -35,10 +36,19 @@ struct Sgl {
                              uint64_t{static_cast<uint8_t>(type)} << 56};
     }
 
-    constexpr SglType type() const { return static_cast<SglType>(rest >> 56); }
+    SglType type() const { return field<SglType>(7); }
     constexpr uint32_t in_capsule_length() const { return static_cast<uint32_t>(rest); }
     constexpr uint32_t keyed_length() const { return rest & max_keyed_length; }
-    constexpr uint32_t key() const { return static_cast<uint32_t>(rest >> 24); }
+    uint32_t key() const { return field<uint32_t>(3); }
+
+private:
+    /// One load, where a shift of `rest` takes three instructions.
+    template <class T>
+    T field(size_t offset) const {
+        T value;
+        std::memcpy(&value, reinterpret_cast<const std::byte*>(&rest) + offset, sizeof value);
+        return value;
+    }
 };
 
 /// Command::flags.

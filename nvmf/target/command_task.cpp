@@ -39,7 +39,7 @@ Progress receive(Request& request, uint32_t bytes) {
 }
 
 Progress prepare_reply(Request& request) {
-    return request.queue->poll_group().buffers().take(request, request.offered);
+    return request.queue->poll_group().buffers().take(request, *request.quota, request.offered);
 }
 
 void set_reply(Request& request, std::span<const std::byte> content) {

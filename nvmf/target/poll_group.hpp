@@ -26,7 +26,7 @@ public:
 
     PoolMemory& memory() { return memory_; }
 
-    void release(Request& request) {
+    [[gnu::always_inline]] void release(Request& request) {
         if (request.buffer) buffers_.give_back(request);
     }
 

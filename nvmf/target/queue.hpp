@@ -47,7 +47,7 @@ public:
     /// Once for each request, before its first use. It has to last as long as the queue.
     void enroll(Request& request);
 
-    /// Starts a command. In the end it is among the transport's answers, exactly once.
+    /// Starts a command. In the end it is among the answers or discarded, exactly once.
     void submit(Request& request);
 
     /// Like submit(), but fails the command with `status` because its SGL is invalid.
@@ -57,10 +57,34 @@ public:
     void close(const CloseReason& reason);
     bool closed() const { return state_ == State::closed; }
 
+    Link& link() const { return link_; }
+
+    /// The submission queue's head, which the transport puts into each completion as it sends it.
+    uint16_t head() {
+        while (head_ > last_entry_) head_ -= last_entry_ + 1;
+        return static_cast<uint16_t>(head_) | head_hidden_;
+    }
+
+    /// Puts the queue among its transport's due ones, unless it has been since the last clear_due().
+    [[gnu::always_inline]] void mark_due() {
+        if (due_) return;
+        due_ = true;
+        transport_.due.push(*this);
+    }
+    void clear_due() { due_ = false; }
+
+    /// Requests whose data has to be read from the host. The transport then runs their `then`, or calls
+    /// abandon() once the NIC no longer uses the buffer.
+    Fifo<storage::Io> fetches;
+
+    /// Requests that have ended. The transport calls PollGroup::release() once the NIC no longer uses them.
+    Fifo<storage::Io> answers;
+
+    Queue* next = nullptr;  ///< among the due ones
+
     // For the rest of the target.
 
     PollGroup& poll_group() const { return poll_group_; }
-    TransportPoller& transport() const { return transport_; }
     const QueueOrigin& origin() const { return origin_; }
     const spec::TransportTraits& traits() const { return spec::traits_of(origin_.transport); }
     Peer& peer() const { return peer_; }
@@ -100,11 +124,21 @@ public:
 
     bool changed_since(const Request& request) const { return request.generation != generation_->load(); }
 
-    /// Fills in what a completion says about the queue.
-    void stamp(Request& request, Status status) const {
-        request.completion.sq_head = head_ | head_hidden_;
-        request.completion.command_id = request.command.id;
-        request.completion.status_and_phase = static_cast<uint16_t>(status << 1);
+    /// Hands the request to the transport. The id and the status are neighbours, and take one store.
+    [[gnu::always_inline]] void answer(Request& request, Status status) {
+        const uint32_t id_and_status = request.command.id | uint32_t{status} << 17;
+        std::memcpy(
+            reinterpret_cast<std::byte*>(&request.completion) + offsetof(spec::Completion, command_id),
+            &id_and_status, sizeof id_and_status);
+        answers.push(request);
+        mark_due();
+    }
+
+    /// Has the transport fill the request's buffer with `bytes` from the host.
+    [[gnu::always_inline]] void fetch(Request& request, uint32_t bytes) {
+        request.transfer = bytes;
+        fetches.push(request);
+        mark_due();
     }
 
     /// Returns whether the command was waiting, and has now ended.
@@ -117,7 +151,7 @@ private:
     enum class State : uint8_t { unconnected, authenticating, ready, auth_failed, closed };
 
     void arrive(Request& request) {
-        head_ = head_ == last_entry_ ? 0 : head_ + 1;
+        ++head_;
         request.arrived = poller_.now();
         request.completion.result = 0;
     }
@@ -138,10 +172,11 @@ private:
     uint32_t routes_generation_ = 0;
     uint32_t fast_routes_ = 0;  ///< how many of routes_ may be used without dispatch()
     std::vector<Route> routes_;
-    uint16_t head_ = 0;
-    uint16_t last_entry_;
+    uint32_t head_ = 0;  ///< head() wraps it
+    uint32_t last_entry_;
     uint16_t head_hidden_ = 0;  ///< all ones when the host wants no flow control
     State state_ = State::unconnected;
+    bool due_ = false;
 
     Link& link_;
     const QueueOrigin origin_;

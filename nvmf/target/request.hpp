@@ -35,12 +35,12 @@ struct alignas(64) Request : storage::Io {
     uint32_t transfer = 0;     ///< bytes to fetch into `buffer`, or to send ahead of the response
     Buffer* buffer = nullptr;  ///< an answer with a transfer and no buffer sends zeroes
     spec::Completion completion;
-    bool unanswered = false;  ///< it ends without a response
 
     // Only the target uses the rest.
     enum class AtGate : uint8_t { no, waiting, inside };
 
     AtGate at_gate = AtGate::no;
+    bool unanswered = false;          ///< it ends without a response
     Status status = status::success;  ///< why it has to end early
     uint16_t blamed_byte = 0xffff;    ///< for the error log
     uint32_t generation = 0;          ///< of the subsystem, when its access was last checked

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <array>
-#include <bit>
 #include <cstdint>
 #include <string>
 
+#include "core/bits.hpp"
 #include "core/clock.hpp"
 
 namespace nvmeofd::target {
@@ -26,7 +26,7 @@ struct Traffic {
         if (nanoseconds >= uint64_t{1024} << (buckets - 2)) [[unlikely]] {
             ++latencies.back();
         } else {
-            ++latencies[static_cast<unsigned>(std::bit_width(nanoseconds | 1023)) - size_t{10}];
+            ++latencies[highest_bit(nanoseconds | 1023) - 9];
         }
     }
 

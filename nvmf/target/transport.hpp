@@ -2,33 +2,21 @@
 
 #include "core/fifo.hpp"
 #include "core/poller.hpp"
-#include "core/storage/io.hpp"
 #include "nvmf/target/close_reason.hpp"
 
 /// What a transport implements. It calls the methods of Queue and PollGroup marked for transports.
 namespace nvmeofd::target {
 
 struct Controller;
-
-/// One transport's part of a poll group. Its poll() does three things, in this order:
-///
-/// 1. It calls Queue::submit() for each new command, and proceed() for each request whose data has arrived.
-/// 2. It calls PollGroup::run().
-/// 3. It consumes `fetches` and `answers`.
-class TransportPoller : public Source {
-public:
-    /// Requests whose data has to be read from the host. The transport then calls proceed(), or abandon()
-    /// once the NIC no longer uses the buffer.
-    Fifo<storage::Io> fetches;
-
-    /// Requests that have ended. The transport calls PollGroup::release() once the NIC no longer uses them.
-    Fifo<storage::Io> answers;
-};
+struct Request;
 
 /// The transport's end of one queue.
 class Link {
 public:
     virtual ~Link() = default;
+
+    /// Takes back a request that ends without a response.
+    virtual void discard(Request& request) = 0;
 
     /// Either side has closed the queue. It may be destroyed in a later turn, once all its requests have
     /// been answered.
@@ -39,6 +27,19 @@ public:
 
     /// Follows connected() once the host has authenticated, or at once if it does not have to.
     virtual void admitted() = 0;
+};
+
+class Queue;
+
+/// One transport's part of a poll group. Its poll() does three things, in this order:
+///
+/// 1. It calls Queue::submit() for each new command, and `then` for each request whose data has arrived.
+/// 2. It calls PollGroup::run().
+/// 3. It consumes `due`, and takes what it can of each queue's `fetches` and `answers`.
+class TransportPoller : public Source {
+public:
+    /// See Queue::mark_due().
+    Fifo<Queue> due;
 };
 
 }  // namespace nvmeofd::target

@@ -25,7 +25,7 @@ struct ListenerSettings {
 using OnListeners = std::function<void(std::vector<ListenerState>)>;
 
 struct Options {
-    std::string provider = "auto";    ///< or verbs, mlx5_dv, verbs_ex
+    std::string provider = "auto";    ///< or another name of an rdma::Provider
     size_t buffer_bytes = 256 * MiB;  ///< the cap for each I/O poller; at least 16 MiB
     size_t max_connections = 4096;
 

@@ -4,7 +4,7 @@ namespace nvmeofd::rdma {
 
 ManagedQueuePair::ManagedQueuePair(std::shared_ptr<Device> device, ConnectionId& id,
                                    const QueuePairOptions& options)
-    : QueuePair(std::move(device), id) {
+    : QueuePair(std::move(device), id, options) {
     negotiate(options, [&](ibv_qp_init_attr_ex& attributes) {
         return rdma_create_qp_ex(id.get(), &attributes) ? nullptr : id.get()->qp;
     });
@@ -28,19 +28,13 @@ int ManagedQueuePair::send_request(rdma_conn_param& parameters) {
 void ManagedQueuePair::shorten_receiver_not_ready_wait() {
     if (device().limits().iwarp) return;
     ibv_qp_attr attributes{.min_rnr_timer = receiver_not_ready_timer};
-    ibv_modify_qp(verbs(), &attributes, IBV_QP_MIN_RNR_TIMER);
+    ibv_modify_qp(get(), &attributes, IBV_QP_MIN_RNR_TIMER);
 }
 
 bool ManagedQueuePair::disconnect() {
     // On iWARP, rdma_disconnect only starts a graceful close, which a silent peer never finishes.
     if (rdma_disconnect(id()) || device().limits().iwarp) return enter_error_state();
     return true;
-}
-
-Posting<ibv_send_wr> ManagedQueuePair::post(ibv_send_wr* first) {
-    ibv_send_wr* unposted = nullptr;
-    const int error = ibv_post_send(verbs(), first, &unposted);
-    return {error, unposted};
 }
 
 }  // namespace nvmeofd::rdma

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "rdma/queue_pair.hpp"
+#include "rdma/verbs/send_chain.hpp"
 
 namespace nvmeofd::rdma {
 
@@ -13,11 +14,14 @@ public:
     void complete_connect(const ConnectionEvent&) override { shorten_receiver_not_ready_wait(); }
     bool disconnect() override;
 
+    SendChain::Batch begin_batch() { return {sends_, get()}; }
+
 private:
-    Posting<ibv_send_wr> post(ibv_send_wr* first) override;
     int send_accept(rdma_conn_param& parameters) override;
     int send_request(rdma_conn_param& parameters) override;
     void shorten_receiver_not_ready_wait();
+
+    SendChain sends_;
 };
 
 }  // namespace nvmeofd::rdma

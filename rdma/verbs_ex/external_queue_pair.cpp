@@ -8,12 +8,11 @@ namespace nvmeofd::rdma {
 
 ExternalQueuePair::ExternalQueuePair(std::shared_ptr<Device> device, ConnectionId& id,
                                      const QueuePairOptions& options)
-    : QueuePair(std::move(device), id), remote_access_(options.remote_access) {
+    : QueuePair(std::move(device), id, options), remote_access_(options.remote_access) {
     negotiate(options, [this](ibv_qp_init_attr_ex& attributes) { return make(attributes); });
-    owned_.reset(verbs());
-    builder_ = ibv_qp_to_qp_ex(verbs());
+    owned_.reset(get());
     // Receives cannot be posted in the state RESET.
-    if (const int code = builder_ ? enter(IBV_QPS_INIT) : EOPNOTSUPP) {
+    if (const int code = enter(IBV_QPS_INIT)) {
         throw_device_error(this->device(), "initialise a queue pair", code);
     }
 }
@@ -43,7 +42,7 @@ int ExternalQueuePair::enter(ibv_qp_state state) {
     attributes.qp_access_flags = 0;
     if (remote_access_) attributes.qp_access_flags |= IBV_ACCESS_REMOTE_READ;
     if (remote_access_ || device().limits().iwarp) attributes.qp_access_flags |= IBV_ACCESS_REMOTE_WRITE;
-    return ibv_modify_qp(verbs(), &attributes, mask);
+    return ibv_modify_qp(get(), &attributes, mask);
 }
 
 /// Enters INIT again, because only now are the connection's partition and port known.
@@ -59,13 +58,12 @@ int ExternalQueuePair::make_ready() {
 
 bool ExternalQueuePair::set_remote_ece() {
     ibv_ece offer{};
-    return rdma_get_remote_ece(id(), &offer) == 0 && offer.vendor_id != 0 &&
-           ibv_set_ece(verbs(), &offer) == 0;
+    return rdma_get_remote_ece(id(), &offer) == 0 && offer.vendor_id != 0 && ibv_set_ece(get(), &offer) == 0;
 }
 
 void ExternalQueuePair::set_local_ece() {
     ibv_ece offer{};
-    if (ibv_query_ece(verbs(), &offer) == 0 && offer.vendor_id != 0) rdma_set_local_ece(id(), &offer);
+    if (ibv_query_ece(get(), &offer) == 0 && offer.vendor_id != 0) rdma_set_local_ece(id(), &offer);
 }
 
 int ExternalQueuePair::send_accept(rdma_conn_param& parameters) {
@@ -98,35 +96,6 @@ bool ExternalQueuePair::disconnect() {
     const bool flushing = enter_error_state();
     rdma_disconnect(id());  // fails if there is no connection to end
     return flushing;
-}
-
-Posting<ibv_send_wr> ExternalQueuePair::post(ibv_send_wr* first) {
-    ibv_qp_ex* const builder = builder_;
-    ibv_wr_start(builder);
-    const ibv_send_wr* request = first;
-    do {
-        builder->wr_id = request->wr_id;
-        builder->wr_flags = request->send_flags;  // with IBV_SEND_INLINE, which rxe depends on
-        if (request->opcode == IBV_WR_RDMA_WRITE) {
-            ibv_wr_rdma_write(builder, request->wr.rdma.rkey, request->wr.rdma.remote_addr);
-        } else if (request->opcode == IBV_WR_SEND_WITH_INV) {
-            ibv_wr_send_inv(builder, request->invalidate_rkey);
-        } else if (request->opcode == IBV_WR_SEND) {
-            ibv_wr_send(builder);
-        } else {
-            ibv_wr_rdma_read(builder, request->wr.rdma.rkey, request->wr.rdma.remote_addr);
-        }
-        // Never the list setters: rxe's get the length wrong before rdma-core 64.
-        const ibv_sge& data = *request->sg_list;
-        if (request->send_flags & IBV_SEND_INLINE) {
-            ibv_wr_set_inline_data(builder, reinterpret_cast<void*>(data.addr), data.length);
-        } else {
-            ibv_wr_set_sge(builder, data.lkey, data.addr, data.length);
-        }
-        request = request->next;
-    } while (request);
-    const int error = ibv_wr_complete(builder);
-    return {error, error ? first : nullptr};  // a batch is all or nothing
 }
 
 }  // namespace nvmeofd::rdma

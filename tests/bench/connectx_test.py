@@ -18,7 +18,7 @@ from typing import Any
 
 NQN = "nqn.2026-12.io.example:bench"
 HOST_NQN = "nqn.2026-12.io.example:null-nic"
-PROVIDERS = ("verbs", "verbs_ex", "mlx5_dv")
+PROVIDERS = ("verbs", "verbs_ex", "mlx5_dv") + (("mlx5_direct",) if os.uname().machine == "x86_64" else ())
 TIMEOUT_SECONDS = 60
 ENDLESS = 10**12
 

@@ -194,6 +194,43 @@ TEST(Override, OfRelaxedOrderingRefusesHostsWhereTheKernelRejectsIt) {
     EXPECT_FALSE(Client(server).ready());
 }
 
+TEST(Override, OfSingleThreadedQueuesLeavesTheLibraryItsLocks) {
+    for (const bool wanted : {true, false}) {
+        Server server(nic_of(Profile::mlx5(), {.single_threaded_queues = wanted}));
+        server.fabric().record_calls();
+        EXPECT_TRUE(Client(server).ready());
+        const std::vector<std::string> calls = server.fabric().take_calls(target_device(1));
+        for (const char* call : {"ibv_alloc_td", "ibv_create_cq_ex"})
+            EXPECT_EQ(std::ranges::count(calls, call) > 0, wanted) << call;
+    }
+}
+
+/// A reset would keep the poller waiting for the firmware.
+TEST(SingleThreadedQueues, ACleanDisconnectNeedsNoReset) {
+    for (const bool shared : {true, false}) {
+        Server server(nic_of(Profile::mlx5(), {.shared_receive_queue = shared}));
+        server.fabric().record_calls();
+        EXPECT_TRUE(serves_while_others_leave(server));
+        server.advance(std::chrono::seconds(5));
+        const std::vector<std::string> calls = server.fabric().take_calls(target_device(1));
+        EXPECT_GT(std::ranges::count(calls, "ibv_destroy_qp"), 0);
+        EXPECT_EQ(std::ranges::count(calls, "ibv_modify_qp RESET"), 0) << shared;
+    }
+}
+
+TEST(SingleThreadedQueues, AQueuePairThatMayStillCompleteIsResetByItsPoller) {
+    Profile silent = Profile::mlx5();
+    silent.last_wqe_event = Profile::LastWqeEvent::never;
+    Server server(nic_of(silent));
+    server.fabric().record_calls();
+    EXPECT_TRUE(serves_while_others_leave(server));
+    server.advance(std::chrono::seconds(5));
+    const std::vector<std::string> calls = server.fabric().take_calls(target_device(1));
+    EXPECT_GT(std::ranges::count(calls, "ibv_destroy_qp"), 0);
+    EXPECT_EQ(std::ranges::count(calls, "ibv_modify_qp RESET"), std::ranges::count(calls, "ibv_destroy_qp"));
+    EXPECT_EQ(server.counters().purged_receives, 0U);
+}
+
 /// One poller has 32 completion queues, of which the first alone has been used of late.
 class IdleQueues : public testing::Test {
 protected:

@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "rdma/memory_region.hpp"
-#include "rdma/queue_pair.hpp"
+#include "rdma/providers.hpp"
 #include "tests/sim/fabric/fabric.hpp"
+#include "tests/support/take_completion.hpp"
 
 namespace nvmeofd::rdma {
 namespace {
@@ -33,12 +34,17 @@ bool mentions(const Error& error, std::string_view text) {
 
 /// One end of a connection, with a few pieces of memory.
 struct End {
+    ~End() {
+        if (queue_pair) queue_pair->reset();  // its completion queue may be single-threaded
+    }
+
     void create(Provider provider, bool remote_access) {
         device = std::make_shared<Device>(id, provider);
         region = MemoryRegion(device, memory, remote_access ? Access::remote : Access::read_sink);
-        completions = std::make_unique<CompletionQueue>(device, 32);
+        completions = CompletionQueue::create(device, {32});
         queue_pair = QueuePair::create(device, id,
                                        {.completions = completions.get(),
+                                        .thread_domain = ThreadDomain::create(device),
                                         .capacities = {.sends = 8, .receives = 4, .inline_bytes = 1024},
                                         .remote_access = remote_access});
     }
@@ -50,23 +56,30 @@ struct End {
         return std::count(piece(index), piece(index) + piece_bytes, std::byte(letter)) == piece_bytes;
     }
 
+    ibv_sge local(size_t index) { return {address(index), piece_bytes, region.local_key()}; }
+    RemoteBuffer remote(size_t index) { return {address(index), region.remote_key()}; }
+
     void receive_into(size_t index) {
-        ibv_sge room{address(index), piece_bytes, region.local_key()};
-        ibv_recv_wr request{.wr_id = index, .sg_list = &room, .num_sge = 1};
+        ReceiveRequest request(*device, 100 + index, local(index));
         EXPECT_TRUE(queue_pair->post_receives(request).ok());
     }
 
-    ibv_send_wr& queue(ibv_wr_opcode opcode, size_t index, unsigned flags = IBV_SEND_SIGNALED) {
-        entries[index] = {address(index), piece_bytes, region.local_key()};
-        requests[index] = {
-            .wr_id = index, .sg_list = &entries[index], .num_sge = 1, .opcode = opcode, .send_flags = flags};
-        queue_pair->queue(requests[index]);
-        return requests[index];
+    /// `add` gets the batch. Returns an errno value, or 0.
+    int post(auto add) {
+        return visit(*queue_pair, [&](auto& queue) {
+            auto batch = queue.begin_batch();
+            add(batch);
+            return batch.post();
+        });
     }
 
-    std::vector<ibv_wc> reap() {
-        std::vector<ibv_wc> found(32);
-        found.resize(completions->poll(found));
+    std::vector<FinishedWork> reap() {
+        std::vector<FinishedWork> found;
+        const auto take = [&](const auto& completion) {
+            EXPECT_EQ(completion.queue_pair(), queue_pair->number());
+            found.push_back(take_completion(completion, *queue_pair));
+        };
+        visit(*completions, [&](auto& queue) { return queue.poll(take); });
         return found;
     }
 
@@ -74,8 +87,6 @@ struct End {
     ConnectionId id;
     std::shared_ptr<Device> device;
     std::array<std::byte, 8 * piece_bytes> memory{};
-    std::array<ibv_sge, 8> entries{};
-    std::array<ibv_send_wr, 8> requests{};
     MemoryRegion region;
     std::unique_ptr<CompletionQueue> completions;
     std::unique_ptr<QueuePair> queue_pair;
@@ -158,13 +169,18 @@ Profile extended_iwarp() {
 
 class EveryProvider : public RdmaLayer, public testing::WithParamInterface<Pairing> {
 protected:
-    void SetUp() override { build(GetParam().profile); }
+    void SetUp() override {
+        const auto obstacle = mlx5_direct_obstacle();
+        if (obstacle && GetParam().provider == Provider::mlx5_direct) GTEST_SKIP() << *obstacle;
+        build(GetParam().profile);
+    }
 };
 
 INSTANTIATE_TEST_SUITE_P(, EveryProvider,
                          testing::Values(Pairing{"mlx5_verbs", Profile::mlx5(), Provider::verbs},
                                          Pairing{"mlx5_verbs_ex", Profile::mlx5(), Provider::verbs_ex},
                                          Pairing{"mlx5_mlx5_dv", Profile::mlx5(), Provider::mlx5_dv},
+                                         Pairing{"mlx5_mlx5_direct", Profile::mlx5(), Provider::mlx5_direct},
                                          Pairing{"rxe_verbs", Profile::rxe(), Provider::verbs},
                                          Pairing{"rxe_verbs_ex", Profile::rxe(), Provider::verbs_ex},
                                          Pairing{"iwarp_verbs", Profile::iwarp(), Provider::verbs},
@@ -181,25 +197,28 @@ TEST_P(EveryProvider, PostsEveryKindOfRequestWithOneDoorbell) {
     passive->fill(3, 'i');
     const MemoryRegion single_use(active->device, active->memory, Access::remote);
     fabric.allow_invalidation(single_use.remote_key());
-    const unsigned maybe_inline = passive->queue_pair->capacities().inline_bytes ? IBV_SEND_INLINE : 0;
 
-    passive->queue(IBV_WR_RDMA_WRITE, 0, 0).wr.rdma = {active->address(0), active->region.remote_key()};
-    passive->queue(IBV_WR_RDMA_READ, 1).wr.rdma = {active->address(1), active->region.remote_key()};
-    passive->queue(IBV_WR_SEND, 2, maybe_inline);
-    passive->queue(IBV_WR_SEND_WITH_INV, 3).invalidate_rkey = single_use.remote_key();
-    ASSERT_TRUE(passive->queue_pair->flush().ok());
-    EXPECT_FALSE(passive->queue_pair->has_queued());
+    const auto every_kind = [&](auto& batch) {
+        batch.write(unsignalled, passive->local(0), active->remote(0));
+        batch.read(1, passive->local(1), active->remote(1));
+        if (passive->queue_pair->capacities().inline_bytes) {
+            batch.send_inline(unsignalled, {passive->piece(2), piece_bytes}, {});
+        } else {
+            batch.send(unsignalled, passive->local(2), {});
+        }
+        batch.send(3, passive->local(3), single_use.remote_key());
+    };
+    ASSERT_EQ(passive->post(every_kind), 0);
     fabric.settle();
 
     EXPECT_TRUE(active->holds(0, 'w'));
     EXPECT_TRUE(passive->holds(1, 'r'));
     EXPECT_TRUE(active->holds(2, 's'));
     EXPECT_TRUE(active->holds(3, 'i'));
-    const std::vector<ibv_wc> done = passive->reap();
+    const std::vector<FinishedWork> done = passive->reap();
     ASSERT_EQ(done.size(), 2U);
-    EXPECT_EQ(done[0].wr_id, 1U);
-    EXPECT_EQ(done[1].wr_id, 3U);
-    EXPECT_EQ(done[1].qp_num, passive->queue_pair->number());
+    EXPECT_EQ(done[0].id, 1U);
+    EXPECT_EQ(done[1].id, 3U);
     EXPECT_EQ(fabric.counters("server").doorbells, 1U);
     EXPECT_EQ(fabric.counters("server").invalidations, 1U);
 }
@@ -208,25 +227,27 @@ TEST_P(EveryProvider, NegotiatesTheInlineSizeDownwards) {
     ASSERT_NO_FATAL_FAILURE(request(GetParam().provider));
     const uint32_t given = passive->queue_pair->capacities().inline_bytes;
     EXPECT_LE(given, GetParam().profile.max_inline);
-    EXPECT_GE(given, GetParam().profile.max_inline / 2);
+    if (GetParam().provider == Provider::mlx5_direct) {
+        EXPECT_EQ(given, mlx5::SendRing::most_inline_bytes);
+    } else {
+        EXPECT_GE(given, GetParam().profile.max_inline / 2);
+    }
 }
 
-TEST_P(EveryProvider, NamesTheFirstRequestThatWasNotPosted) {
+TEST_P(EveryProvider, PostsAgainAfterARefusedRequest) {
     ASSERT_NO_FATAL_FAILURE(connect(GetParam().provider));
-    for (size_t index = 0; index < 3; ++index) {
-        active->receive_into(index);
-        passive->queue(IBV_WR_SEND, index);
-    }
+    for (size_t index = 0; index < 4; ++index) active->receive_into(index);
     fabric.fail(Fault::post_send, 2);
-    const Posting<ibv_send_wr> posting = passive->queue_pair->flush();
-    const size_t posted = GetParam().provider == Provider::verbs ? 1 : 0;
-    EXPECT_FALSE(posting.ok());
-    EXPECT_EQ(posting.unposted, &passive->requests[posted]);
+    const int error = passive->post([&](auto& batch) {
+        for (size_t index = 0; index < 3; ++index) batch.send(index + 1, passive->local(index), {});
+    });
+    const bool refuses = GetParam().provider != Provider::mlx5_direct;
+    const size_t before_the_refusal = GetParam().provider == Provider::verbs ? 1 : 0;
+    EXPECT_EQ(error, refuses ? ENOMEM : 0);
     fabric.settle();
-    EXPECT_EQ(passive->reap().size(), posted);
+    EXPECT_EQ(passive->reap().size(), refuses ? before_the_refusal : 3);
 
-    passive->queue(IBV_WR_SEND, 4);
-    EXPECT_TRUE(passive->queue_pair->flush().ok());
+    EXPECT_EQ(passive->post([&](auto& batch) { batch.send(5, passive->local(4), {}); }), 0);
     fabric.settle();
     EXPECT_EQ(passive->reap().size(), 1U);
 }
@@ -237,7 +258,7 @@ TEST_P(EveryProvider, DisconnectFlushesAndTellsThePeer) {
     passive->queue_pair->disconnect();
     passive->queue_pair->disconnect();
     EXPECT_EQ(next(*active).type, RDMA_CM_EVENT_DISCONNECTED);
-    const std::vector<ibv_wc> flushed = passive->reap();
+    const std::vector<FinishedWork> flushed = passive->reap();
     ASSERT_EQ(flushed.size(), 1U);
     EXPECT_EQ(flushed[0].status, IBV_WC_WR_FLUSH_ERR);
 }
@@ -254,11 +275,13 @@ TEST_P(EveryProvider, AFailedAcceptFlushesTheReceives) {
 TEST_P(EveryProvider, SetsTheAgreedReadDepth) {
     ASSERT_NO_FATAL_FAILURE(connect(GetParam().provider));
     for (size_t index = 0; index < 3; ++index) {
-        passive->queue(IBV_WR_RDMA_READ, index).wr.rdma = {active->address(0), active->region.remote_key()};
-        ASSERT_TRUE(passive->queue_pair->flush().ok());
+        ASSERT_EQ(
+            passive->post([&](auto& batch) { batch.read(1, passive->local(index), active->remote(0)); }), 0);
         EXPECT_EQ(fabric.counters("server").reads_beyond_depth, index < 2 ? 0U : 1U);
         if (index == 1 && GetParam().profile.is_iwarp) break;  // there, one more is fatal
     }
+    fabric.settle();
+    EXPECT_GE(passive->reap().size(), 2U);
 }
 
 TEST_F(RdmaLayer, Mlx5DvKeepsItsOrderOfCalls) {
@@ -273,7 +296,7 @@ TEST_F(RdmaLayer, Mlx5DvKeepsItsOrderOfCalls) {
     };
     const auto create = [&](End& end) {
         end.device = std::make_shared<Device>(end.id, Provider::automatic);
-        end.completions = std::make_unique<CompletionQueue>(end.device, 8);
+        end.completions = CompletionQueue::create(end.device, {8});
         fabric.record_calls();
         fabric.take_calls();
         end.queue_pair = QueuePair::create(
@@ -311,7 +334,40 @@ TEST_F(RdmaLayer, OtherDevicesGetVerbsAndRefuseWhatTheyLack) {
     EXPECT_EQ(Device(active->id, Provider::automatic).provider(), Provider::verbs);
     EXPECT_TRUE(mentions(error_of([&] { active->create(Provider::mlx5_dv, true); }), "needs an mlx5 device"));
     EXPECT_TRUE(
+        mentions(error_of([&] { active->create(Provider::mlx5_direct, true); }), "needs an mlx5 device"));
+    EXPECT_TRUE(
         mentions(error_of([&] { active->create(Provider::verbs_ex, true); }), "the provider verbs_ex"));
+}
+
+TEST_F(RdmaLayer, AutoNeverTakesTheDirectPath) {
+    build(Profile::mlx5());
+    ASSERT_NO_FATAL_FAILURE(resolve());
+    EXPECT_EQ(Device(active->id, Provider::automatic).provider(), Provider::mlx5_dv);
+}
+
+TEST_F(RdmaLayer, TheDirectPathRefusesEntriesWithSignatures) {
+    if (const auto obstacle = mlx5_direct_obstacle()) GTEST_SKIP() << *obstacle;
+    build(Profile::mlx5());
+    ASSERT_NO_FATAL_FAILURE(resolve());
+    for (const char* name : {"MLX5_QP_SIGNATURE", "MLX5_SRQ_SIGNATURE"}) {
+        setenv(name, "1", 1);  // NOLINT(concurrency-mt-unsafe): there is one thread
+        EXPECT_TRUE(mentions(error_of([&] { active->create(Provider::mlx5_direct, true); }), name));
+        unsetenv(name);  // NOLINT(concurrency-mt-unsafe): the same
+    }
+}
+
+TEST_F(RdmaLayer, OnlyTheDirectPathNeedsAThreadDomain) {
+    if (const auto obstacle = mlx5_direct_obstacle()) GTEST_SKIP() << *obstacle;
+    build(Profile::mlx5());
+    ASSERT_NO_FATAL_FAILURE(resolve());
+    const auto library = std::make_shared<Device>(active->id, Provider::mlx5_dv);
+    const auto direct = std::make_shared<Device>(active->id, Provider::mlx5_direct);
+    fabric.fail(Fault::create_pd);
+    EXPECT_EQ(ThreadDomain::create(library), nullptr);
+    fabric.fail(Fault::create_pd);
+    EXPECT_TRUE(mentions(error_of([&] { ThreadDomain::create(direct); }), "that mlx5_direct needs"));
+    fabric.fail(Fault::create_pd);
+    EXPECT_TRUE(mentions(error_of([&] { active->create(Provider::mlx5_direct, true); }), "gives none"));
 }
 
 TEST_F(RdmaLayer, ARequestShowsWhoAsksAndARejectionSaysWhy) {

@@ -100,6 +100,7 @@ protected:
 // A depth of 1 leaves four send slots.
 INSTANTIATE_TEST_SUITE_P(, Segments,
                          testing::Values(Setting{"mlx5", Profile::mlx5(), "mlx5_dv", 32},
+                                         Setting{"direct", Profile::mlx5(), most_direct_provider(), 2},
                                          Setting{"shallow", Profile::rxe(), "verbs", 1},
                                          Setting{"erdma", Profile::of_driver("erdma"), "verbs", 8}),
                          testing::PrintToStringParamName());

@@ -64,16 +64,21 @@ void BufferAllocator::check_for_stall() {
     if (still_short) stall_check_.start(stall_period);
 }
 
+void BufferAllocator::line_up(Quota& quota) {
+    if (!quota.is_linked()) waiting_quotas_.push_back(quota);
+    contended_ = true;
+}
+
 void BufferAllocator::wait(Request& request, uint32_t bytes) {
     request.wanted = bytes;
     if (request.host_channel) ++request.host_channel->activity.buffer_waits;
     request.quota->waiting.push_back(request);
-    if (!request.quota->is_linked()) waiting_quotas_.push_back(*request.quota);
+    line_up(*request.quota);
 }
 
 void BufferAllocator::wait_first(Request& request) {
     request.quota->waiting.push_front(request);
-    if (!request.quota->is_linked()) waiting_quotas_.push_back(*request.quota);
+    line_up(*request.quota);
 }
 
 void BufferAllocator::hand_over(Request& request, Quota& payer, Buffer& buffer) {
@@ -82,7 +87,7 @@ void BufferAllocator::hand_over(Request& request, Quota& payer, Buffer& buffer) 
     request.quota = &payer;
     request.buffer = &buffer;
     if (request.command.sends_data()) {
-        start_fetch(request, static_cast<uint32_t>(request.wanted));
+        request.queue->fetch(request, static_cast<uint32_t>(request.wanted));
     } else {
         proceed(request);
     }
@@ -147,6 +152,7 @@ bool BufferAllocator::serve_in_turn() {
         if (!quota.waiting.empty()) (served ? waiting_quotas_ : passed_over).push_back(quota);
     }
     waiting_quotas_.swap(passed_over);
+    contended_ = short_of_memory_ || !waiting_quotas_.empty();
     return any;
 }
 

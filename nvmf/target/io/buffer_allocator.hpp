@@ -47,10 +47,11 @@ class BufferAllocator {
 public:
     BufferAllocator(Poller& poller, BufferPool& pool);
 
-    /// Sets the request's buffer. If it has to wait, serve() also starts to fetch any data from the host.
-    [[gnu::always_inline]] Progress take(Request& request, uint32_t bytes) {
-        Quota& quota = *request.quota;
-        if (!quota.is_linked() && !short_of_memory_ && try_take(request, quota, bytes)) [[likely]] {
+    /// Sets the request's buffer. `quota` is the request's. If it has to wait, serve() also starts to fetch
+    /// any data from the host.
+    [[gnu::always_inline]] Progress take(Request& request, Quota& quota, uint32_t bytes) {
+        const bool would_overtake = contended_ && (quota.is_linked() || short_of_memory_);
+        if (!would_overtake && try_take(request, quota, bytes)) [[likely]] {
             return at_once;
         }
         wait(request, bytes);
@@ -68,13 +69,15 @@ public:
     void wait_first(Request& request);
 
     /// Gives buffers to waiting requests. Returns whether any was resumed.
-    bool serve() { return !waiting_quotas_.empty() && serve_in_turn(); }
+    bool serve() { return contended_ && !waiting_quotas_.empty() && serve_in_turn(); }
 
 private:
     static constexpr size_t loan_bytes = BufferPool::slab_bytes;
 
     [[gnu::always_inline]] bool try_take(Request& request, Quota& quota, uint32_t bytes) {
-        if (quota.held + bytes > quota.limit && !borrow(quota, bytes)) return false;
+        if (quota.held + bytes > quota.limit) [[unlikely]] {
+            if (!borrow(quota, bytes)) return false;
+        }
         Buffer* const buffer = pool_.take(bytes);
         if (!buffer) [[unlikely]] {
             note_shortage(quota);
@@ -91,6 +94,7 @@ private:
     void note_shortage(Quota& quota);
     void check_for_stall();
     void wait(Request& request, uint32_t bytes);
+    void line_up(Quota& quota);
     void hand_over(Request& request, Quota& payer, Buffer& buffer);
     bool may_use_reserve(const Request& request, const HostChannel& channel) const;
     bool serve_from_reserve(Request& request, HostChannel& channel);
@@ -100,6 +104,7 @@ private:
     const Poller& poller_;
     BufferPool& pool_;
     ByPurpose lendable_;
+    bool contended_ = false;        ///< true at least while a quota waits or memory is short
     bool short_of_memory_ = false;  ///< stops new requests from overtaking waiting ones
     boost::intrusive::list<Quota, boost::intrusive::constant_time_size<false>> waiting_quotas_;
     uint32_t smallest_refused_ = UINT32_MAX;  ///< the smallest size that the pool refused in this serve()

@@ -23,19 +23,43 @@ void steps::read_after_wait(Request& request) {
 }
 
 void steps::buffer_after_wait(Request& request) {
-    after<read_after_wait>(request.queue->poll_group().buffers().take(request, request.offered), request);
+    request.then = read_after_wait;
+    if (request.queue->poll_group().buffers().take(request, *request.quota, request.offered))
+        read_after_wait(request);
+}
+
+void steps::gate_fetched_write(Request& request) {
+    NamespaceChannel& ns = request.host_channel->ns;
+    request.transfer = 0;
+    use_buffer(request);
+    if (!pass_gate(request, ns)) return resume_with(request, write_after_wait);
+    write_to_disk(request, *request.queue, ns);
+}
+
+void steps::fetch_after_wait(Request& request) {
+    request.then = gate_fetched_write;
+    fetch_data(request, request.offered);
+}
+
+void steps::throttle_after_wait(Request& request) {
+    request.then = write_after_wait;
+    if (request.host_channel->ns.throttle.admit(request, request.length)) write_after_wait(request);
+}
+
+void steps::write_after_wait(Request& request) {
+    write_to_disk(request, *request.queue, request.host_channel->ns);
 }
 
 void start_read(Request& request, const Route& route) {
-    steps::begin_read(request, route);
+    steps::begin_read(request, *request.queue, route);
 }
 
 void start_write(Request& request, const Route& route) {
-    steps::begin_write(request, route);
+    steps::begin_write(request, *request.queue, route);
 }
 
 Progress enter_gate(Request& request) {
-    return steps::pass_gate(request);
+    return steps::pass_gate(request, request.host_channel->ns);
 }
 
 void leave_gate(Request& request) {
@@ -59,7 +83,8 @@ void submit_to_disk(Request& request) {
 }
 
 void proceed(Request& request) {
-    steps::go_on(request);
+    if (request.queue->closed()) return abandon(request, status::aborted_with_queue);
+    request.then(request);
 }
 
 void finish(Request& request, Status status) {
@@ -72,12 +97,12 @@ void finish(Request& request, Status status) {
     if (!request.transfer) poll_group.release(request);
     if (request.host_channel) {
         leave_gate(request);
-        steps::leave_namespace(request, poll_group.poller().now());
+        steps::leave_namespace(request, *request.host_channel, poll_group.poller().now());
     }
     request.task = nullptr;
     request.status = status::success;
-    request.queue->stamp(request, status);
-    request.queue->transport().answers.push(request);
+    if (std::exchange(request.unanswered, false)) return request.queue->link().discard(request);
+    request.queue->answer(request, status);
 }
 
 void abandon(Request& request, Status status) {

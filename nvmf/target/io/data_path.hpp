@@ -42,15 +42,10 @@ namespace nvmeofd::target {
 void start_read(Request& request, const Route& route);
 void start_write(Request& request, const Route& route);
 
-/// Has the transport fill the request's buffer with `bytes` from the host.
-inline void start_fetch(Request& request, uint32_t bytes) {
-    request.transfer = bytes;
-    request.queue->transport().fetches.push(request);
-}
-
-/// Takes a buffer first. The request's `then` runs once the data is there.
+/// Takes a buffer, and has the transport fill it. The request's `then` runs once the data is there.
 [[gnu::always_inline]] inline void fetch_data(Request& request, uint32_t bytes) {
-    if (request.queue->poll_group().buffers().take(request, bytes)) start_fetch(request, bytes);
+    Queue& queue = *request.queue;
+    if (queue.poll_group().buffers().take(request, *request.quota, bytes)) queue.fetch(request, bytes);
 }
 
 /// Points the operation at the host's data.

@@ -11,21 +11,17 @@ namespace steps {
 using storage::Operation;
 using storage::Outcome;
 
-/// proceed(), inline.
-[[gnu::always_inline]] inline void go_on(Request& request) {
-    if (request.queue->closed()) [[unlikely]] {
-        return abandon(request, status::aborted_with_queue);
-    }
-    request.then(request);
-}
+// A step is passed what its caller has at hand. After a wait it is resumed by one of these, which look that
+// up again.
+void buffer_after_wait(Request& request);
+void read_after_wait(Request& request);  ///< checks its access again
+void fetch_after_wait(Request& request);
+void gate_fetched_write(Request& request);
+void throttle_after_wait(Request& request);
+void write_after_wait(Request& request);
 
-/// Goes on with `step` now, or with `step_after_wait` later.
-template <void (*step)(Request&), void (*step_after_wait)(Request&) = step>
-[[gnu::always_inline]] inline void after(Progress progress, Request& request) {
-    if (progress) [[likely]] {
-        return step(request);
-    }
-    request.then = step_after_wait;
+[[gnu::always_inline]] inline void resume_with(Request& request, void (*step)(Request&)) {
+    request.then = step;
 }
 
 [[gnu::always_inline]] inline void send_to_disk(Request& request, NamespaceChannel& ns) {
@@ -34,115 +30,97 @@ template <void (*step)(Request&), void (*step_after_wait)(Request&) = step>
 }
 
 [[gnu::always_inline]] inline void use_buffer(Request& request) {
-    request.data = request.buffer->data;
-    request.memory = request.buffer->key;
+    const Buffer& buffer = *request.buffer;
+    request.data = buffer.data;
+    request.memory = buffer.key;
 }
 
-[[gnu::always_inline]] inline void read_from_disk(Request& request) {
-    use_buffer(request);
-    NamespaceChannel& ns = request.host_channel->ns;
-    if (ns.disk_places.wait_for_place(request)) send_to_disk(request, ns);
-}
-
-/// The same steps for a Read that has waited, whose access has to be checked again.
-void read_after_wait(Request& request);
-void buffer_after_wait(Request& request);
-
-[[gnu::always_inline]] inline void buffer_for_read(Request& request) {
-    after<read_from_disk, read_after_wait>(
-        request.queue->poll_group().buffers().take(request, request.offered), request);
-}
-
-[[gnu::always_inline]] inline void write_to_disk(Request& request) {
-    NamespaceChannel& ns = request.host_channel->ns;
+[[gnu::always_inline]] inline void write_to_disk(Request& request, const Queue& queue, NamespaceChannel& ns) {
     if (!ns.disk_places.wait_for_place(request)) return;
-    if (request.queue->changed_since(request)) [[unlikely]] {
+    if (queue.changed_since(request)) [[unlikely]] {
         return submit_to_disk(request);
     }
     send_to_disk(request, ns);
 }
 
-[[gnu::always_inline]] inline void throttle_in_gate(Request& request) {
-    after<write_to_disk>(request.host_channel->ns.throttle.admit(request, request.length), request);
-}
-
 Progress wait_at_gate(Request& request);
 
-[[gnu::always_inline]] inline Progress pass_gate(Request& request) {
-    if (!request.host_channel->ns.gate.try_enter(request.ticket)) [[unlikely]] {
+[[gnu::always_inline]] inline Progress pass_gate(Request& request, NamespaceChannel& ns) {
+    if (!ns.gate.try_enter(request.ticket)) [[unlikely]] {
         return wait_at_gate(request);
     }
     request.at_gate = Request::AtGate::inside;
     return at_once;
 }
 
-inline void gate_fetched_write(Request& request) {
-    request.transfer = 0;
-    use_buffer(request);
-    after<write_to_disk>(pass_gate(request), request);
-}
-
-[[gnu::always_inline]] inline void fetch_for_write(Request& request) {
-    request.then = gate_fetched_write;
-    fetch_data(request, request.offered);
-}
-
-[[gnu::always_inline]] inline void begin_read(Request& request, const Route& route) {
+[[gnu::always_inline]] inline void begin_read(Request& request, Queue& queue, const Route& route) {
+    HostChannel& channel = *route.host_channel;
     if (const Status wrong = locate_transfer(request, route)) [[unlikely]] {
         return finish(request, wrong);
     }
+    const auto bytes = static_cast<uint32_t>(request.length);
     request.operation = Operation::read;
     request.durable = false;
-    after<buffer_for_read, buffer_after_wait>(route.host_channel->ns.throttle.admit(request, request.length),
-                                              request);
+    NamespaceChannel& ns = channel.ns;
+    if (!ns.throttle.admit(request, bytes)) return resume_with(request, buffer_after_wait);
+    if (!queue.poll_group().buffers().take(request, channel.quota, bytes))
+        return resume_with(request, read_after_wait);
+    use_buffer(request);
+    if (ns.disk_places.wait_for_place(request)) send_to_disk(request, ns);
 }
 
-[[gnu::always_inline]] inline void begin_write(Request& request, const Route& route) {
+[[gnu::always_inline]] inline void begin_write(Request& request, Queue& queue, const Route& route) {
+    HostChannel& channel = *route.host_channel;
     if (const Status wrong = locate_transfer(request, route)) [[unlikely]] {
         return finish(request, wrong);
     }
+    const auto bytes = static_cast<uint32_t>(request.length);
     request.operation = Operation::write;
     request.durable = request.command.cdw12 & spec::force_unit_access;
     request.ticket.cover(request.offset, request.length);
+    NamespaceChannel& ns = channel.ns;
     if (!request.capsule_data) {
-        return after<fetch_for_write>(route.host_channel->ns.throttle.admit(request, request.length),
-                                      request);
+        if (!ns.throttle.admit(request, bytes)) return resume_with(request, fetch_after_wait);
+        request.then = gate_fetched_write;
+        if (queue.poll_group().buffers().take(request, channel.quota, bytes)) queue.fetch(request, bytes);
+        return;
     }
     request.data = request.capsule_data;
     request.memory = request.capsule_memory;
-    after<throttle_in_gate>(pass_gate(request), request);
+    if (!pass_gate(request, ns)) return resume_with(request, throttle_after_wait);
+    if (!ns.throttle.admit(request, bytes)) return resume_with(request, write_after_wait);
+    write_to_disk(request, queue, ns);
 }
 
-[[gnu::always_inline]] inline void leave_namespace(Request& request, Time now) {
+[[gnu::always_inline]] inline void leave_namespace(Request& request, HostChannel& channel, Time now) {
     request.traffic->count(now - request.arrived);
-    --std::exchange(request.host_channel, nullptr)->running;
-}
-
-/// finish(), for a Read or Write that has succeeded.
-[[gnu::always_inline]] inline void finish_transfer(Request& request, PollGroup& poll_group, Time now) {
-    if (request.operation == Operation::read) {
-        request.transfer = request.offered;
-        if (request.outcome == Outcome::zeroes) poll_group.buffers().give_back(request);
-    } else {
-        request.at_gate = Request::AtGate::no;
-        request.host_channel->ns.gate.leave(request.ticket);
-        poll_group.release(request);
-    }
-    request.traffic->bytes += request.length;
-    leave_namespace(request, now);
-    request.queue->stamp(request, status::success);
-    request.queue->transport().answers.push(request);
+    request.host_channel = nullptr;
+    --channel.running;
 }
 
 [[gnu::always_inline]] inline void back_from_disk(Request& request, PollGroup& poll_group, Time now) {
-    request.host_channel->ns.disk_places.leave();
+    HostChannel& channel = *request.host_channel;
+    NamespaceChannel& ns = channel.ns;
+    ns.disk_places.leave();
     if (request.outcome > Outcome::zeroes || request.durable) [[unlikely]] {
         if (const Status failure = status_of_operation(request)) return abandon(request, failure);
     }
     if (request.task) [[unlikely]] {
         return proceed(request);
     }
-    finish_transfer(request, poll_group, now);
+
+    // The rest is finish(), for a Read or Write that has succeeded.
+    if (request.operation == Operation::read) {
+        request.transfer = request.offered;
+        if (request.outcome == Outcome::zeroes) poll_group.buffers().give_back(request);
+    } else {
+        request.at_gate = Request::AtGate::no;
+        ns.gate.leave(request.ticket);
+        poll_group.release(request);
+    }
+    request.traffic->bytes += request.length;
+    leave_namespace(request, channel, now);
+    request.queue->answer(request, status::success);
 }
 
 }  // namespace steps
@@ -150,17 +128,17 @@ inline void gate_fetched_write(Request& request) {
 [[gnu::always_inline]] inline void Queue::submit(Request& request) {
     arrive(request);
     const spec::Command& command = request.command;
-    if (command.nsid < fast_routes_ && command.flags == spec::psdt_sgl && routes_generation_ == *generation_)
-        [[likely]] {
+    if (command.nsid < fast_routes_ && routes_generation_ == *generation_) [[likely]] {
         const Route& route = routes_[command.nsid];
-        if (command.opcode == nvme_cmd_read && !route.read_status &&
+        if (command.opcode == nvme_cmd_read && command.flags == spec::psdt_sgl && !route.read_status &&
             !(command.cdw12 & spec::force_unit_access)) {
             admit(request, route, &Activity::reads);
-            return steps::begin_read(request, route);
+            return steps::begin_read(request, *this, route);
         }
-        if (command.opcode == nvme_cmd_write && !route.write_status) {
+        if (command.opcode == nvme_cmd_write && command.flags == spec::psdt_sgl && !route.write_status)
+            [[likely]] {
             admit(request, route, &Activity::writes);
-            return steps::begin_write(request, route);
+            return steps::begin_write(request, *this, route);
         }
     }
     dispatch(request);
@@ -169,7 +147,7 @@ inline void gate_fetched_write(Request& request) {
 [[gnu::always_inline]] inline bool PollGroup::run() {
     bool worked = buffers_.serve();
     memory_.grow_if_short();
-    if (!congested_.empty()) [[unlikely]] {
+    if (congested_.begin() != congested_.end()) [[unlikely]] {  // Boost's empty() makes two tests
         worked |= serve_semaphores();
     }
     worked |= engine_.poll();

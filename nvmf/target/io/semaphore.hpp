@@ -1,5 +1,7 @@
 #pragma once
 
+#include <climits>
+
 #include "nvmf/target/request.hpp"
 
 namespace nvmeofd::target {
@@ -16,7 +18,7 @@ public:
 
     /// When the wait ends, call enter() before waiting for anything else.
     [[gnu::always_inline]] Progress wait_for_place(Request& request) {
-        if (free_ && !is_linked()) [[likely]] {
+        if (free_ > for_waiters_) [[likely]] {
             return at_once;
         }
         enqueue(request);
@@ -30,6 +32,7 @@ public:
     bool serve() {
         bool any = false;
         for (; free_ && !waiting_.empty(); any = true) admit_(pop_first(waiting_));
+        if (waiting_.empty()) for_waiters_ = 0;
         return any;
     }
 
@@ -49,10 +52,12 @@ public:
 private:
     [[gnu::noinline]] void enqueue(Request& request) {
         waiting_.push_back(request);
+        for_waiters_ = UINT_MAX;
         if (!is_linked()) congested_.push_back(*this);
     }
 
     unsigned free_;
+    unsigned for_waiters_ = 0;  ///< the places that a new request may not take: none, or all
     Congested& congested_;
     void (*admit_)(Request&);
     WaitList waiting_;

@@ -31,7 +31,10 @@ public:
     void set(const RateLimits& limits);
 
     [[gnu::always_inline]] Progress admit(Request& request, uint64_t bytes) {
-        return limited_ ? book_or_wait(request, bytes) : at_once;
+        if (limited_) [[unlikely]] {
+            return book_or_wait(request, bytes);
+        }
+        return at_once;
     }
 
 private:

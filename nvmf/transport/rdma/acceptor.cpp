@@ -85,8 +85,8 @@ ConnectionSetup Acceptor::create_queue_pair(Peer& peer, const std::shared_ptr<rd
     }
     const rdma::Capacities wanted{params.send_slots, params.entries, ring.scatter_entries,
                                   sizeof(spec::Completion)};
-    peer.queue_pair =
-        rdma::QueuePair::create(device, peer.id, {peer.reserved.completions, ring.shared, wanted});
+    peer.queue_pair = rdma::QueuePair::create(
+        device, peer.id, {peer.reserved.completions, ring.shared, peer.reserved.thread_domain, wanted});
     if (peer.queue_pair->capacities().inline_bytes < sizeof(spec::Completion)) {
         peer.responses =
             PinnedMemory(device, (params.entries + params.send_slots) * sizeof(spec::Completion), node);
@@ -229,6 +229,10 @@ void Acceptor::forgotten(ConnectionNumber connection, bool ring_depleted) {
     peer->resources.release(peer->reserved, ring_depleted);
     if (!devices_.contains(peer->reserved.device)) release_if_unused(peer->reserved.device);
     if (phase_ == Phase::closing && peers_.empty()) finish_stopping();
+}
+
+void Acceptor::halted(DeviceNumber device) {
+    lose_device(device, {CloseCode::device_removed, ""});
 }
 
 void Acceptor::lose_device(DeviceNumber device, const target::CloseReason& reason) {

@@ -33,6 +33,7 @@ private:
     void closing(ConnectionNumber connection, const target::CloseReason& reason) override;
     void drained(ConnectionNumber connection) override;
     void forgotten(ConnectionNumber connection, bool ring_depleted) override;
+    void halted(DeviceNumber device) override;
 
     void requested(target::PortId port, rdma::ConnectionEvent& event);
     void reject(rdma::ConnectionId& id, spec::CmStatus status, std::string_view why);

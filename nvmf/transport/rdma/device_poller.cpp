@@ -31,9 +31,9 @@ DevicePoller::~DevicePoller() {
 }
 
 std::shared_ptr<ReceiveRing> DevicePoller::ring_for(const ConnectionSetup& setup, storage::Engine& engine) {
-    if (!setup.ring.shared) return std::make_shared<ReceiveRing>(setup.ring, setup.queue_pair, engine);
+    if (!setup.ring.shared) return std::make_shared<ReceiveRing>(setup.ring, *setup.queue_pair, engine);
     auto& ring = shared_rings_[setup.ring.id];
-    if (!ring) ring = std::make_shared<ReceiveRing>(setup.ring, nullptr, engine);
+    if (!ring) ring = std::make_shared<ReceiveRing>(setup.ring, *setup.queue_pair, engine);
     return ring;
 }
 
@@ -46,7 +46,7 @@ void DevicePoller::add(Connection& connection) {
     NVMEOFD_ASSERT(number_was_free);
     const auto cq = std::ranges::find(active_cqs_, connection.setup().completions, &ActiveCq::queue);
     if (cq == active_cqs_.end()) {
-        active_cqs_.push_back({connection.setup().completions, 1});
+        active_cqs_.push_back({connection.setup().completions, reap_for(*connection.setup().completions)});
     } else {
         ++cq->connections;
     }
@@ -58,6 +58,12 @@ void DevicePoller::remove(const Connection& connection) {
     if (parked_.erase(connection.setup().completions->get())) return;
     const auto cq = std::ranges::find(active_cqs_, connection.setup().completions, &ActiveCq::queue);
     if (--cq->connections == 0) active_cqs_.erase(cq);
+}
+
+void DevicePoller::halt() {
+    halted_ = true;
+    for (ActiveCq& cq : active_cqs_) cq.reap = reap_for(*cq.queue);
+    for (const auto& [id, ring] : shared_rings_) ring->stop();
 }
 
 bool DevicePoller::arm_or_close(rdma::CompletionQueue& queue) {
@@ -77,7 +83,7 @@ bool DevicePoller::take_events() {
     while (const ibv_cq* const signalled = channel_.consume_event()) {
         any = true;
         if (const auto parked = parked_.extract(signalled)) {
-            active_cqs_.push_back({parked.mapped(), 1});
+            active_cqs_.push_back({parked.mapped(), reap_for(*parked.mapped())});
             continue;
         }
         // It is no longer armed, and so must not be parked.

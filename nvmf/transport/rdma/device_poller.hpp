@@ -26,30 +26,46 @@ public:
     void add(Connection& connection);
     void remove(const Connection& connection);
 
-    Connection* find(uint32_t queue_pair_number) {
-        Connection*& recent = recent_[queue_pair_number % recent_.size()];
-        if (recent && recent->queue_pair_number() == queue_pair_number) [[likely]] {
-            return recent;
+    /// Hands the completions of every queue that is not parked to their connections. Returns whether there
+    /// were any.
+    bool reap() {
+        bool any = false;
+        for (ActiveCq& cq : active_cqs_) {
+            if (cq.reap(*this, *cq.queue) > 0) any = cq.used = true;
         }
-        const auto found = connections_.find(queue_pair_number);
-        return found == connections_.end() ? nullptr : recent = found->second;
+        return any;
     }
+
+    /// Reaps all that is in the queue now.
+    void empty(rdma::CompletionQueue& queue);
+
+    void arm_cqs();
+
+    /// Stops polling and posting shared receives for good. A device that is being removed refuses a reset,
+    /// and may yet complete work. Destroying its queue pairs then changes queues for which the library takes
+    /// no lock.
+    void halt();
+
+private:
+    // Reaping, which is in device_poller_reap.cpp.
+    using Reap = int (*)(DevicePoller&, rdma::CompletionQueue&);
+    Reap reap_for(rdma::CompletionQueue& queue) const;
+    template <class CompletionQueue>
+    static int reap_with(DevicePoller& self, rdma::CompletionQueue& queue);
+    Connection& find(uint32_t queue_pair_number);
 
     /// A completion queue, while it has connections and is not parked.
     struct ActiveCq {
         rdma::CompletionQueue* queue;
-        size_t connections;
-        bool used = true;    ///< set by the poller; cleared by park_idle_cqs()
+        Reap reap;
+        size_t connections = 1;
+        bool used = true;    ///< set by reap(); cleared by park_idle_cqs()
         bool armed = false;  ///< by the last park_idle_cqs()
     };
-    std::span<ActiveCq> active_cqs() { return active_cqs_; }
-
-    void arm_cqs();
 
     /// After a completion queue has failed.
     void close_all(const rdma::CompletionQueue& broken, const target::CloseReason& reason);
 
-private:
     /// Only where queues are parked. A poller that has work does not look at descriptors.
     bool poll() override;
     void arm() override {}
@@ -68,6 +84,7 @@ private:
     rdma::CompletionChannel& channel_;
     Watch completions_;
 
+    bool halted_ = false;
     const bool parks_;
     std::unordered_map<const ibv_cq*, rdma::CompletionQueue*> parked_;
     Time next_parking_{};

@@ -61,6 +61,7 @@ public:
     virtual void closing(ConnectionNumber connection, const target::CloseReason& reason) = 0;
     virtual void drained(ConnectionNumber connection) = 0;
     virtual void forgotten(ConnectionNumber connection, bool ring_depleted) = 0;
+    virtual void halted(DeviceNumber device) = 0;  ///< see DevicePoller::halt()
 };
 
 }  // namespace nvmeofd::transport

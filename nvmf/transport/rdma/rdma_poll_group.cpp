@@ -5,14 +5,6 @@
 #include "nvmf/transport/rdma/connection_path.hpp"
 
 namespace nvmeofd::transport {
-namespace {
-
-template <class T>
-T& object_of(const ibv_wc& completion) {
-    return *reinterpret_cast<T*>(completion.wr_id & ~work_kind_mask);
-}
-
-}  // namespace
 
 RdmaPollGroup::RdmaPollGroup(target::PollGroup& poll_group, Poller& listener)
     : poller_(poll_group.poller()),
@@ -27,55 +19,13 @@ RdmaPollGroup::~RdmaPollGroup() {
     poller_.remove(*this);
 }
 
-int RdmaPollGroup::reap(DevicePoller& device, rdma::CompletionQueue& queue) {
-    const int count = queue.poll(completions_);
-    if (count < 0) [[unlikely]] {
-        device.close_all(queue, {target::CloseCode::transport_error, "its completion queue has failed"});
-        return 0;
-    }
-    Connection* connection = nullptr;
-    uint32_t number = UINT32_MAX;  // queue pair numbers have 24 bits
-    for (const ibv_wc& completion : std::span(completions_).first(count)) {
-        if (completion.qp_num != number) {
-            // A queue pair is known here from before its first completion until after its last.
-            connection = device.find(number = completion.qp_num);
-            NVMEOFD_ASSERT(connection);
-        }
-        const uint64_t kind =
-            completion.status == IBV_WC_SUCCESS ? completion.wr_id & work_kind_mask : marker_work;
-        if (kind == receive_work) {
-            connection->received(*reinterpret_cast<Receive*>(completion.wr_id), completion.byte_len);
-        } else if (kind == response_work) {
-            connection->responses_sent(object_of<Command>(completion));
-        } else if (kind == read_work) {
-            connection->data_read(object_of<Command>(completion));
-        } else {
-            connection->completed_unusually(completion);
-        }
-    }
-    return count;
-}
-
 bool RdmaPollGroup::poll() {
     bool worked = false;
-    for (const auto& device : device_pollers_) {
-        for (DevicePoller::ActiveCq& cq : device->active_cqs()) {
-            if (reap(*device, *cq.queue) > 0) worked = cq.used = true;
-        }
-    }
+    for (const auto& device : device_pollers_) worked |= device->reap();
     worked |= poll_group_.run();
-
-    fetches.consume([](storage::Io& io) {
-        auto& command = static_cast<Command&>(io);
-        command.connection->fetch(command);
-    });
-    answers.consume([](storage::Io& io) {
-        auto& command = static_cast<Command&>(io);
-        command.connection->answer(command);
-    });
-    worked |= !to_flush_.empty();
-    to_flush_.consume([](Connection& connection) { connection.flush(); });
-    return worked;
+    if (due.empty()) return worked;
+    due.consume([](target::Queue& queue) { Connection::of(queue).flush(); });
+    return true;
 }
 
 void RdmaPollGroup::arm() {
@@ -83,12 +33,12 @@ void RdmaPollGroup::arm() {
 }
 
 void RdmaPollGroup::empty_completion_queue(const Connection& connection) {
-    // Other connections keep adding completions, but one capacity's worth covers all that were there before.
-    rdma::CompletionQueue& queue = *connection.setup().completions;
-    DevicePoller& home = device_poller(connection.setup().device);
-    for (size_t reaped = 0; reaped < queue.capacity(); reaped += batch) {
-        if (reap(home, queue) < static_cast<int>(batch)) break;
-    }
+    device_poller(connection.setup().device).empty(*connection.setup().completions);
+}
+
+void RdmaPollGroup::halt_device(DeviceNumber device) {
+    device_poller(device).halt();
+    tell_owner(&GroupOwner::halted, device);
 }
 
 DevicePoller& RdmaPollGroup::device_poller(DeviceNumber device) {

@@ -43,9 +43,9 @@ public:
     // For connections.
 
     target::PollGroup& poll_group() { return poll_group_; }
-    void flush_later(Connection& connection) { to_flush_.push(connection); }
     void remove_later(const Connection& connection);
     void empty_completion_queue(const Connection& connection);
+    void halt_device(DeviceNumber device);
 
     template <class Method, class... Arguments>
     void tell_owner(Method method, Arguments... arguments) {
@@ -53,12 +53,9 @@ public:
     }
 
 private:
-    static constexpr size_t batch = 256;
-
     bool poll() override;
     void arm() override;
 
-    int reap(DevicePoller& device, rdma::CompletionQueue& queue);
     DevicePoller& device_poller(DeviceNumber device);
     void check_quiet();
 
@@ -69,8 +66,6 @@ private:
     target::PollGroup& poll_group_;
     std::vector<std::unique_ptr<DevicePoller>> device_pollers_;
     std::map<ConnectionNumber, std::unique_ptr<Connection>> connections_;
-    Fifo<Connection> to_flush_;
-    std::array<ibv_wc, batch> completions_{};
 
     std::function<void()> quiet_;
     Timer quiet_check_;

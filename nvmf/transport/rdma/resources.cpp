@@ -14,13 +14,14 @@ size_t most_shared_receives(const ResourceOptions& options, size_t cap_bytes) {
 }  // namespace
 
 struct RdmaResources::Ring {
-    Ring(const std::shared_ptr<rdma::Device>& device, uint64_t id, uint32_t size, int numa_node)
+    Ring(const std::shared_ptr<rdma::Device>& device, std::shared_ptr<rdma::ThreadDomain> domain, uint64_t id,
+         uint32_t size, int numa_node)
         : pinned(device, size * RingSetup::bytes_each, numa_node),
-          queue(device, size, 2),
-          setup{id, pinned.memory, pinned.region.local_key(), size, &queue} {}
+          queue(rdma::SharedReceiveQueue::create(device, std::move(domain), size)),
+          setup{id, pinned.memory, pinned.region.local_key(), size, queue.get()} {}
 
     PinnedMemory pinned;
-    rdma::SharedReceiveQueue queue;
+    const std::unique_ptr<rdma::SharedReceiveQueue> queue;
     const RingSetup setup;
     size_t connections = 0;
     bool depleted = false;
@@ -30,17 +31,19 @@ struct RdmaResources::Ring {
 struct RdmaResources::Completions {
     Completions(const std::shared_ptr<rdma::Device>& device, uint32_t entries,
                 rdma::CompletionChannel& channel, uint32_t vector)
-        : queue(device, entries, &channel, vector), free(entries) {}
+        : queue(rdma::CompletionQueue::create(device, {entries, &channel, vector})), free(entries) {}
 
-    rdma::CompletionQueue queue;
+    const std::unique_ptr<rdma::CompletionQueue> queue;
     uint32_t free;
     std::map<uint64_t, size_t> rings;  ///< the shared ones that it has room for, with their connections here
 };
 
 struct RdmaResources::Share {
-    explicit Share(const std::shared_ptr<rdma::Device>& device) : device(device), channel(device) {}
+    explicit Share(const std::shared_ptr<rdma::Device>& device)
+        : device(device), thread_domain(rdma::ThreadDomain::create(device)), channel(device) {}
 
     const std::shared_ptr<rdma::Device> device;
+    const std::shared_ptr<rdma::ThreadDomain> thread_domain;
     rdma::MemoryRegion zeroes;
     std::vector<rdma::MemoryRegion> regions;
     rdma::CompletionChannel channel;
@@ -135,7 +138,8 @@ RdmaResources::Ring* RdmaResources::shared_ring(Share& share) {
         // connection gets a receive queue of its own.
         const size_t bytes = size * RingSetup::bytes_each;
         if (memory_.allocated() + bytes > cap || own_bytes() + bytes > cap / 2 + zeroes_bytes) return nullptr;
-        share.rings.push_back(std::make_unique<Ring>(share.device, ++rings_made_, size, numa_node()));
+        share.rings.push_back(
+            std::make_unique<Ring>(share.device, share.thread_domain, ++rings_made_, size, numa_node()));
     }
     return share.rings.back().get();
 }
@@ -169,7 +173,8 @@ RdmaResources::QueueResources RdmaResources::reserve(DeviceNumber number,
     memory_.ensure_first_region();
     Ring* const ring = shared_ring(share);
     const uint32_t entries = sends + (ring ? 0 : receives);
-    QueueResources reserved{number, &completions_for(share, entries, ring).queue, entries, {}};
+    QueueResources reserved{
+        number, completions_for(share, entries, ring).queue.get(), entries, share.thread_domain, {}};
     if (ring) {
         reserved.ring = ring->setup;
         ++ring->connections;
@@ -180,7 +185,7 @@ RdmaResources::QueueResources RdmaResources::reserve(DeviceNumber number,
 void RdmaResources::release(const QueueResources& reserved, bool ring_depleted) {
     Share& share = *shares_.at(reserved.device);
     const auto completions = std::ranges::find(share.completions, reserved.completions,
-                                               [](Completions& one) { return &one.queue; });
+                                               [](Completions& one) { return one.queue.get(); });
     completions->free += reserved.cq_entries;
     if (reserved.ring.shared && --completions->rings[reserved.ring.id] == 0) {
         completions->rings.erase(reserved.ring.id);

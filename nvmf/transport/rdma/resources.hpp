@@ -30,6 +30,7 @@ public:
         DeviceNumber device = 0;
         rdma::CompletionQueue* completions = nullptr;
         uint32_t cq_entries = 0;
+        std::shared_ptr<rdma::ThreadDomain> thread_domain;
         RingSetup ring;  ///< without memory where the device has no shared receive queues
     };
 

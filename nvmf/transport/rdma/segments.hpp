@@ -1,13 +1,12 @@
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include <array>
 #include <span>
 
 #include "nvmf/spec/capsule.hpp"
 #include "nvmf/spec/status.hpp"
 #include "nvmf/target/limits.hpp"
+#include "rdma/work.hpp"
 
 namespace nvmeofd::transport {
 
@@ -22,21 +21,19 @@ public:
     bool empty() const { return bytes_ == 0; }
     uint32_t bytes() const { return bytes_; }
 
-    /// The work request for the next piece of `local`, without an id. It is signalled, and stays valid
-    /// until the next transfer. `local` is the same for the whole transfer, and at most bytes() long.
-    ibv_send_wr& next(ibv_wr_opcode opcode, const ibv_sge& local);
+    struct Piece {
+        ibv_sge local;
+        rdma::RemoteBuffer remote;
+    };
+
+    /// The next piece of `local`, which is the same for the whole transfer, and at most bytes() long.
+    Piece next(const ibv_sge& local);
 
     /// Whether a transfer has had some of its work requests, and not yet the last.
     bool under_way() const { return next_ != 0; }
 
 private:
-    struct Piece {
-        spec::Sgl remote;
-        ibv_sge local;
-        ibv_send_wr request;
-    };
-
-    std::array<Piece, spec::rdma_traits.sgl_descriptors> pieces_{};
+    std::array<spec::Sgl, spec::rdma_traits.sgl_descriptors> descriptors_{};
     uint32_t bytes_ = 0;
     uint32_t next_ = 0;
     uint32_t offset_ = 0;

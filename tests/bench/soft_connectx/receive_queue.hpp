@@ -24,6 +24,7 @@ struct ReceiveQueue {
     uint32_t domain = 0;
     bool shared = false;
 
+    bool reorders = shared;
     uint32_t users = 0;
     uint32_t taken = 0;
     uint16_t head = 0;
@@ -38,7 +39,7 @@ struct ReceiveQueue {
     Receive take() {
         most_posted = std::max(most_posted, posted());
         if (held && (!listed() || taken - held_since >= 2 * entries)) return *std::exchange(held, {});
-        if (shared && !held && listed() > 1) {
+        if (reorders && !held && listed() > 1) {
             held = pop();
             held_since = taken;
         }

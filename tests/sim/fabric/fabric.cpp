@@ -139,7 +139,7 @@ void Fabric::set_sysfs_folder(const std::string& name, const std::string& folder
 
 bool Fabric::step() {
     const Call call("step");
-    return advance_anything();
+    return read_rings() || advance_anything();
 }
 
 bool Fabric::settle() {
@@ -250,6 +250,7 @@ Census Fabric::census() const {
 
 Counters Fabric::counters(const std::string& device) const {
     const Call call("counters");
+    read_rings();
     Counters sum;
     for (const Device& each : network_->devices) {
         if (!device.empty() && device != each.name) continue;
@@ -266,6 +267,7 @@ Counters Fabric::counters(const std::string& device) const {
 
 std::vector<size_t> Fabric::shared_receives(const std::string& device) const {
     const Call call("shared_receives");
+    read_rings();
     std::vector<size_t> levels;
     for (const Srq& srq : network_->srqs) {
         if (srq.alive && srq.nic == &device_named(device)) levels.push_back(srq.receives.posted.size());

@@ -15,7 +15,7 @@ struct Network;
 
 /// What Fabric::fail() can make go wrong.
 enum class Fault {
-    post_send,     ///< one work request, of a chain or of an ibv_wr_* batch
+    post_send,     ///< one work request, of a chain or of an ibv_wr_* batch; writing a ring cannot fail
     post_receive,  ///< one work request, to a queue pair or a shared receive queue
     register_memory,
     create_pd,
@@ -34,9 +34,9 @@ enum class Fault {
 
 /// The objects that exist. Equal to Census{} when everything has been given back.
 struct Census {
-    int contexts = 0;  ///< from ibv_open_device
-    int lists = 0;     ///< of devices
-    int protection_domains = 0;
+    int contexts = 0;            ///< from ibv_open_device
+    int lists = 0;               ///< of devices
+    int protection_domains = 0;  ///< with parent domains and thread domains
     int memory_regions = 0;
     int completion_channels = 0;
     int completion_queues = 0;

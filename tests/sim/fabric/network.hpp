@@ -37,6 +37,7 @@ struct Network {
 
     std::deque<Device> devices;
     std::deque<Context> contexts;
+    std::deque<Td> tds;
     std::deque<Pd> pds;
     std::deque<Mr> mrs;  ///< keys are derived from the index, and so never reused
     std::deque<CompletionChannel> completion_channels;
@@ -50,6 +51,11 @@ struct Network {
     /// Those that may have something to do in step().
     std::vector<Qp*> busy_qps;
     std::vector<Connection*> busy_connections;
+
+    /// Those whose rings mlx5dv_init_obj() has handed over.
+    std::vector<Cq*> ring_cqs;
+    std::vector<Srq*> ring_srqs;
+    std::vector<Qp*> ring_qps;
 };
 
 // network.cpp
@@ -110,6 +116,9 @@ void purge_completions(ibv_cq* cq, Qp& qp);
 void drop_other_completions(const Qp& flushed);
 int poll_cq(ibv_cq* cq, int most, ibv_wc* entries);
 int arm_cq(ibv_cq* cq, int solicited_only);
+ibv_cq_ex* create_extended_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes);
+ibv_wc take_oldest(Cq& cq);
+void raise_completion_event(Cq& cq);
 
 // queue_pairs.cpp
 
@@ -123,6 +132,16 @@ int destroy_qp(const Call& call, Qp& qp);
 
 void install_posting(ibv_context_ops& operations);
 void install_builders(ibv_qp_ex& qp);
+/// These return 0 or an errno value.
+int accept_send(Qp& qp, Send send);
+int accept_receive(ReceiveQueue& queue, ibv_pd* pd, Receive receive);
+int accept_own_receive(Qp& qp, Receive receive);
+
+// rings.cpp
+
+/// Takes what has been posted, consumed and armed through rings. Returns whether that raised an event.
+bool read_rings();
+void write_to_ring(Cq& cq, const Completion& completion);
 
 // wire.cpp
 

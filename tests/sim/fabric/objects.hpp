@@ -1,5 +1,6 @@
 #pragma once
 
+#include <infiniband/mlx5dv.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
 
@@ -82,7 +83,25 @@ struct Context : verbs_context, Object {
     std::deque<ibv_async_event> events;
 };
 
-struct Pd : ibv_pd, Object {};
+struct Td : ibv_td, Object {
+    std::array<uint64_t, 64> doorbell_register{};
+};
+
+struct Pd : ibv_pd, Object {
+    /// Only in a parent domain.
+    Pd* parent = nullptr;
+    Td* thread_domain = nullptr;
+};
+
+/// The memory of a queue that mlx5dv_init_obj() has handed over.
+struct Ring {
+    std::vector<mlx5_cqe64> blocks;
+    std::array<uint32_t, 2> records{};
+    uint32_t count = 0;  ///< of entries that the card has taken, or written
+    uint16_t next = 0;   ///< in a shared receive queue's list
+
+    explicit operator bool() const { return !blocks.empty(); }
+};
 
 struct Mr : ibv_mr, Object {
     unsigned access = 0;
@@ -105,9 +124,15 @@ struct Completion {
     bool is_receive = false;
 };
 
-struct Cq : ibv_cq, Object {
+struct Cq : ibv_cq_ex, Object {
     std::deque<Completion> completions;
     bool armed = false;
+    bool single_threaded = false;
+    bool purged_unlocked = false;
+    ibv_wc current{};  ///< between ibv_start_poll and ibv_end_poll
+    uint32_t events = 0;
+    Ring ring;
+    std::array<uint64_t, 5> doorbell_page{};
     Unacknowledged unacknowledged;
 };
 
@@ -123,9 +148,11 @@ struct ReceiveQueue {
     uint32_t slots_used = 0;
     uint32_t capacity = 0;
     uint32_t max_sge = 0;
+    Ring ring;
 };
 
 struct Srq : ibv_srq, Object {
+    bool purged_unlocked = false;
     ReceiveQueue receives;
 };
 
@@ -157,7 +184,9 @@ struct Qp : ibv_qp_ex, Object {
     Connection* connection = nullptr;
     int side = 0;
     bool busy = false;
+    bool was_reset = false;
 
+    Ring send_ring;
     std::deque<Send> sends;
     size_t issued = 0;  ///< how many of `sends` have left
     uint32_t send_slots_used = 0;
@@ -253,6 +282,16 @@ inline ibv_mtu mtu_of(const Device& device) {
 
 inline Context& context_of(ibv_context* context) {
     return *static_cast<Context*>(verbs_get_ctx(context));
+}
+
+inline Cq& cq_of(ibv_cq* cq) {
+    return *static_cast<Cq*>(reinterpret_cast<ibv_cq_ex*>(cq));
+}
+
+/// The domain that memory is registered in.
+inline const ibv_pd* root_of(const ibv_pd* pd) {
+    const Pd* const parent = static_cast<const Pd*>(pd)->parent;
+    return parent ? parent : pd;
 }
 
 inline Qp& qp_of(ibv_qp_ex* qp) {

@@ -44,7 +44,7 @@ int check_send(const Qp& qp, const Send& send, size_t batched) {
     if (send.sges.size() > cap.max_send_sge) return violation("{} SGEs", send.sges.size());
     if (send.inline_data.size() > cap.max_inline_data)
         return violation("{} bytes inline", send.inline_data.size());
-    if (const int code = failure(Fault::post_send, qp.nic)) return code;
+    if (const int code = qp.send_ring ? 0 : failure(Fault::post_send, qp.nic)) return code;
     if (send.opcode == IBV_WR_RDMA_READ) return check_read(qp, send);
     for (const ibv_sge& sge : send.sges) {
         if (translate(qp.qp_base.pd, sge.lkey, sge.addr, sge.length, 0)) continue;
@@ -93,9 +93,7 @@ int post_one_send(Qp& qp, const ibv_send_wr& request) {
             send.sges.push_back(sge);
         }
     }
-    if (const int code = check_send(qp, send, 0)) return code;
-    enqueue(qp, std::move(send));
-    return 0;
+    return accept_send(qp, std::move(send));
 }
 
 /// Requests before the first bad one stay posted.
@@ -121,16 +119,8 @@ int post_send(ibv_qp* verbs, ibv_send_wr* first, ibv_send_wr** bad) {
     });
 }
 
-int post_one_receive(ReceiveQueue& queue, ibv_pd* pd, const ibv_recv_wr& request) {
-    if (queue.slots_used == queue.capacity)
-        return violation("a receive queue of {} overflowed", queue.capacity);
-    if (std::cmp_greater(request.num_sge, queue.max_sge)) return violation("{} SGEs", request.num_sge);
-    if (const int code = failure(Fault::post_receive, static_cast<Pd*>(pd)->nic)) return code;
-    Receive receive{request.wr_id, SgeList(request.sg_list, request.sg_list + request.num_sge)};
-    if (const int code = take_for_writing(pd, receive.sges, IBV_ACCESS_LOCAL_WRITE)) return code;
-    queue.posted.push_back(std::move(receive));
-    ++queue.slots_used;
-    return 0;
+Receive receive_of(const ibv_recv_wr& request) {
+    return {request.wr_id, SgeList(request.sg_list, request.sg_list + request.num_sge)};
 }
 
 int post_receive(ibv_qp* verbs, ibv_recv_wr* first, ibv_recv_wr** bad) {
@@ -138,12 +128,7 @@ int post_receive(ibv_qp* verbs, ibv_recv_wr* first, ibv_recv_wr** bad) {
     Qp& qp = qp_of(verbs);
     const bool alive = call.on(qp);
     return post_chain(first, bad, [&](const ibv_recv_wr& request) {
-        if (!alive) return EINVAL;
-        if (verbs->srq) return violation("the queue pair has a shared receive queue");
-        if (qp.state() == IBV_QPS_RESET) return violation("the queue pair is in RESET");
-        if (const int code = post_one_receive(qp.receives, verbs->pd, request)) return code;
-        if (qp.state() == IBV_QPS_ERR && qp.nic->profile.flushes_late_receives) enter_error(qp);
-        return 0;
+        return alive ? accept_own_receive(qp, receive_of(request)) : EINVAL;
     });
 }
 
@@ -151,8 +136,9 @@ int post_shared_receive(ibv_srq* verbs, ibv_recv_wr* first, ibv_recv_wr** bad) {
     const Call call("ibv_post_srq_recv");
     Srq& srq = *static_cast<Srq*>(verbs);
     const bool alive = call.on(srq);
+    if (srq.purged_unlocked) violation("it races with the destroying of a queue pair");
     return post_chain(first, bad, [&](const ibv_recv_wr& request) {
-        return alive ? post_one_receive(srq.receives, srq.pd, request) : EINVAL;
+        return alive ? accept_receive(srq.receives, srq.pd, receive_of(request)) : EINVAL;
     });
 }
 
@@ -238,6 +224,32 @@ void abort_batch(ibv_qp_ex* verbs) {
 }
 
 }  // namespace
+
+int accept_send(Qp& qp, Send send) {
+    if (const int code = check_send(qp, send, 0)) return code;
+    enqueue(qp, std::move(send));
+    return 0;
+}
+
+int accept_receive(ReceiveQueue& queue, ibv_pd* pd, Receive receive) {
+    if (queue.slots_used == queue.capacity)
+        return violation("a receive queue of {} overflowed", queue.capacity);
+    if (receive.sges.size() > queue.max_sge) return violation("{} SGEs", receive.sges.size());
+    if (const int code = queue.ring ? 0 : failure(Fault::post_receive, static_cast<Pd*>(pd)->nic))
+        return code;
+    if (const int code = take_for_writing(pd, receive.sges, IBV_ACCESS_LOCAL_WRITE)) return code;
+    queue.posted.push_back(std::move(receive));
+    ++queue.slots_used;
+    return 0;
+}
+
+int accept_own_receive(Qp& qp, Receive receive) {
+    if (qp.qp_base.srq) return violation("the queue pair has a shared receive queue");
+    if (qp.state() == IBV_QPS_RESET) return violation("the queue pair is in RESET");
+    if (const int code = accept_receive(qp.receives, qp.qp_base.pd, std::move(receive))) return code;
+    if (qp.state() == IBV_QPS_ERR && qp.nic->profile.flushes_late_receives) enter_error(qp);
+    return 0;
+}
 
 void install_posting(ibv_context_ops& operations) {
     operations.post_send = post_send;

@@ -36,7 +36,7 @@ struct Profile {
     /// iWARP never retries a send that finds no receive, wants remote write access on the memory
     /// that a READ fills, ties the queue pair's state to the connection's, and pads nothing.
     bool is_iwarp = false;
-    bool has_direct_verbs = false;    ///< mlx5dv_create_qp
+    bool has_direct_verbs = false;    ///< mlx5dv_*, thread domains and extended completion queues
     bool has_extended_verbs = false;  ///< ibv_create_qp_ex with ibv_wr_*
     bool resizes_cq = true;
     bool destroy_purges_completions = false;

@@ -70,8 +70,7 @@ int check_capabilities(const Profile& profile, const ibv_qp_init_attr_ex& attrib
 
 /// What a queue pair keeps from being destroyed.
 std::vector<Object*> parts_of(const ibv_qp& qp) {
-    std::vector<Object*> parts{static_cast<Pd*>(qp.pd), static_cast<Cq*>(qp.send_cq),
-                               static_cast<Cq*>(qp.recv_cq)};
+    std::vector<Object*> parts{static_cast<Pd*>(qp.pd), &cq_of(qp.send_cq), &cq_of(qp.recv_cq)};
     if (qp.srq) parts.push_back(static_cast<Srq*>(qp.srq));
     return parts;
 }
@@ -98,6 +97,31 @@ void forget_async_events(Qp& qp) {
     std::erase_if(context.events,
                   [&](const ibv_async_event& event) { return event.element.qp == &qp.qp_base; });
     context.signal.set(!context.events.empty() || qp.nic->removed);
+}
+
+void discard_work(Qp& qp) {
+    if (qp.nic->profile.destroy_purges_completions) {
+        purge_completions(qp.qp_base.send_cq, qp);
+        purge_completions(qp.qp_base.recv_cq, qp);
+    }
+    // A removed device flushes nothing, and its shared receive queue is of no more use.
+    if (qp.filling && qp.qp_base.srq && !qp.nic->removed) ++qp.nic->counters.purged_receives;
+    qp.filling.reset();
+    qp.sends.clear();
+    qp.issued = qp.receives_to_flush = qp.last_wqe_events_due = 0;
+}
+
+/// The destroying thread would move entries that the polling thread reads without a lock, and free their
+/// shared receives. A real device may complete work for a while after it has begun to refuse commands.
+void check_purge_is_safe(const Qp& qp) {
+    Cq& cq = cq_of(qp.qp_base.send_cq);
+    const bool more_to_come =
+        qp.state() == IBV_QPS_RTS || !qp.sends.empty() || qp.filling || qp.receives_to_flush;
+    if (!cq.single_threaded || !(more_to_come || std::ranges::count(cq.completions, &qp, &Completion::qp)))
+        return;
+    if (!qp.nic->removed) violation("it may have completions in a single-threaded queue");
+    cq.purged_unlocked = true;
+    if (qp.qp_base.srq) static_cast<Srq*>(qp.qp_base.srq)->purged_unlocked = true;
 }
 
 }  // namespace
@@ -153,6 +177,12 @@ int modify_qp(Qp& qp, const ibv_qp_attr& attributes, int mask) {
         qp.qp_base.state = to;
         return 0;
     }
+    if ((mask & IBV_QP_STATE) && to == IBV_QPS_RESET) {
+        discard_work(qp);
+        qp.was_reset = true;
+        qp.attributes.qp_state = qp.qp_base.state = to;
+        return 0;
+    }
     if (const int code = check_transition(qp, to, mask)) return code;
     const uint8_t deepest = qp.nic->profile.read_depth;
     if (((mask & IBV_QP_MAX_QP_RD_ATOMIC) && attributes.max_rd_atomic > deepest) ||
@@ -178,12 +208,8 @@ int destroy_qp(const Call& call, Qp& qp) {
     if (qp.unacknowledged.would_deadlock()) violation("would wait for ever for an unacknowledged event");
     if (qp.batch) violation("a batch is still open");
     forget_async_events(qp);
-    if (qp.nic->profile.destroy_purges_completions) {
-        purge_completions(qp.qp_base.send_cq, qp);
-        purge_completions(qp.qp_base.recv_cq, qp);
-    }
-    // A removed device flushes nothing, and its shared receive queue is of no more use.
-    if (qp.filling && qp.qp_base.srq && !qp.nic->removed) ++qp.nic->counters.purged_receives;
+    check_purge_is_safe(qp);
+    discard_work(qp);
     for (Object* part : parts_of(qp.qp_base)) --part->users;
     qp.nic->queue_pairs.erase(qp.qp_base.qp_num);
     return 0;

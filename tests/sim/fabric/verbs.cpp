@@ -53,6 +53,36 @@ ibv_mr* register_memory(ibv_pd* verbs_pd, void* address, size_t length, unsigned
     return &mr;
 }
 
+ibv_td* allocate_thread_domain(ibv_context* verbs, ibv_td_init_attr*) {
+    const Call call("ibv_alloc_td");
+    Context& context = context_of(verbs);
+    if (!call.on(context)) return null_with(EINVAL);
+    if (const int code = failure(Fault::create_pd, context.nic)) return null_with(code);
+    Td& td = network().tds.emplace_back();
+    td.context = verbs;
+    td.nic = context.nic;
+    ++context.users;
+    ++network().census.protection_domains;
+    return &td;
+}
+
+int free_thread_domain(ibv_td* td) {
+    const Call call("ibv_dealloc_td");
+    if (const int code = retire(call, *static_cast<Td*>(td), network().census.protection_domains))
+        return code;
+    --context_of(td->context).users;
+    return 0;
+}
+
+ibv_pd* allocate_parent_domain(ibv_context* verbs, ibv_parent_domain_init_attr* attributes) {
+    auto* const pd = static_cast<Pd*>(ibv_alloc_pd(verbs));
+    if (!pd) return nullptr;
+    const Call call("ibv_alloc_parent_domain");
+    ++(pd->parent = static_cast<Pd*>(attributes->pd))->users;
+    ++(pd->thread_domain = static_cast<Td*>(attributes->td))->users;
+    return pd;
+}
+
 }  // namespace
 
 Context& open_context(Device& device) {
@@ -60,6 +90,12 @@ Context& open_context(Device& device) {
     opened.nic = &device;
     opened.sz = sizeof(verbs_context);
     opened.create_qp_ex = create_extended_qp;
+    if (device.profile.has_direct_verbs) {
+        opened.create_cq_ex = create_extended_cq;
+        opened.alloc_td = allocate_thread_domain;
+        opened.dealloc_td = free_thread_domain;
+        opened.alloc_parent_domain = allocate_parent_domain;
+    }
     ibv_context& context = opened.context;
     context.device = &device;
     context.abi_compat = __VERBS_ABI_IS_EXTENDED;
@@ -90,7 +126,7 @@ Mr* find_mr(uint32_t key) {
 
 std::byte* translate(const ibv_pd* pd, uint32_t key, uint64_t address, uint64_t length, unsigned access) {
     const Mr* mr = find_mr(key);
-    if (!mr || mr->pd != pd || (mr->access & access) != access) return nullptr;
+    if (!mr || mr->pd != root_of(pd) || (mr->access & access) != access) return nullptr;
     // The memory that an iWARP READ fills needs remote write access, and yet goes by its local key.
     const bool local =
         !(access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)) || (access & IBV_ACCESS_LOCAL_WRITE);
@@ -238,11 +274,12 @@ ibv_pd* ibv_alloc_pd(ibv_context* verbs) {
     return &pd;
 }
 
-int ibv_dealloc_pd(ibv_pd* pd) {
+int ibv_dealloc_pd(ibv_pd* verbs) {
     const Call call("ibv_dealloc_pd");
-    if (const int code = retire(call, *static_cast<Pd*>(pd), network().census.protection_domains))
-        return code;
-    --context_of(pd->context).users;
+    Pd& pd = *static_cast<Pd*>(verbs);
+    if (const int code = retire(call, pd, network().census.protection_domains)) return code;
+    if (pd.parent) --pd.parent->users, --pd.thread_domain->users;
+    --context_of(pd.context).users;
     return 0;
 }
 

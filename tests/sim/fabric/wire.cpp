@@ -71,7 +71,7 @@ bool is_held_up(const Qp& qp) {
 Verdict reach_peer(const Qp& qp) {
     const Qp* peer = peer_of(qp);
     if (qp.connection->broken || !peer || !peer->alive || peer->nic->removed ||
-        peer->state() == IBV_QPS_ERR) {
+        peer->state() == IBV_QPS_ERR || peer->was_reset) {
         return IBV_WC_RETRY_EXC_ERR;
     }
     return peer->state() < IBV_QPS_RTR ? Verdict() : IBV_WC_SUCCESS;
@@ -123,7 +123,7 @@ void complete_receive(Qp& qp, const Receive& receive, ibv_wc entry) {
 
 bool invalidate(const Qp& qp, uint32_t key) {
     Mr* mr = find_mr(key);
-    if (!mr || mr->rkey != key || mr->pd != qp.qp_base.pd || !mr->invalidatable) return false;
+    if (!mr || mr->rkey != key || mr->pd != root_of(qp.qp_base.pd) || !mr->invalidatable) return false;
     return !std::exchange(mr->invalidated, true);
 }
 
@@ -258,6 +258,7 @@ void mark_busy(Qp& qp) {
 }
 
 void enter_error(Qp& qp) {
+    if (qp.was_reset) return;
     const Profile& profile = qp.nic->profile;
     const bool is_news = std::exchange(qp.attributes.qp_state, IBV_QPS_ERR) != IBV_QPS_ERR;
     if (is_news && qp.qp_base.srq && !profile.flushes_with_srq) {

@@ -8,7 +8,7 @@
 #include "nvmf/spec/fabrics.hpp"
 #include "nvmf/spec/rdma_cm.hpp"
 #include "rdma/memory_region.hpp"
-#include "rdma/queue_pair.hpp"
+#include "rdma/providers.hpp"
 #include "tests/sim/fabric/fabric.hpp"
 
 namespace nvmeofd::sim {
@@ -27,25 +27,21 @@ class ScriptedTarget {
 public:
     struct Peer {
         void send(const spec::Completion& completion, uint32_t bytes = sizeof(spec::Completion)) {
-            ibv_sge data{reinterpret_cast<uintptr_t>(&completion), bytes, 0};
-            ibv_send_wr request{.sg_list = &data,
-                                .num_sge = 1,
-                                .opcode = IBV_WR_SEND,
-                                .send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED};
-            queue_pair->queue(request);
-            NVMEOFD_ASSERT(queue_pair->flush().ok());
+            auto batch = static_cast<rdma::ManagedQueuePair&>(*queue_pair).begin_batch();
+            batch.send_inline(1, {reinterpret_cast<const std::byte*>(&completion), bytes}, {});
+            NVMEOFD_ASSERT(batch.post() == 0);
         }
         void post_receive(uint64_t index) {
             ibv_sge room{reinterpret_cast<uintptr_t>(&capsules[index]), sizeof(spec::Command),
                          region.local_key()};
-            ibv_recv_wr request{.wr_id = index, .sg_list = &room, .num_sge = 1};
+            rdma::ReceiveRequest request(queue_pair->device(), index, room);
             NVMEOFD_ASSERT(queue_pair->post_receives(request).ok());
         }
 
         rdma::ConnectionId id;
         std::array<spec::Command, 32> capsules;
         rdma::MemoryRegion region;
-        std::unique_ptr<rdma::CompletionQueue> completions;
+        std::unique_ptr<rdma::PlainCompletionQueue> completions;
         std::unique_ptr<rdma::QueuePair> queue_pair;
     };
 
@@ -60,7 +56,7 @@ public:
             worked = true;
         }
         for (Peer& peer : peers) {
-            for (ibv_wc done; peer.completions->poll({&done, 1}) > 0; worked = true) {
+            for (ibv_wc done; peer.completions->poll_into({&done, 1}) > 0; worked = true) {
                 if (done.status != IBV_WC_SUCCESS || done.opcode != IBV_WC_RECV) continue;
                 const spec::Command command = commands.emplace_back(peer.capsules[done.wr_id]);
                 peer.post_receive(done.wr_id);
@@ -122,7 +118,8 @@ private:
         peer.id.set_context(&peer);
         const auto device = std::make_shared<rdma::Device>(peer.id, rdma::Provider::verbs);
         peer.region = {device, std::as_writable_bytes(std::span(peer.capsules)), rdma::Access::local};
-        peer.completions = std::make_unique<rdma::CompletionQueue>(device, 128);
+        peer.completions =
+            std::make_unique<rdma::PlainCompletionQueue>(device, rdma::CompletionQueueOptions{128});
         peer.queue_pair =
             rdma::QueuePair::create(device, peer.id,
                                     {.completions = peer.completions.get(),

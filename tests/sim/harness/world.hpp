@@ -28,6 +28,11 @@ std::string target_address(target::PortId port);
 std::string host_address(unsigned host, target::PortId port);
 std::string host_nqn(unsigned host);
 
+/// mlx5_direct, or mlx5_dv on a machine that refuses it.
+inline const char* most_direct_provider() {
+    return rdma::mlx5_direct_obstacle() ? "mlx5_dv" : "mlx5_direct";
+}
+
 struct WorldOptions {
     uint64_t seed = 1;
     std::array<Profile, 2> profiles{Profile::mlx5(), Profile::mlx5()};  ///< of each network's NICs

@@ -17,7 +17,7 @@ Profile choose_profile(Dice& dice, const std::string& provider) {
     static const std::vector<Profile> drivers = Profile::every_driver();
     Profile profile = dice.one_in(2) ? dice.pick(drivers)
                                      : dice.any_of({Profile::mlx5(), Profile::rxe(), Profile::iwarp()});
-    if (provider == "mlx5_dv" || (provider == "verbs_ex" && !profile.has_extended_verbs))
+    if (provider.starts_with("mlx5") || (provider == "verbs_ex" && !profile.has_extended_verbs))
         profile = Profile::mlx5();
     if (dice.one_in(4)) profile.resizes_cq = false;
     if (dice.one_in(6)) profile.max_srq_wr = 0;
@@ -59,7 +59,8 @@ Scenario::Scenario(uint64_t seed, bool threaded)
 
 WorldOptions Scenario::choose_world(uint64_t seed, bool threaded) {
     WorldOptions options{.seed = seed, .io_pollers = dice_.between(1, 3), .threaded = threaded};
-    options.transport.provider = dice_.any_of({"auto", "verbs", "verbs_ex", "mlx5_dv"});
+    options.transport.provider =
+        dice_.any_of({"auto", "verbs", "verbs_ex", "mlx5_dv", most_direct_provider()});
     options.transport.shared_receives = dice_.any_of({8, 32, 128});
     for (Profile& profile : options.profiles) profile = choose_profile(dice_, options.transport.provider);
     // One process has one library, and the older release's settings work with the newer's habits.

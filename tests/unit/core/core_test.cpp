@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/buffer_pool.hpp"
+#include "core/fifo.hpp"
 #include "core/log.hpp"
 #include "core/mapping.hpp"
 #include "core/poller.hpp"
@@ -319,6 +320,26 @@ TEST(BufferPool, DoesNotShrinkToASizeThatItsLoadOutgrowsAtOnce) {
     take_and_give_back(200);
     pool.shrink();
     EXPECT_EQ(pool.regions(), 1U);
+}
+
+TEST(Fifo, MovesItsFrontToAnother) {
+    struct Element {
+        char name;
+        Element* next = nullptr;
+    };
+    std::array<Element, 4> elements{{{'a'}, {'b'}, {'c'}, {'d'}}};
+    Fifo<Element> from;
+    Fifo<Element> to;
+    for (Element& element : std::span(elements).first(3)) from.push(element);
+    from.move_front(elements[1], to);
+    EXPECT_EQ(from.first(), &elements[2]);
+    from.move_front(elements[2], to);
+    EXPECT_TRUE(from.empty());
+    from.push(elements[3]);
+    from.move_front(elements[3], to);
+    std::string names;
+    to.consume([&](const Element& element) { names += element.name; });
+    EXPECT_EQ(names, "abcd");
 }
 
 }  // namespace

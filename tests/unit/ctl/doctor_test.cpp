@@ -118,6 +118,9 @@ TEST_F(Doctor, Provider) {
     EXPECT_THAT(findings(Level::note), HasSubstr("no shared receive queue"));
     loaded.config.rdma.provider = config::Provider::mlx5_dv;
     EXPECT_THAT(findings(Level::error), HasSubstr("cannot use the provider mlx5_dv"));
+    can->mlx5_direct_verbs = true;  // but it has no thread domains
+    loaded.config.rdma.provider = config::Provider::mlx5_direct;
+    EXPECT_THAT(findings(Level::error), HasSubstr("cannot use the provider mlx5_direct"));
 }
 
 TEST_F(Doctor, APortThatIsDownMattersOnlyIfAListenerIsOnIt) {

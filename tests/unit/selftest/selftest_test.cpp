@@ -11,6 +11,7 @@
 
 #include "core/error.hpp"
 #include "core/file_descriptor.hpp"
+#include "core/scratch_folder.hpp"
 #include "ctl/selftest/checks.hpp"
 #include "ctl/selftest/supervisor.hpp"
 #include "tests/sim/fabric/fabric.hpp"
@@ -33,12 +34,6 @@ constexpr Duration usual_timeout = 60s;
 
 class InFolder : public testing::Test {
 protected:
-    InFolder() {
-        std::string name = fs::temp_directory_path() / "nvmeofd-test-XXXXXX";
-        folder_ = mkdtemp(name.data());
-    }
-    ~InFolder() override { fs::remove_all(folder_); }
-
     fs::path script(const fs::path& name, const std::string& body) {
         fs::path file = folder_ / name;
         fs::create_directories(file.parent_path());
@@ -47,7 +42,8 @@ protected:
         return file;
     }
 
-    fs::path folder_;
+    const ScratchFolder scratch_{testing::TempDir(), "nvmeofd-test"};
+    const fs::path folder_ = scratch_.path();
 };
 
 /// Work that leaves a file and a process behind, says where, and then does what the test wants.
@@ -263,13 +259,34 @@ TEST(Report, GrowsOnlyAtItsEndAndKeepsOthersTextHarmless) {
     EXPECT_THAT(text, StartsWith("nvmeofctl 1.2, Linux 6.1, rdma-core 44.0\n\nmlx5_0 port 1, 192.0.2.1: "
                                  "RoCE\n  driver mlx5, firmware 22.1\n"));
     EXPECT_THAT(text,
-                HasSubstr("  FAILED  mlx5_dv   sizes        bad\\x0a\\xff\n          target: \\x1b[2J\n"));
+                HasSubstr("  FAILED  mlx5_dv     sizes        bad\\x0a\\xff\n          target: \\x1b[2J\n"));
     const Json json = Json::parse(to_json(report).dump());
     EXPECT_EQ(json.at("ok"), false);
     EXPECT_EQ(json.at("error"), "mlx5_0 port 1, mlx5_dv, sizes: bad\\x0a\\xff");
     EXPECT_EQ(json.at("ports").at(0).at("providers").at(0).dump(),
               R"({"provider":"verbs","checks":[{"check":"speed","result":"ok","detail":"fast"}],)"
-              R"("iops":1000.0,"latency_us":{"p50":2.0,"p99":5.0},"target_log":[]})");
+              R"("iops":1000.0,"latency_us":{"p50":2.0,"p99":5.0},"gain":null,"target_log":[]})");
+}
+
+TEST(Report, RecommendsTheDirectPathOnlyOnceItHasPassed) {
+    const std::string line = R"("rdma": {"provider": "mlx5_direct"})";
+    Report report{.ports = {{}}};
+    std::vector<Trial>& trials = report.ports[0].trials;
+    trials.push_back({rdma::Provider::mlx5_dv, {{"speed", true}, {"stop", true}}, Speed{1000}});
+    trials.push_back({rdma::Provider::mlx5_direct, {{"speed", true}}, Speed{1500}});
+    const std::string before_stopping = to_text(report);
+    EXPECT_THAT(before_stopping, testing::Not(HasSubstr(line)));
+
+    trials.back().checks.push_back({"stop", false});
+    EXPECT_THAT(to_text(report), testing::Not(HasSubstr(line)));
+
+    trials.back().checks.back().passed = true;
+    EXPECT_THAT(to_text(report), testing::AllOf(StartsWith(before_stopping), HasSubstr(line),
+                                                HasSubstr("at 1.50 times the IOPS of mlx5_dv")));
+    EXPECT_EQ(to_json(report).at("ports").at(0).at("providers").at(1).at("gain"), 1.5);
+
+    trials.erase(trials.begin());
+    EXPECT_THAT(to_text(report), testing::AllOf(HasSubstr("works on this port.\n"), HasSubstr(line)));
 }
 
 TEST(Report, GivesTheVersionOfADriverThatHasItsOwn) {
