@@ -27,12 +27,15 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--profiles", type=Path)
+    parser.add_argument("--spdk", type=Path)
     parser.add_argument("--chart", type=Path)
     split = arguments.index("--") if "--" in arguments else len(arguments)
     options = parser.parse_intermixed_args(arguments[:split])
     options.passed_on = arguments[split + 1:]
     if options.runs < 1 or not 0 < options.seconds <= 120:
         parser.error("--runs must be at least 1, and --seconds above 0 and at most 120")
+    if options.spdk and not (options.spdk.is_file() and os.access(options.spdk, os.X_OK)):
+        parser.error(f"--spdk takes the path of the program nvmf_tgt, and {options.spdk} is not a program")
     options.address = None
     if options.sections[:1] == ["nic"]:
         if len(options.sections) != 2:
@@ -58,7 +61,8 @@ def main() -> int:
     build = options.build.resolve()
     if options.profiles:
         os.makedirs(options.profiles, exist_ok=True)
-    bench = Bench(build, options.seconds, options.runs, (options.folder or build).resolve(), options.profiles)
+    bench = Bench(build, options.seconds, options.runs, (options.folder or build).resolve(), options.profiles,
+                  options.spdk and options.spdk.resolve())
     known: dict[str, Callable[[Bench], Iterator[Row]]] = {
         **sections.ON_A_STAND_IN,
         "rbd": rbd,

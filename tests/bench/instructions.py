@@ -14,26 +14,36 @@ def owner(path: str) -> str:
     return "provider" if name.startswith(("libmlx5", "libibverbs")) else "target"
 
 
-def split(profile: Path) -> Counter[str]:
-    """What the provider or the card calls in the C library, such as memcpy, is its own cost."""
+def split(profile: Path, event: str) -> Counter[str]:
+    """What the provider or the card calls in the C library, such as memcpy, is its own cost.
+
+    The event "Ir" is an instruction, and "Ge" a locked one.
+    """
+    column = 0
+
+    def cost(line: str) -> int:
+        return sum(map(int, line.split()[column:column + 1]))  # zeroes at the end are left out
+
     totals: Counter[str] = Counter()
     caller = callee = function = ""
     with profile.open(errors="replace") as lines:
         for line in lines:
             key, _, value = line.rstrip().partition("=")
-            if key == "ob":
+            if line.startswith("events:"):
+                column = line.split().index(event)
+            elif key == "ob":
                 caller = owner(value)
             elif key == "fn":
                 function = value
             elif key == "cob":
                 callee = owner(value)
             elif key == "calls":
-                inclusive = sum(map(int, next(lines).split()[1:2]))
+                inclusive = cost(next(lines))
                 passed_on = caller == "card" and function.startswith(PASSED_ON)
                 if callee == "target" != caller and not passed_on:
                     totals[caller] += inclusive
                     totals["target"] -= inclusive
                 callee = ""
             elif line[0].isdigit():
-                totals[caller] += sum(map(int, line.split()[1:2]))
+                totals[caller] += cost(line)
     return totals

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import instructions
+import spdk
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -66,14 +67,19 @@ def null_disk() -> Json:
 
 @dataclass(frozen=True)
 class Target:
-    """The daemon with one disk under load, or else the bare loop."""
+    """The daemon with one disk under load, or else the bare loop or SPDK."""
 
     bare: bool = False
+    spdk: Path | None = None
     provider: str = "verbs"
     disk: Json = field(default_factory=null_disk)
     idle_namespaces: int = 0
     pollers: int = 1
     spare_processors: int = 0  # how many of the last ones it leaves alone
+
+    @property
+    def name(self) -> str:
+        return "bare" if self.bare else "spdk" if self.spdk else self.provider
 
     def configuration(self) -> Json:
         disks = [self.disk] + [null_disk()] * self.idle_namespaces
@@ -143,6 +149,7 @@ class Bench:
     runs: int
     folder: Path
     profiles: Path | None
+    spdk: Path | None
 
     def milliseconds(self) -> int:
         return max(1, round(self.seconds * 1000))
@@ -152,6 +159,15 @@ class Bench:
         if not path.exists():
             raise BenchError(f"{path} has not been built; leave out --no-build")
         return str(path)
+
+    def command(self, target: Target, scratch: Path) -> list[str]:
+        if target.spdk:
+            return spdk.command(target.spdk, scratch, NQN, processors()[-1])
+        (scratch / "config.json").write_text(json.dumps(target.configuration()))
+        (scratch / "state").mkdir()
+        return [self.built("tests/bin/bare_loop" if target.bare else "bin/nvmeofd"),
+                "--config", f"{scratch}/config.json", "--state-dir", f"{scratch}/state",
+                "--socket", f"{scratch}/control.sock"]
 
     @contextlib.contextmanager
     def start(self, target: Target, settings: dict[str, object], prefix: list[str],
@@ -163,11 +179,7 @@ class Bench:
             # The loader splits LD_PRELOAD at blanks and colons, which the project's path may have.
             environment["LD_PRELOAD"] = f"{scratch}/{nic}.so"
             os.symlink(self.built(f"tests/bin/{nic}.so"), environment["LD_PRELOAD"])
-            Path(scratch, "config.json").write_text(json.dumps(target.configuration()))
-            Path(scratch, "state").mkdir()
-            command = [self.built("tests/bin/bare_loop" if target.bare else "bin/nvmeofd")]
-            command += ["--config", f"{scratch}/config.json", "--state-dir", f"{scratch}/state"]
-            command += ["--socket", f"{scratch}/control.sock"]
+            command = self.command(target, Path(scratch))
             log = Path(scratch, "log")
             with log.open("wb") as output, subprocess.Popen(
                 prefix + command, env=environment, stdout=output, stderr=output
@@ -180,10 +192,10 @@ class Bench:
     def count(self, target: Target, workload: Workload) -> Figures:
         """On the soft ConnectX: instructions, work requests, doorbells and completions, all per command.
 
-        The instructions are the sum of those of the "target" and of the "provider".
+        The instructions are the sum of those of the "target" and of the "provider". So are the "locked" ones.
         """
         name = "-".join(map(str, [
-            "bare" if target.bare else target.provider, workload.operation, workload.size,
+            target.name, workload.operation, workload.size,
             workload.queues, workload.depth, workload.idle_queues, target.idle_namespaces]))
         # Large transfers make the buffer pool grow at first, which weighs on a short count.
         commands = 200_000 if workload.size > 4 * KIB else 50_000
@@ -192,21 +204,24 @@ class Bench:
             settings = workload.environment() | {"COMMANDS": commands, "START_FILE": start_file}
             profile = (self.profiles or Path(scratch)) / f"{name}.callgrind"
             callgrind = ["valgrind", "-q", "--tool=callgrind", "--fair-sched=yes", "--instr-atstart=no"]
+            callgrind += ["--collect-bus=yes"]
             callgrind += ["--compress-strings=no", "--compress-pos=no", f"--callgrind-out-file={profile}"]
             with self.start(target, settings, callgrind, "soft_connectx") as run:
                 if not target.bare:
-                    run.await_line(" info: ready: ")
+                    run.await_line(spdk.READY if target.spdk else " info: ready: ")
                 start_file.touch()
                 figures = run.figures()
-            totals = instructions.split(profile)
-        if min(totals[owner] for owner in ("target", "provider", "card")) <= 0:
+            totals, locked = (instructions.split(profile, event) for event in ("Ir", "Ge"))
+        owners = ["target", "card"] + ([] if target.provider == "mlx5_direct" else ["provider"])
+        if min(totals[owner] for owner in owners) <= 0:
             raise BenchError(f"the profile lacks the target, the provider or the card: {dict(totals)}")
+        figures["locked"] = (locked["target"] + locked["provider"]) / figures["commands"]
         each = {owner: totals[owner] / figures["commands"] for owner in ("target", "provider")}
         return figures | each | {"instructions": sum(each.values())}
 
-    def iops(self, target: Target, workload: Workload, delay_ms: int = 500) -> float:
+    def iops(self, target: Target, workload: Workload, delay_ms: int = 500, nic: str = "null_nic") -> float:
         settings = workload.environment() | {"DURATION_MS": self.milliseconds(), "DELAY_MS": delay_ms}
-        with self.start(target, settings, []) as run:
+        with self.start(target, settings, [], nic) as run:
             return run.figures()["iops"]
 
     def beside_a_busy_task(self, target: Target, workload: Workload) -> Figures:
@@ -247,10 +262,10 @@ class Bench:
         command += [f"--iodepth={workload.queues * workload.depth}"]
         command += ["--zero_buffers"]  # as the null NIC writes
         command += ["--time_based", f"--runtime={self.milliseconds()}ms", *options]
-        patience = self.seconds + TIMEOUT_SECONDS
+        timeout = self.seconds + TIMEOUT_SECONDS
         # Huge pages, which the daemon's buffers have too, let the block layer build far larger requests.
         environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-        result = subprocess.run(command, capture_output=True, text=True, timeout=patience, env=environment)
+        result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=environment)
         if result.returncode != 0:
             return 0
         report = json.loads(result.stdout[result.stdout.index("{"):])

@@ -21,24 +21,26 @@ from table import Row
 READ = Workload()
 LONE_READ = Workload(queues=1, depth=1)
 BARE_LOOP = Target(bare=True)
-PROVIDERS = ("verbs", "mlx5_dv")
+LIBRARY_PROVIDERS = ("verbs", "mlx5_dv")
+PROVIDERS = LIBRARY_PROVIDERS + (("mlx5_direct",) if os.uname().machine == "x86_64" else ())
 
 
 class Budget(NamedTuple):
-    total: int
-    own: int
+    verbs: int
+    mlx5_dv: int
+    mlx5_direct: int
     spdk: int
 
 
-# Instructions per command. The budgets are for the total, provider included, and for the daemon's own part,
-# which does not change with rdma-core. SPDK 26.05 was measured separately on the soft ConnectX.
+# Instructions per command, provider included. SPDK 26.05's are no budget: they stand in for a count of it
+# when --spdk is not given.
 BUDGETS = {
-    READ: Budget(total=1050, own=500, spdk=2751),
-    Workload("write"): Budget(total=880, own=425, spdk=2150),
-    Workload(size=128 * KIB): Budget(total=1070, own=530, spdk=2754),
-    Workload("write", 128 * KIB): Budget(total=1340, own=590, spdk=3086),
-    LONE_READ: Budget(total=2080, own=1000, spdk=5168),
-    Workload(queues=64): Budget(total=1070, own=560, spdk=2865),
+    READ: Budget(940, 800, 390, spdk=2751),
+    Workload("write"): Budget(804, 720, 390, spdk=2150),
+    Workload(size=128 * KIB): Budget(952, 820, 410, spdk=2754),
+    Workload("write", 128 * KIB): Budget(1242, 1100, 620, spdk=3086),
+    LONE_READ: Budget(1919, 1700, 1000, spdk=5168),
+    Workload(queues=64): Budget(938, 800, 390, spdk=2865),
 }
 
 DISK_WORKLOADS = (
@@ -67,15 +69,27 @@ def medians(bench: Bench, *measurements: Callable[[], float]) -> list[float]:
     return [statistics.median(column) for column in zip(*rounds)]
 
 
+def count_spdk(bench: Bench) -> dict[Workload, int]:
+    if not bench.spdk:
+        return {workload: budget.spdk for workload, budget in BUDGETS.items()}
+    counts = count_all(bench, [(Target(spdk=bench.spdk), workload) for workload in BUDGETS])
+    return {workload: round(figures["instructions"]) for workload, figures in zip(BUDGETS, counts)}
+
+
 def budgets(bench: Bench) -> Iterator[Row]:
+    spdk = count_spdk(bench)
+    against = "SPDK, counted now" if bench.spdk else "SPDK 26.05"
     cases = [(Target(provider=provider), workload) for provider in PROVIDERS for workload in BUDGETS]
     for (target, workload), figures in zip(cases, count_all(bench, cases)):
         name = f"{workload}, {target.provider}"
-        budget = BUDGETS[workload]
+        budget = getattr(BUDGETS[workload], target.provider)
         total, own = round(figures["instructions"]), round(figures["target"])
-        yield Row(name, "instructions", total, "SPDK", budget.spdk, at_most=budget.total, enforced=True)
-        yield Row(name, "of them in nvmeofd", own, at_most=budget.own, enforced=True)
+        yield Row(name, "instructions", total, against, spdk[workload], at_most=budget, enforced=True)
         yield Row(name, "of them in the provider", total - own)
+        # The count includes the other threads, whose timers lock now and then.
+        lock_free = target.provider == "mlx5_direct" and workload.operation == "read"
+        yield Row(name, "of them locked", abs(round(figures["locked"], 1)), at_most=0 if lock_free else None,
+                  enforced=True)
         if workload == READ:
             yield Row(name, "CQEs", figures["cqes"], "SPDK", 2, at_most=1.1, enforced=True)
             yield Row(name, "doorbells", figures["doorbells"], "SPDK", 0.03, at_most=0.05, enforced=True)
@@ -89,10 +103,20 @@ def ceiling(bench: Bench) -> Iterator[Row]:
 
 
 def native(bench: Bench) -> Iterator[Row]:
-    targets = [BARE_LOOP] + [Target(provider=provider) for provider in PROVIDERS]
+    """The null NIC has no rings, so mlx5_direct is left out."""
+    targets = [BARE_LOOP] + [Target(provider=provider) for provider in LIBRARY_PROVIDERS]
     bare, *ours = medians(bench, *(partial(bench.iops, target, READ) for target in targets))
-    for provider, iops in zip(PROVIDERS, ours):
+    for provider, iops in zip(LIBRARY_PROVIDERS, ours):
         yield Row(f"{READ}, {provider}", "IOPS", iops, "bare loop", bare, least_ratio=0.5)
+
+
+def providers(bench: Bench) -> Iterator[Row]:
+    """The time includes the soft ConnectX's own, which is the same for every provider."""
+    for workload in (READ, Workload("write"), LONE_READ):
+        rates = medians(bench, *(partial(bench.iops, Target(provider=provider), workload, nic="soft_connectx")
+                                 for provider in PROVIDERS))
+        for provider, iops in zip(PROVIDERS, rates):
+            yield Row(f"{workload}, {provider}, soft ConnectX", "ns", 1e9 / iops, "verbs", 1e9 / rates[0])
 
 
 def scale(bench: Bench) -> Iterator[Row]:
@@ -244,6 +268,6 @@ def nic(bench: Bench, address: str, perf_arguments: list[str]) -> Iterator[Row]:
 
 ON_A_STAND_IN = {
     section.__name__: section
-    for section in (budgets, ceiling, native, scale, file, holes, tmpfs, ram, pollers, sharing, idle, startup,
-                    changes)
+    for section in (budgets, ceiling, native, providers, scale, file, holes, tmpfs, ram, pollers, sharing,
+                    idle, startup, changes)
 }
