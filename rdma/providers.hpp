@@ -14,9 +14,9 @@
 /// A completion queue's class has poll(visit), which returns how many completions it took, or a negative
 /// number if the queue is broken. `visit` must not post or arm. It gets each completion as an object with:
 ///
-///     queue_pair()   the number
-///     take()         the FinishedWork. Call it once. mlx5_direct keeps the ids with the queue pair, and
-///     needs that. bytes()        the length of a successful receive
+/// - queue_pair(): the number
+/// - take(): the FinishedWork. Call it once. mlx5_direct's needs the queue pair, which has the ids.
+/// - bytes(): the length of a successful receive
 namespace nvmeofd::rdma {
 
 /// Calls `visitor` with the queue as its provider's class.

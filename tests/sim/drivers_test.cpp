@@ -231,6 +231,20 @@ TEST(SingleThreadedQueues, AQueuePairThatMayStillCompleteIsResetByItsPoller) {
     EXPECT_EQ(server.counters().purged_receives, 0U);
 }
 
+TEST(SingleThreadedQueues, AfterARefusedResetHostsConnectAfresh) {
+    Profile silent = Profile::mlx5();
+    silent.last_wqe_event = Profile::LastWqeEvent::never;
+    Server server(nic_of(silent));
+    Client steady(server);
+    Client leaving(server, options_of(1));
+    server.fabric().fail(Fault::modify_qp, 1, target_device(1));
+    leaving.controller().io(0).close();
+    server.advance(std::chrono::seconds(5));
+    EXPECT_FALSE(steady.ready());
+    EXPECT_EQ(server.fabric().take_violations(), std::vector<std::string>{});
+    EXPECT_TRUE(serves_while_others_leave(server));
+}
+
 /// One poller has 32 completion queues, of which the first alone has been used of late.
 class IdleQueues : public testing::Test {
 protected:

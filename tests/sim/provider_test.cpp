@@ -34,10 +34,6 @@ bool mentions(const Error& error, std::string_view text) {
 
 /// One end of a connection, with a few pieces of memory.
 struct End {
-    ~End() {
-        if (queue_pair) queue_pair->reset();  // its completion queue may be single-threaded
-    }
-
     void create(Provider provider, bool remote_access) {
         device = std::make_shared<Device>(id, provider);
         region = MemoryRegion(device, memory, remote_access ? Access::remote : Access::read_sink);

@@ -220,8 +220,7 @@ void Connection::finish_drain() {
     state_ = State::drained;
     group_.empty_completion_queue(*this);  // mlx5 would purge our shared receives with the queue pair
     if (setup_.completions->needs_reset_before_destroy()) {
-        const bool all_reaped = sends_ended_ && all_receives_ended();
-        if (!all_reaped && !queue_pair_->reset()) group_.halt_device(setup_.device);
+        if (!sends_ended_ || !all_receives_ended()) group_.reset_queue_pair(*this);
 
         // libmlx5 remembers the last queue pair until the next poll, and from rdma-core 55 a destroy clears
         // that.

@@ -34,6 +34,7 @@ std::shared_ptr<ReceiveRing> DevicePoller::ring_for(const ConnectionSetup& setup
     if (!setup.ring.shared) return std::make_shared<ReceiveRing>(setup.ring, *setup.queue_pair, engine);
     auto& ring = shared_rings_[setup.ring.id];
     if (!ring) ring = std::make_shared<ReceiveRing>(setup.ring, *setup.queue_pair, engine);
+    if (halted_) ring->stop();
     return ring;
 }
 
@@ -67,7 +68,7 @@ void DevicePoller::halt() {
 }
 
 bool DevicePoller::arm_or_close(rdma::CompletionQueue& queue) {
-    if (queue.arm()) return true;
+    if (halted_ || queue.arm()) return true;
     close_all(queue, {target::CloseCode::transport_error, "cannot wait for completions"});
     return false;
 }

@@ -41,10 +41,11 @@ public:
 
     void arm_cqs();
 
-    /// Stops polling and posting shared receives for good. A device that is being removed refuses a reset,
-    /// and may yet complete work. Destroying its queue pairs then changes queues for which the library takes
-    /// no lock.
+    /// Stops polling, arming and posting shared receives for good. A device that is being removed refuses a
+    /// reset, and may yet complete work. Destroying its queue pairs then changes queues for which the library
+    /// takes no lock.
     void halt();
+    bool halted() const { return halted_; }
 
 private:
     // Reaping, which is in device_poller_reap.cpp.

@@ -36,9 +36,12 @@ void RdmaPollGroup::empty_completion_queue(const Connection& connection) {
     device_poller(connection.setup().device).empty(*connection.setup().completions);
 }
 
-void RdmaPollGroup::halt_device(DeviceNumber device) {
-    device_poller(device).halt();
-    tell_owner(&GroupOwner::halted, device);
+/// After a halt only the listener may change the device's queues, and a reset would change them too.
+void RdmaPollGroup::reset_queue_pair(const Connection& connection) {
+    DevicePoller& home = device_poller(connection.setup().device);
+    if (home.halted() || connection.queue_pair()->reset()) return;
+    home.halt();
+    tell_owner(&GroupOwner::halted, home.device());
 }
 
 DevicePoller& RdmaPollGroup::device_poller(DeviceNumber device) {

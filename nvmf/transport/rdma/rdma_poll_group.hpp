@@ -45,7 +45,7 @@ public:
     target::PollGroup& poll_group() { return poll_group_; }
     void remove_later(const Connection& connection);
     void empty_completion_queue(const Connection& connection);
-    void halt_device(DeviceNumber device);
+    void reset_queue_pair(const Connection& connection);
 
     template <class Method, class... Arguments>
     void tell_owner(Method method, Arguments... arguments) {

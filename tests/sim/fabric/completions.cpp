@@ -152,6 +152,7 @@ int arm_cq(ibv_cq* verbs, int solicited_only) {
     if (!is_alive(cq)) return EINVAL;
     if (solicited_only) return violation("NVMe hosts need not mark their messages as solicited");
     if (cq.ring) return violation("the library's consumer index is stale");
+    if (cq.purged_unlocked) return violation("it races with the destroying of a queue pair");
     cq.armed = true;
     return 0;
 }

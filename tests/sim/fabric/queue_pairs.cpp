@@ -111,15 +111,15 @@ void discard_work(Qp& qp) {
     qp.issued = qp.receives_to_flush = qp.last_wqe_events_due = 0;
 }
 
-/// The destroying thread would move entries that the polling thread reads without a lock, and free their
-/// shared receives. A real device may complete work for a while after it has begun to refuse commands.
-void check_purge_is_safe(const Qp& qp) {
+/// Any later use of the queues is a violation. The destroying thread moves entries that the polling thread
+/// reads without a lock, and frees their shared receives. A real device may complete work for a while after
+/// it has begun to refuse commands.
+void note_unlocked_purge(const Qp& qp) {
     Cq& cq = cq_of(qp.qp_base.send_cq);
     const bool more_to_come =
         qp.state() == IBV_QPS_RTS || !qp.sends.empty() || qp.filling || qp.receives_to_flush;
     if (!cq.single_threaded || !(more_to_come || std::ranges::count(cq.completions, &qp, &Completion::qp)))
         return;
-    if (!qp.nic->removed) violation("it may have completions in a single-threaded queue");
     cq.purged_unlocked = true;
     if (qp.qp_base.srq) static_cast<Srq*>(qp.qp_base.srq)->purged_unlocked = true;
 }
@@ -178,6 +178,9 @@ int modify_qp(Qp& qp, const ibv_qp_attr& attributes, int mask) {
         return 0;
     }
     if ((mask & IBV_QP_STATE) && to == IBV_QPS_RESET) {
+        if (cq_of(qp.qp_base.send_cq).purged_unlocked)
+            violation("it races with the destroying of a queue pair");
+        if (const int code = failure(Fault::modify_qp, qp.nic)) return code;
         discard_work(qp);
         qp.was_reset = true;
         qp.attributes.qp_state = qp.qp_base.state = to;
@@ -208,7 +211,7 @@ int destroy_qp(const Call& call, Qp& qp) {
     if (qp.unacknowledged.would_deadlock()) violation("would wait for ever for an unacknowledged event");
     if (qp.batch) violation("a batch is still open");
     forget_async_events(qp);
-    check_purge_is_safe(qp);
+    note_unlocked_purge(qp);
     discard_work(qp);
     for (Object* part : parts_of(qp.qp_base)) --part->users;
     qp.nic->queue_pairs.erase(qp.qp_base.qp_num);
