@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(nvmeofd VERSION 0.1.0 DESCRIPTION "NVMe over Fabrics RDMA target" LANGUAGES CXX)
+project(nvmeofd VERSION 0.1.0 DESCRIPTION "NVMe over Fabrics target for RDMA and TCP" LANGUAGES CXX)
 
 option(NVMEOFD_TESTS "Build the tests and benchmarks (needs GoogleTest)" OFF)
 option(NVMEOFD_FUZZ "With the tests, build the fuzzers (needs clang)" OFF)
@@ -23,7 +23,7 @@ include(cmake/Flags.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)
 
-foreach(folder core core/storage core/storage/ceph rdma nvmf/spec nvmf/auth nvmf/target nvmf/transport nvmf/host)
+foreach(folder core core/storage core/storage/ceph rdma net nvmf/spec nvmf/auth nvmf/target nvmf/transport nvmf/host)
     add_subdirectory(${folder})
 endforeach()
 

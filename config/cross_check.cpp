@@ -105,7 +105,7 @@ private:
         if (!listener.name.empty())
             claim(global_, fmt::format("listener name {}", quote(listener.name)), listener.origin);
         if (endpoint.is_wildcard()) return;
-        const Endpoint wildcard{endpoint.is_ipv6() ? "::" : "0.0.0.0", endpoint.port};
+        const Endpoint wildcard = endpoint.wildcard();
         if (const Listener* const cover = find_by(config_.listeners, &Listener::endpoint, wildcard)) {
             fail(listener.origin, fmt::format("{} is already covered by {} at {}", endpoint.text(),
                                               wildcard.text(), cover->origin.text()));
@@ -124,6 +124,7 @@ private:
             advise(subsystem.origin, R"(it admits no host; list some in "hosts", or set "allow_any_host")");
         }
         check_keys(subsystem);
+        check_tls_keys(subsystem);
 
         Claims local;
         std::set<std::string_view> hosts;
@@ -139,9 +140,8 @@ private:
     }
 
     void check_keys(const Subsystem& subsystem) {
-        const auto has_key = [](const Host& host) { return host.dhchap_key.has_value(); };
         if (!config_.requires_authentication(subsystem)) {
-            if (subsystem.allow_any_host && std::ranges::any_of(subsystem.hosts, has_key)) {
+            if (subsystem.allow_any_host && std::ranges::any_of(subsystem.hosts, &Host::has_key)) {
                 advise(subsystem.origin, R"(with "allow_any_host", a host needs no key under another NQN)");
             }
             return;
@@ -150,16 +150,43 @@ private:
             advise(subsystem.origin, R"("allow_any_host" admits nobody, as "require_authentication" is set)");
         }
         for (const Host& host : subsystem.hosts) {
-            if (has_key(host)) continue;
+            if (host.has_key()) continue;
             advise(host.origin,
                    fmt::format(R"({} is refused, as it has no key and "require_authentication" is set)",
                                quote(host.nqn)));
         }
     }
 
+    void check_tls_keys(const Subsystem& subsystem) {
+        const auto first =
+            std::ranges::find_if(subsystem.hosts, [](const Host& host) { return host.tls_key.has_value(); });
+        if (first == subsystem.hosts.end()) return;
+        const auto offers_tls = [&](const Listener& listener) {
+            return listener.tls != Tls::off && subsystem.is_served_on(listener);
+        };
+        if (std::ranges::none_of(config_.listeners, offers_tls)) {
+            advise(first->origin,
+                   fmt::format(R"({} has a TLS key, but no listener of its subsystem has "tls")",
+                               quote(first->nqn)));
+        }
+        const auto is_rdma = [&](const Listener& listener) {
+            return !listener.endpoint.is_tcp() && subsystem.is_served_on(listener);
+        };
+        const auto exposed = std::ranges::find_if(
+            subsystem.hosts, [](const Host& host) { return host.tls_key && !host.dhchap_key; });
+        if (exposed != subsystem.hosts.end() && !config_.requires_authentication(subsystem) &&
+            std::ranges::any_of(config_.listeners, is_rdma)) {
+            advise(exposed->origin,
+                   fmt::format(R"({} needs no key on RDMA, which has no TLS; give it a "dhchap_key", or set )"
+                               R"("require_authentication")",
+                               quote(exposed->nqn)));
+        }
+    }
+
     void check_listener_names(const Subsystem& subsystem) {
         if (!subsystem.listeners) {
-            if (config_.listeners.empty())
+            const auto serves_it = [&](const Listener& listener) { return listener.offers(subsystem.nqn); };
+            if (std::ranges::none_of(config_.listeners, serves_it))
                 advise(subsystem.origin, R"(no host can reach it; add "listeners")");
             return;
         }
@@ -182,7 +209,8 @@ private:
             names.push_back(listener.name);
         }
         const std::string_view likely = likely_meant(name, names);
-        if (likely.empty()) return R"(; a listener without a "name" is called ADDRESS:PORT)";
+        if (likely.empty())
+            return R"(; a listener without a "name" is called ADDRESS:PORT, or tcp://ADDRESS:PORT)";
         return fmt::format("; did you mean {}?", quote(likely));
     }
 
@@ -225,6 +253,19 @@ private:
 
 void cross_check(Loaded& loaded, bool complete) {
     CrossCheck(loaded, complete).run();
+}
+
+void check_served_subsystems(Loaded& loaded) {
+    if (!loaded.ok()) return;
+    std::set<std::string_view> known;
+    for (const Subsystem& subsystem : loaded.config.subsystems) known.insert(subsystem.nqn);
+    for (const Listener& listener : loaded.config.listeners) {
+        for (const std::string& nqn : listener.subsystems.value_or(std::vector<std::string>())) {
+            if (known.contains(nqn)) continue;
+            add_problem(loaded.warnings, below(listener.origin, "subsystems"),
+                        fmt::format("there is no subsystem {}", quote(nqn)));
+        }
+    }
 }
 
 void arrange_gateways(Loaded& loaded) {

@@ -9,6 +9,9 @@ namespace nvmeofd::config {
 /// errors left. If not `complete`, a file could not be parsed, so missing entries are not reported.
 void cross_check(Loaded& loaded, bool complete = true);
 
+/// Warns of NQNs in a listener's "subsystems" that name nothing. It needs every subsystem.
+void check_served_subsystems(Loaded& loaded);
+
 /// Refuses what several gateways cannot serve safely, and moves the other gateways' listeners from
 /// Config::listeners to Config::peer_listeners.
 void arrange_gateways(Loaded& loaded);

@@ -70,6 +70,7 @@ bool narrows_access(const Namespace& before, const Namespace& after) {
 }
 
 bool admits_without_key(const Subsystem& subsystem) {
+    // A TLS key does not count, as its host may be connected by RDMA.
     return subsystem.allow_any_host ||
            std::ranges::any_of(subsystem.hosts, [](const Host& host) { return !host.dhchap_key; });
 }
@@ -113,7 +114,8 @@ private:
         } else if (!now) {
             add(Kind::listener_removed, "stop listening on " + endpoint).withdraws_access = true;
         } else if (const std::string keys = changed_keys(listener_table, *old, *now); !keys.empty()) {
-            add(Kind::listener_changed, fmt::format("change {} of listener {}", keys, endpoint));
+            add(Kind::listener_changed, fmt::format("change {} of listener {}", keys, endpoint))
+                .withdraws_access = now->tls == Tls::required && old->tls != Tls::required;
         } else {
             return;
         }
@@ -166,8 +168,7 @@ private:
         std::set<std::string> endpoints;
         for (const Listener& listener : own.listeners) {
             const std::string endpoint = listener.endpoint.text();
-            if (subsystem.is_served_on(listener.name) && common.contains(endpoint))
-                endpoints.insert(endpoint);
+            if (subsystem.is_served_on(listener) && common.contains(endpoint)) endpoints.insert(endpoint);
         }
         return endpoints;
     }
@@ -196,11 +197,14 @@ private:
             add(Kind::host_removed, "remove " + name).withdraws_access =
                 !to.allow_any_host || after_.requires_authentication(to);
         } else if (!old) {
-            add(Kind::host_added, "allow " + name).withdraws_access = from.allow_any_host && now->dhchap_key;
+            add(Kind::host_added, "allow " + name).withdraws_access = from.allow_any_host && now->has_key();
         } else {
             add(Kind::host_changed,
                 fmt::format("change {} of {}", changed_keys(host_table, *old, *now), name))
-                .withdraws_access = now->dhchap_key ? !old->dhchap_key : after_.requires_authentication(to);
+                .withdraws_access = (now->dhchap_key && !old->dhchap_key) ||
+                                    (now->tls_key && !old->tls_key) ||
+                                    (!now->dhchap_key && (old->dhchap_key || !now->tls_key) &&
+                                     after_.requires_authentication(to));
         }
         changes_.back().host = nqn;
     }

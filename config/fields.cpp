@@ -31,30 +31,43 @@ std::string referral_label(const Endpoint& referral) {
 }  // namespace
 
 const FieldTable<Listener> listener_table{
-    .fields = {{"name", &Listener::name, as::text(max_name_bytes), "By default ADDRESS:PORT."},
+    .fields = {{"name", &Listener::name, as::text(max_name_bytes),
+                "By default ADDRESS:PORT, after tcp:// for TCP."},
                {"address", nested(&Listener::endpoint, &Endpoint::address), as::address, "", required},
                {"port", nested(&Listener::endpoint, &Endpoint::port), as::port(), "", always_written},
                {"ana", &Listener::ana, as::ana_states(), "States by ANA group; the others are optimized."},
                {"gateway", &Listener::gateway, as::integer(1, max_gateways),
                 "The gateway that has this address.", own_diff},
                {"discovery", &Listener::discovery, as::one_of<DiscoveryScope>(),
-                "Whether discovery here lists all listeners, or only this one."}},
-    .check = name_listener,
-    .write_order = {"name", "address", "port", "gateway", "discovery"}};
+                "Whether discovery here lists all listeners, or only this one."},
+               {"transport", nested(&Listener::endpoint, &Endpoint::transport), as::one_of<Transport>()},
+               {"subsystems", &Listener::subsystems, as::list(as::nqn).with("uniqueItems", true),
+                "NQNs of the only subsystems that it serves, beside those that name it; by default all."},
+               {"tls", &Listener::tls, as::one_of<Tls>(), "Whether hosts may or must use TLS. Only for TCP."},
+               {"discovery_port", &Listener::discovery_port, as::integer(0, UINT16_MAX),
+                "Where discovery is answered too; 0 is nowhere. Only for TCP."}},
+    .check = check_listener,
+    .write_order = {"name", "transport", "address", "port", "gateway", "discovery"}};
 
 const FieldTable<Endpoint> referral_table{
     .fields = {{"address", &Endpoint::address, as::address, "", required},
-               {"port", &Endpoint::port, as::port(), "", always_written}},
-    .check = check_referral};
+               {"port", &Endpoint::port, as::port(), "", always_written},
+               {"transport", &Endpoint::transport, as::one_of<Transport>()}},
+    .check = check_referral,
+    .write_order = {"transport"}};
 
 const FieldTable<Host> host_table{
-    .fields = {{"nqn", &Host::nqn, as::nqn, "", required},
-               {"dhchap_key", &Host::dhchap_key, as::dhchap_key, "The host must prove that it has this key."},
-               {"dhchap_ctrl_key", &Host::dhchap_ctrl_key, as::dhchap_key,
-                "Lets the host authenticate the controller."},
-               {"dhchap_hash", &Host::dhchap_hash, as::one_of<auth::Hash>(), "The only hash to accept."},
-               {"dhchap_group", &Host::dhchap_group, as::dhchap_group(),
-                "The only Diffie-Hellman group to accept."}},
+    .fields =
+        {{"nqn", &Host::nqn, as::nqn, "", required},
+         {"dhchap_key", &Host::dhchap_key, as::dhchap_key, "The host must prove that it has this key."},
+         {"dhchap_ctrl_key", &Host::dhchap_ctrl_key, as::dhchap_key,
+          "Lets the host authenticate the controller."},
+         {"dhchap_hash", &Host::dhchap_hash, as::one_of<auth::Hash>(), "The only hash to accept."},
+         {"dhchap_group", &Host::dhchap_group, as::dhchap_group(),
+          "The only Diffie-Hellman group to accept."},
+         {"tls_key", &Host::tls_key, as::tls_key, "On TCP the host must use TLS, with this key."},
+         {"tls_derivation", &Host::tls_derivation, as::one_of<auth::Derivation>(),
+          "How the host derives its PSK, where its identity does not tell. compat is libnvme 1.7 to 1.15."}},
     .check = check_host};
 
 const FieldTable<NamespaceHost> namespace_host_table{
@@ -142,7 +155,7 @@ const FieldTable<Rdma> rdma_table{
         {"provider", &Rdma::provider, as::one_of<Provider>(), "How queue pairs are made and driven.",
          needs_restart},
         {"max_connections", &Rdma::max_connections, as::integer(2, 1'000'000),
-         "The most queues open at once, over all hosts.", needs_restart},
+         "The most queues open at once, over all hosts and both transports.", needs_restart},
         {"shared_receive_queue", &Rdma::shared_receive_queue, as::boolean,
          "Whether connections share a receive queue. By default it depends on the driver.", needs_restart},
         {"shared_completion_queue", &Rdma::shared_completion_queue, as::boolean,

@@ -114,8 +114,9 @@ inline std::string read_ceph_user(const Node& node) {
     return user;
 }
 
-inline std::optional<KeySource> read_key(const Node& node) {
-    if (!node.is(Json::Kind::object)) return node.parsed(auth::Key::parse);
+template <auth::Key (*parse)(std::string_view)>
+std::optional<KeySource> read_key(const Node& node) {
+    if (!node.is(Json::Kind::object)) return node.parsed(parse);
     node.is_object_of({"file", "credential"});
     if (static_cast<bool>(node["file"]) == static_cast<bool>(node["credential"])) {
         node.fail(R"(expected either "file" or "credential")");
@@ -192,6 +193,7 @@ inline const Format<std::string> ceph_user{read_ceph_user, definition("ceph_user
 inline const Format<Uuid> uuid = identifier("uuid", parse_uuid, uuid_text);
 inline const Format<Nguid> nguid = identifier("uuid", parse_uuid, hex_text);
 inline const Format<Eui64> eui64 = identifier("eui64", parse_eui64, hex_text);
-inline const Format<KeySource> dhchap_key{read_key, definition("key"), write_key};
+inline const Format<KeySource> dhchap_key{read_key<auth::Key::parse>, definition("key"), write_key};
+inline const Format<KeySource> tls_key{read_key<auth::Key::parse_tls>, definition("tls_key"), write_key};
 
 }  // namespace nvmeofd::config::as

@@ -45,8 +45,10 @@ void ImportBuilder::leave_out_others(const Node& object, const std::vector<std::
 std::optional<Endpoint> ImportBuilder::endpoint(const Node& address) {
     if (!address.is_object()) return std::nullopt;
     const std::string transport = unless_blank(address["trtype"]).text(32).value_or("");
-    if (folded(transport) != "rdma") {
-        leave_out(address, fmt::format("its transport is {}, and only RDMA is served", quote(transport)));
+    const bool is_tcp = folded(transport) == "tcp";
+    if (!is_tcp && folded(transport) != "rdma") {
+        leave_out(address,
+                  fmt::format("its transport is {}, and only RDMA and TCP are served", quote(transport)));
         return std::nullopt;
     }
     if (folded(address["adrfam"].raw()) == "ib" || !unless_blank(address["traddr"])) {
@@ -56,12 +58,19 @@ std::optional<Endpoint> ImportBuilder::endpoint(const Node& address) {
     const auto host = address["traddr"].parsed(parse_address);
     if (!host) return std::nullopt;
     const auto port = unless_blank(address["trsvcid"]).integer(1, UINT16_MAX);
-    return Endpoint{*host, static_cast<uint16_t>(port.value_or(default_port))};
+    return Endpoint{*host, static_cast<uint16_t>(port.value_or(default_port)),
+                    is_tcp ? Transport::tcp : Transport::rdma};
 }
 
 Listener& ImportBuilder::listener(const Endpoint& endpoint, const Origin& origin) {
     if (Listener* const known = find_by(config().listeners, &Listener::endpoint, endpoint)) return *known;
-    return config().listeners.emplace_back(Listener{endpoint.text(), endpoint, {}, origin});
+    Listener& added = config().listeners.emplace_back(Listener{endpoint.text(), endpoint, {}, origin});
+    if (endpoint.is_tcp()) {
+        // An import opens only the ports that were open, and a later export does not use them unasked.
+        added.discovery_port = 0;
+        added.subsystems.emplace();
+    }
+    return added;
 }
 
 void ImportBuilder::add_referral(const Node& address) {
@@ -84,9 +93,11 @@ Imported ImportBuilder::finish() && {
         if (!subsystem.listeners) {
             subsystem.listeners.emplace();
             result_.left_out.push_back(
-                {subsystem.origin, fmt::format(R"({} was on no RDMA listener, so its "listeners" is empty)",
-                                               quote(subsystem.nqn))});
-        } else if (subsystem.listeners->size() == config().listeners.size()) {
+                {subsystem.origin,
+                 fmt::format(R"({} was on no RDMA or TCP listener, so its "listeners" is empty)",
+                             quote(subsystem.nqn))});
+        } else if (subsystem.listeners->size() == config().listeners.size() &&
+                   std::ranges::none_of(config().listeners, &Endpoint::is_tcp, &Listener::endpoint)) {
             subsystem.listeners.reset();
         }
     }

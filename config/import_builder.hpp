@@ -22,7 +22,7 @@ public:
     /// Lists the members of `object` that are not among `used`, and refuses repeated ones.
     void leave_out_others(const Node& object, const std::vector<std::string_view>& used);
 
-    /// From trtype, adrfam, traddr and trsvcid. One that is not RDMA over IP is listed as left out.
+    /// From trtype, adrfam, traddr and trsvcid. One that is not RDMA or TCP over IP is listed as left out.
     std::optional<Endpoint> endpoint(const Node& address);
 
     /// The listener on `endpoint`, new or not.

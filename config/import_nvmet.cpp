@@ -186,9 +186,13 @@ private:
         if (!endpoint) return;
         builder_.leave_out_others(port, {"portid", "addr", "ana_groups", "referrals", "subsystems", "param"});
         builder_.leave_out_others(port["param"], {});
-        if (folded(port["addr"]["treq"].raw()) == "required") {
+        const bool requires_tls = folded(port["addr"]["treq"].raw()) == "required";
+        const bool has_tls = endpoint->is_tcp() && port["addr"]["tsas"].raw() == "tls1.3";
+        if (requires_tls && !has_tls) {
             builder_.leave_out(port["addr"]["treq"],
-                               "nvmet advertises a secure channel, but has none over RDMA");
+                               endpoint->is_tcp()
+                                   ? R"(nvmet advertises a secure channel, but has none without "tsas")"
+                                   : "nvmet advertises a secure channel, but has none over RDMA");
         }
         // nvmet listens only while a port has subsystems, so an idle one may share its address.
         const std::vector<Node> names = list(port["subsystems"]);
@@ -197,6 +201,12 @@ private:
 
         Listener& listener = builder_.listener(*endpoint, port.origin());
         listener.discovery = DiscoveryScope::listener;
+        if (has_tls) {
+            listener.tls = requires_tls ? Tls::required : Tls::optional;
+            builder_.leave_out(
+                port["addr"],
+                R"(its TLS keys, which the kernel keeps only in derived form; give each host its "tls_key")");
+        }
         const std::map<uint32_t, AnaState> states = ana_states(port);
         for (const Node& name : names) {
             Subsystem* const subsystem = find_by(builder_.config().subsystems, &Subsystem::nqn, name.raw());

@@ -156,11 +156,13 @@ private:
     void add_host(Subsystem& subsystem, const Node& params) {
         // An unknown key of a host is an error, because it may be an authentication setting.
         params.is_object_of({"nqn", "host", "tgt_name", "psk", "dhchap_key", "dhchap_ctrlr_key"});
-        if (params["psk"]) builder_.leave_out(params["psk"], "TLS keys apply to TCP only");
         Host host{.nqn = read_nqn(params.required("host")),
                   .dhchap_key = key_file(params["dhchap_key"]),
                   .dhchap_ctrl_key = key_file(params["dhchap_ctrlr_key"]),
-                  .origin = params.origin()};
+                  .origin = params.origin(),
+                  // Before SPDK had a keyring, this was the key's path.
+                  .tls_key = params["psk"].raw().starts_with('/') ? KeyFile{read_path(params["psk"])}
+                                                                  : key_file(params["psk"])};
         if (host.dhchap_key) {
             host.dhchap_hash = hash_;
             host.dhchap_group = group_;
@@ -234,11 +236,16 @@ private:
     Listener* listen(const Node& params) {
         const auto endpoint = builder_.endpoint(params.required("listen_address"));
         if (!endpoint) return nullptr;
-        builder_.leave_out_others(params, {"nqn", "listen_address", "secure_channel", "ana_state"});
-        if (read_flag(params["secure_channel"])) {
+        builder_.leave_out_others(params,
+                                  {"nqn", "listen_address", "secure_channel", "sock_impl", "ana_state"});
+        Listener& listener = builder_.listener(*endpoint, params.origin());
+        const bool secure = read_flag(params["secure_channel"]);
+        if (endpoint->is_tcp()) {
+            if (secure || params["sock_impl"].raw() == "ssl") listener.tls = Tls::required;
+        } else if (secure) {
             params["secure_channel"].fail("there is no secure channel over RDMA; remove this to do without");
         }
-        return &builder_.listener(*endpoint, params.origin());
+        return &listener;
     }
 
     void add_listener(Subsystem& subsystem, const Node& params) {
@@ -261,7 +268,7 @@ private:
     /// SPDK keeps a state for each subsystem on a listener, and we for the listener as a whole.
     void apply_ana_states(const Subsystem& subsystem) {
         for (Listener& listener : builder_.config().listeners) {
-            if (!subsystem.listeners || !subsystem.is_served_on(listener.name)) continue;
+            if (!subsystem.listeners || !subsystem.is_served_on(listener)) continue;
             const auto& states = spdk_states_[{subsystem.nqn, listener.name}];
             for (const Namespace& space : subsystem.namespaces) {
                 auto found = states.find(spdk_groups_[{subsystem.nqn, space.nsid}]);

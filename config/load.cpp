@@ -235,6 +235,7 @@ Loaded Files::merge(const Scope& scope) const {
             add_problem(loaded.warnings, warning.where, warning.message);
     }
     cross_check(loaded, complete);
+    if (complete && !scope) check_served_subsystems(loaded);
     arrange_gateways(loaded);
     return loaded;
 }

@@ -32,8 +32,8 @@ const Namespace* Subsystem::find_namespace(uint32_t nsid) const {
     return find_by(namespaces, &Namespace::nsid, nsid);
 }
 
-bool Subsystem::is_served_on(std::string_view listener_name) const {
-    return !listeners || contains(*listeners, listener_name);
+bool Subsystem::is_served_on(const Listener& listener) const {
+    return listeners ? contains(*listeners, listener.name) : listener.offers(nqn);
 }
 
 const Listener* Config::find_listener(std::string_view name) const {
@@ -44,11 +44,15 @@ const Subsystem* Config::find_subsystem(std::string_view nqn) const {
     return find_by(subsystems, &Subsystem::nqn, nqn);
 }
 
+bool Config::is_only_tcp() const {
+    return !listeners.empty() && std::ranges::all_of(listeners, &Endpoint::is_tcp, &Listener::endpoint);
+}
+
 unsigned Config::home_of(const Subsystem& subsystem, uint32_t ana_group) const {
     std::set<unsigned> ids;
     for (const auto* list : {&listeners, &peer_listeners}) {
         for (const Listener& listener : *list) {
-            if (subsystem.is_served_on(listener.name)) ids.insert(listener.gateway);
+            if (subsystem.is_served_on(listener)) ids.insert(listener.gateway);
         }
     }
     return ids.empty() ? 0 : *std::next(ids.begin(), (ana_group - 1) % ids.size());

@@ -58,6 +58,16 @@ struct Listener {
     unsigned gateway = 0;  ///< the id of the gateway that owns it
     DiscoveryScope discovery = DiscoveryScope::all;
 
+    /// NQNs. When set, it serves only these, and the subsystems whose own list names it.
+    std::optional<std::vector<std::string>> subsystems;
+
+    // Only for TCP.
+    Tls tls = Tls::off;
+    uint16_t discovery_port = default_discovery_port;  ///< 0 is none
+
+    /// Whether it serves that subsystem, if that has no list of listeners.
+    bool offers(std::string_view nqn) const { return !subsystems || contains(*subsystems, nqn); }
+
     bool operator==(const Listener&) const = default;
 };
 
@@ -82,7 +92,11 @@ struct Host {
     std::optional<auth::Hash> dhchap_hash;
     std::optional<auth::Group> dhchap_group;
     Origin origin;
+    std::optional<KeySource> tls_key;
+    std::optional<auth::Derivation> tls_derivation;
 
+    /// Whether it can prove who it is, as "require_authentication" demands.
+    bool has_key() const { return dhchap_key || tls_key; }
     bool operator==(const Host&) const = default;
 };
 
@@ -157,7 +171,7 @@ struct Subsystem {
     std::optional<std::string> model;
     std::vector<Host> hosts;
     bool allow_any_host = false;                        ///< a listed host still needs its key
-    std::optional<std::vector<std::string>> listeners;  ///< names; unset: all of them
+    std::optional<std::vector<std::string>> listeners;  ///< names; unset: all that offer it
     ControllerIds controller_ids;
     uint16_t max_io_queues = 128;
     std::vector<Namespace> namespaces;
@@ -167,7 +181,7 @@ struct Subsystem {
     const Host* find_host(std::string_view host_nqn) const;
     const Namespace* find_namespace(uint32_t nsid) const;
     bool admits(std::string_view host_nqn) const { return allow_any_host || find_host(host_nqn); }
-    bool is_served_on(std::string_view listener_name) const;
+    bool is_served_on(const Listener& listener) const;
     bool operator==(const Subsystem&) const = default;
 };
 
@@ -222,6 +236,9 @@ struct Config {
 
     const Listener* find_listener(std::string_view name) const;
     const Subsystem* find_subsystem(std::string_view nqn) const;
+
+    /// Whether it has listeners, and none needs RDMA.
+    bool is_only_tcp() const;
 
     /// Whether the subsystem refuses every host that has no key.
     bool requires_authentication(const Subsystem& subsystem) const {

@@ -59,8 +59,11 @@ bool declares_subsystem(const Node& entry) {
 
 }  // namespace
 
-void name_listener(const Node& entry, Listener& listener) {
+void check_listener(const Node& entry, Listener& listener) {
     const Endpoint& endpoint = listener.endpoint;
+    for (const char* const key : {"tls", "discovery_port"}) {
+        if (entry[key] && !endpoint.is_tcp()) entry[key].fail(R"(needs "transport": "tcp")");
+    }
     if (!entry["name"] && !endpoint.address.empty() && endpoint.port) listener.name = endpoint.text();
 }
 
@@ -74,6 +77,7 @@ void check_host(const Node& entry, Host& host) {
             entry[key].fail(R"(needs "dhchap_key", without which the host is not authenticated)");
         }
     }
+    if (entry["tls_derivation"] && !entry["tls_key"]) entry["tls_derivation"].fail(R"(needs "tls_key")");
     if (host.dhchap_key && host.dhchap_key == host.dhchap_ctrl_key) {
         entry["dhchap_ctrl_key"].warn("it is the host's own key; generate another for the controller");
     }

@@ -20,7 +20,7 @@ enum class FileRole { main, drop_in };
 Document read_document(const Node& root, FileRole role);
 
 /// The field tables' checks.
-void name_listener(const Node& entry, Listener& listener);
+void check_listener(const Node& entry, Listener& listener);
 void check_referral(const Node& entry, Endpoint& referral);
 void check_host(const Node& entry, Host& host);
 void check_namespace(const Node& entry, Namespace& space);

@@ -50,6 +50,15 @@ inline Keywords keywords_of(AnaState) {
 inline Keywords keywords_of(DiscoveryScope) {
     return {{"all", "listener"}};
 }
+inline Keywords keywords_of(Transport) {
+    return {{name_of(Transport::rdma), name_of(Transport::tcp)}};
+}
+inline Keywords keywords_of(Tls) {
+    return {{"off", "optional", "required"}};
+}
+inline Keywords keywords_of(auth::Derivation) {
+    return {{"standard", "compat"}};
+}
 inline Keywords keywords_of(Provider) {
     return {{"auto", "verbs", "mlx5_dv", "verbs_ex", "mlx5_direct"}};
 }

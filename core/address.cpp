@@ -131,6 +131,11 @@ bool Address::is_link_local() const {
     return is_ipv6() && IN6_IS_ADDR_LINKLOCAL(&storage_.v6.sin6_addr);
 }
 
+void Address::require_scope() const {
+    if (!is_link_local() || scope()) return;
+    throw Error(fmt::format("{0} is link-local: name its interface, as in {0}%eth0", ip()), EINVAL);
+}
+
 uint16_t Address::port() const {
     return ntohs(is_ipv6() ? storage_.v6.sin6_port : storage_.v4.sin_port);
 }
@@ -170,6 +175,13 @@ std::strong_ordering Address::operator<=>(const Address& other) const {
         return std::tuple(address.family(), address.ip_bytes(), address.scope(), address.port());
     };
     return key(*this) <=> key(other);
+}
+
+std::string explain_bind_error(const Address& address, int code) {
+    if (code == EACCES) return "ports below 1024 need the capability CAP_NET_BIND_SERVICE";
+    if (code != EADDRNOTAVAIL) return errno_text(code);
+    return fmt::format("no interface of this machine has the address {} (`ip address` lists them)",
+                       address.host());
 }
 
 }  // namespace nvmeofd

@@ -51,6 +51,10 @@ public:
     std::string to_string() const;
 
     const sockaddr* get() const { return &storage_.any; }
+    socklen_t size() const { return is_ipv6() ? sizeof storage_.v6 : sizeof storage_.v4; }
+
+    /// Throws Error if it is link-local and names no interface.
+    void require_scope() const;
 
     std::strong_ordering operator<=>(const Address& other) const;
     bool operator==(const Address& other) const { return std::is_eq(*this <=> other); }
@@ -64,5 +68,8 @@ private:
         sockaddr any;
     } storage_{};
 };
+
+/// Why binding to `address` failed with the errno value `code`, with the remedy where there is one.
+std::string explain_bind_error(const Address& address, int code);
 
 }  // namespace nvmeofd

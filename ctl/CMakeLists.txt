@@ -4,7 +4,7 @@ foreach(folder tools doctor selftest)
 endforeach()
 
 nvmeofd_layer(ctl
-    SOURCES changes.cpp client.cpp command_line.cpp connections.cpp local.cpp requests.cpp
+    SOURCES changes.cpp client.cpp command_line.cpp connect_lines.cpp connections.cpp local.cpp requests.cpp
             run.cpp status.cpp table.cpp top.cpp
     USES core config doctor tools selftest
     LIBRARIES nlohmann_json::nlohmann_json

@@ -8,79 +8,12 @@
 #include "core/text.hpp"
 #include "ctl/client.hpp"
 #include "ctl/commands.hpp"
-#include "ctl/doctor/inventory.hpp"
+#include "ctl/connect_lines.hpp"
 #include "ctl/doctor/subprocess.hpp"
 #include "ctl/table.hpp"
 
 namespace nvmeofd::ctl {
 namespace {
-
-// What to run on a host to connect it.
-
-/// For hosts that authenticate in the same way: an `nvme connect` for each address.
-struct ConnectLines {
-    std::string heading;
-    std::vector<std::string> commands;
-};
-
-/// nvme-cli takes a key only as an argument, so the shell reads it from a file.
-struct KeyUse {
-    std::string_view authentication;
-    std::string_view files;
-    std::string_view options;
-};
-
-constexpr KeyUse no_key{"none", "", ""};
-constexpr KeyUse host_key{"one_way", ", with its key in /etc/nvme/hostkey",
-                          R"sh( --dhchap-secret="$(cat /etc/nvme/hostkey)")sh"};
-constexpr KeyUse both_keys{
-    "mutual", ", with its key in /etc/nvme/hostkey and the controller's in /etc/nvme/ctrlkey",
-    R"sh( --dhchap-secret="$(cat /etc/nvme/hostkey)" --dhchap-ctrl-secret="$(cat /etc/nvme/ctrlkey)")sh"};
-
-std::vector<std::string> connect_commands(const Json& exported, const KeyUse& keys) {
-    std::vector<std::string> commands;
-    for (const Json& listener : exported.at("listeners")) {
-        const Endpoint endpoint{listener.at("address"), listener.at("port")};
-        std::vector<std::string> addresses{endpoint.address};
-        if (endpoint.is_wildcard())
-            addresses = doctor::reachable_addresses(*doctor::local_machine(), endpoint);
-        for (const std::string& address : addresses) {
-            commands.push_back(
-                fmt::format("nvme connect -t rdma -a {} -s {} -n {} --ctrl-loss-tmo=-1 --reconnect-delay=1{}",
-                            doctor::shell_word(address), endpoint.port,
-                            doctor::shell_word(cell(exported, "subsystem")), keys.options));
-        }
-    }
-    return commands;
-}
-
-/// From the result of `export`: for the hosts that it `named`, or else for all that the subsystem admits.
-std::vector<ConnectLines> connect_lines(const Json& exported, const std::vector<std::string>& named) {
-    std::map<std::string, std::vector<std::string>, std::less<>> hosts;  // by authentication
-    for (const Json& entry : exported.value("authentication", Json::array())) {
-        const std::string host = entry.at("host");
-        if (named.empty() || std::ranges::find(named, host) != named.end())
-            hosts[entry.at("authentication").get<std::string>()].push_back(host);
-    }
-    if (hosts.empty() || (named.empty() && exported.at("allow_any_host") == true))
-        hosts[std::string(no_key.authentication)] = {"any other host"};
-
-    std::vector<ConnectLines> all;
-    for (const KeyUse& keys : {no_key, host_key, both_keys}) {
-        const auto group = hosts.find(keys.authentication);
-        if (group == hosts.end()) continue;
-        const std::string who =
-            hosts.size() == 1 ? "the host" : fmt::to_string(fmt::join(group->second, ", "));
-        all.push_back({fmt::format("On {}{}, run:", who, keys.files), connect_commands(exported, keys)});
-    }
-    return all;
-}
-
-/// A line that says what a host with a key has to add to `nvme connect`.
-std::string key_advice(bool mutual) {
-    const KeyUse& keys = mutual ? both_keys : host_key;
-    return fmt::format("On the host{}, add to `nvme connect`:{}", keys.files, keys.options);
-}
 
 using doctor::shell_word;
 
@@ -126,11 +59,17 @@ void print_export(const Context& context, const Json& result, const std::vector<
         context.say("No host may connect yet. Allow one, by the NQN in its /etc/nvme/hostnqn:");
         context.say(fmt::format("  nvmeofctl allow {} HOST_NQN", shell_word(subsystem)));
     }
-    if (result.at("connect").empty()) {
-        return context.say("No listener is on an active RDMA port yet: see `nvmeofctl doctor`.");
+    const auto is_tcp = [](const Json& listener) { return endpoint_of(listener).is_tcp(); };
+    if (result.at("connect").empty() && std::ranges::none_of(result.at("listeners"), is_tcp)) {
+        context.say("No listener is on an active RDMA port yet: see `nvmeofctl doctor`.");
+        context.say("To serve the disk over TCP, which needs no special hardware, run:");
+        return context.say("  " + tcp_export_command(result));
     }
     for (const ConnectLines& lines : connect) {
         context.say(lines.heading);
+        if (lines.commands.empty())
+            context.say(
+                R"(  nothing yet: no listener has both an address that it can reach and a "tls" that fits its keys)");
         for (const std::string& command : lines.commands) context.say("  " + command);
     }
 }
@@ -189,7 +128,10 @@ int edit_drop_in(const Context& context) {
     print_edit_warnings(context, result);
     context.say(fmt::format("{}: {}", outcome(result), describe_edit(context.call, result.at("changed"))));
     print_effects(context, result);
-    if (context.call.key_file) context.say(key_advice(context.call.controller_key_file.has_value()));
+    const Invocation& call = context.call;
+    const KeyUse keys{call.key_file.has_value(), call.key_file && call.controller_key_file,
+                      call.tls_key_file.has_value()};
+    if (keys != KeyUse{}) context.say(key_advice(keys));
     return exit_ok;
 }
 

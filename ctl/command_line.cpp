@@ -115,6 +115,11 @@ private:
         };
     }
 
+    template <class Enum, class Into>
+    static Reader keyword(Into& into) {
+        return [&into](const std::string& given) { into = config::parse_keyword<Enum>(given); };
+    }
+
     void add_common_options(CLI::App* command) {
         value(command, "--socket", "PATH", text(call_.socket),
               "The control socket (default: /run/nvmeofd/control.sock)");
@@ -150,10 +155,16 @@ private:
         value(command, "--dhchap-key-file", "FILE", text(call_.key_file), "The host must prove this key");
         value(command, "--dhchap-ctrl-key-file", "FILE", text(call_.controller_key_file),
               "We prove this key to the host");
+        value(command, "--tls-key-file", "FILE", text(call_.tls_key_file),
+              "On TCP the host must use TLS, with this key");
+        value(command, "--tls-derivation", "NAME", keyword<auth::Derivation>(call_.tls_derivation),
+              "standard, or compat for libnvme 1.7 to 1.15; only some keys need it");
     }
 
     void check_keys_have_a_host(bool has_one_host, const std::string& remedy) const {
-        if (has_one_host || (!call_.key_file && !call_.controller_key_file)) return;
+        if (has_one_host ||
+            !(call_.key_file || call_.controller_key_file || call_.tls_key_file || call_.tls_derivation))
+            return;
         throw CLI::ValidationError("a key belongs to one host; give " + remedy);
     }
 
@@ -161,7 +172,7 @@ private:
         add_request("status", "Show listeners, subsystems and disks, and why any is waiting");
         add_request("health", "Exit with 0 if everything configured is being served");
         flag(add_request("connections", "Show who is connected, and why recent connections ended"),
-             "--queues", call_.queues, "List each queue pair");
+             "--queues", call_.queues, "List each queue's connection");
 
         CLI::App* top = add_request("top", "Show live IOPS, bandwidth and latency by namespace and host");
         value(top, "--interval", "SECONDS", seconds(call_.interval_seconds),
@@ -201,7 +212,9 @@ private:
         };
         value(command, "--block-size", "BYTES", block_size, "512 or 4096");
         flag(command, "--read-only", call_.read_only, "Refuse writes");
-        repeated(command, "--listen", "ADDRESS[:PORT]", call_.listen, "Add a listener; may be repeated");
+        repeated(
+            command, "--listen", "ADDRESS[:PORT]", call_.listen,
+            "Add a listener; may be repeated. After tcp://, it serves only the subsystems that ask for it");
         add_force(command);
         command->callback([this] { check_keys_have_a_host(call_.hosts.size() == 1, "exactly one --host"); });
 
@@ -275,7 +288,9 @@ private:
     CLI::App* add_initiator(const char* name, const char* help) {
         CLI::App* command = add(name, help);
         tools::TargetOptions& target = call_.perf.target;
-        value(command, "ADDRESS", "", text(target.address), "The target, as HOST or HOST:PORT")->required();
+        value(command, "ADDRESS", "", text(target.address),
+              "The target, as HOST or HOST:PORT, after tcp:// for TCP")
+            ->required();
         value(command, "--nqn", "NQN", text(target.subsystem_nqn), "The subsystem (default: from discovery)");
         value(command, "--nsid", "N", number(target.nsid, 1, UINT32_MAX - 1),
               "The namespace (default: the first)");
@@ -288,16 +303,23 @@ private:
         value(command, "--dhchap-key-file", "FILE", text(target.dhchap_key_file), "Our DH-HMAC-CHAP key");
         value(command, "--dhchap-ctrl-key-file", "FILE", text(target.dhchap_ctrl_key_file),
               "The key that the target must prove");
+        flag(command, "--header-digest", target.header_digest, "On TCP, protect headers with a CRC");
+        flag(command, "--data-digest", target.data_digest, "On TCP, protect data with a CRC");
+        value(command, "--tls-key-file", "FILE", text(target.tls_key_file), "On TCP, use TLS with this key");
+        value(command, "--tls-identity", "N", number(target.tls_identity, 0, 1),
+              "The identity's version; SPDK needs 0 (default: 1)");
+        value(command, "--tls-derivation", "NAME", keyword<auth::Derivation>(target.tls_derivation),
+              "standard or compat (default: standard)");
         value(command, "--timeout", "SECONDS", seconds(target.timeout),
               "For each step and command (default: 10)");
         return command;
     }
 
     void add_initiator_commands() {
-        add_initiator("probe", "Connect to any NVMe/RDMA target, and say which step fails");
+        add_initiator("probe", "Connect to any NVMe-oF target, and say which step fails");
 
         CLI::App* command =
-            add_initiator("perf", "Measure IOPS, bandwidth and latency of any NVMe/RDMA target");
+            add_initiator("perf", "Measure IOPS, bandwidth and latency of any NVMe-oF target");
         tools::PerfOptions& perf = call_.perf;
         value(command, "--pattern", "NAME", text(perf.pattern),
               "read, randread, write, randwrite or mixed (default: randread)");
@@ -315,10 +337,12 @@ private:
     }
 
     void add_selftest() {
-        CLI::App* command = add("selftest", "Test this machine's RDMA ports against a private target");
+        CLI::App* command =
+            add("selftest", "Test this machine's RDMA ports, or TCP, against a private target");
         selftest::Options& options = call_.selftest;
         repeated(command, "--address", "ADDRESS", options.addresses,
-                 "Test the port with this address; may be repeated (default: each active port)");
+                 "Test the port with this address, or TCP after tcp://; may be repeated (default: each "
+                 "active RDMA port)");
         repeated(
             command, "--provider", "NAME", options.providers,
             "verbs, verbs_ex, mlx5_dv or mlx5_direct; may be repeated (default: all that a device supports)");
@@ -329,7 +353,7 @@ private:
     }
 
     Invocation& call_;
-    CLI::App app_{"Controls nvmeofd, the NVMe over Fabrics RDMA target.", "nvmeofctl"};
+    CLI::App app_{"Controls nvmeofd, the NVMe over Fabrics target.", "nvmeofctl"};
 };
 
 std::string unknown_command(const CLI::App& app, const std::string& word) {
@@ -372,7 +396,7 @@ std::variant<Invocation, int> parse_command_line(const std::vector<std::string>&
     if (const auto key = std::ranges::find_if(arguments, config::resembles_key); key != arguments.end()) {
         console.err << fmt::format(
             "nvmeofctl: argument {} looks like a secret key; give the name of a file that holds it, or - for "
-            "standard input, to --dhchap-key-file\n",
+            "standard input, to --dhchap-key-file or --tls-key-file\n",
             key - arguments.begin() + 1);
         return exit_usage;
     }

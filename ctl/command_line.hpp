@@ -34,6 +34,8 @@ struct Invocation {
     std::vector<std::string> listen;
     std::optional<std::string> key_file;
     std::optional<std::string> controller_key_file;
+    std::optional<std::string> tls_key_file;
+    std::optional<auth::Derivation> tls_derivation;
 
     double interval_seconds = 1;
     std::optional<unsigned> count;

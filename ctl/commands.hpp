@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/endpoint.hpp"
 #include "ctl/client.hpp"
 #include "ctl/command_line.hpp"
 
@@ -28,7 +29,7 @@ Json request_for(const Invocation& call);
 /// A member as a table shows it: "-" for null.
 std::string cell(const Json& value);
 std::string cell(const Json& object, const char* key);
-std::string endpoint_text(const Json& endpoint);
+Endpoint endpoint_of(const Json& endpoint);
 
 // Each returns the exit status, and throws Error.
 int show_status(const Context& context);

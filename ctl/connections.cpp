@@ -26,7 +26,21 @@ std::string numbers_cell(const std::set<unsigned>& numbers) {
 
 std::string authentication_cell(const Json& controller) {
     if (controller.value("key_outdated", false)) return "OLD KEY";
+    if (controller.value("tls", false)) return controller.at("authenticated") == true ? "yes, TLS" : "TLS";
     return controller.at("authenticated") == true ? "yes" : "no";
+}
+
+std::string peer_cell(const Json& entry) {
+    return (entry.value("transport", "") == "tcp" ? "tcp://" : "") + cell(entry, "peer");
+}
+
+/// For TCP, what protects the connection.
+std::string provider_cell(const Json& queue) {
+    std::vector<std::string_view> parts;
+    for (const char* const name : {"tls", "header_digest", "data_digest"}) {
+        if (queue.value(name, false)) parts.emplace_back(name);
+    }
+    return parts.empty() ? cell(queue, "provider") : fmt::to_string(fmt::join(parts, ","));
 }
 
 void print_table(const Context& context, const Table& table) {
@@ -49,7 +63,7 @@ void print_controllers(const Context& context, const Json& result) {
         {"HOST", "FROM", "LISTENER", "SUBSYSTEM", ">ID", ">QUEUES", ">CLASS", "POLLERS", "AUTH", ">AGE"});
     for (const Json& controller : result.at("controllers")) {
         const QueueSummary& summary = summaries[controller_key(controller)];
-        table.add({cell(controller, "host"), cell(controller, "peer"), cell(controller, "listener"),
+        table.add({cell(controller, "host"), peer_cell(controller), cell(controller, "listener"),
                    cell(controller, "subsystem"), cell(controller, "controller_id"),
                    cell(controller, "io_queues"), numbers_cell(summary.traffic_classes),
                    numbers_cell(summary.pollers), authentication_cell(controller),
@@ -64,11 +78,11 @@ void print_queues(const Context& context, const Json& connections) {
     Table table({"HOST", "FROM", "SUBSYSTEM", ">ID", ">QUEUE", ">ENTRIES", ">CLASS", "POLLER", "DEVICE",
                  "PROVIDER", ">AGE"});
     for (const Json& queue : connections) {
-        table.add({cell(queue, "host"), cell(queue, "peer"), cell(queue, "subsystem"),
+        table.add({cell(queue, "host"), peer_cell(queue), cell(queue, "subsystem"),
                    cell(queue, "controller_id"), cell(queue, "queue_id"), cell(queue, "entries"),
                    cell(queue, "traffic_class"),
                    queue.at("poller").is_null() ? "admin" : cell(queue, "poller"), cell(queue, "device"),
-                   cell(queue, "provider"), format_age(queue.at("age_seconds"))});
+                   provider_cell(queue), format_age(queue.at("age_seconds"))});
     }
     print_table(context, table);
 }
@@ -95,9 +109,9 @@ void print_closed(const Context& context, const Json& ended) {
     Table table({">ENDED", "HOST", "FROM", "SUBSYSTEM", ">ID", ">QUEUES", ">LASTED", "REASON"});
     for (const auto& [first, count] : group_closed(ended, context.call.queues)) {
         const Json& queue = *first;
-        table.add({format_age(queue.at("ended_seconds_ago")) + " ago", cell(queue, "host"),
-                   cell(queue, "peer"), cell(queue, "subsystem"), cell(queue, "controller_id"),
-                   std::to_string(count), format_age(queue.at("age_seconds")), cell(queue, "reason")});
+        table.add({format_age(queue.at("ended_seconds_ago")) + " ago", cell(queue, "host"), peer_cell(queue),
+                   cell(queue, "subsystem"), cell(queue, "controller_id"), std::to_string(count),
+                   format_age(queue.at("age_seconds")), cell(queue, "reason")});
         if (const Json& detail = queue.at("detail"); !detail.is_null() && !cell(detail).empty()) {
             table.remark(cell(detail));
         }

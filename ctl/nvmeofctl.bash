@@ -35,6 +35,7 @@ _nvmeofctl() {
     --socket | --config | --*-file) _filedir && return ;;
     --subsystem | --host) _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" nqn) && return ;;
     --pattern) _nvmeofctl_offer "$cur" < <(printf '%s\n' read randread write randwrite mixed) && return ;;
+    --tls-derivation) _nvmeofctl_offer "$cur" < <(printf '%s\n' standard compat) && return ;;
     --provider)
         [[ $command == selftest ]] || _nvmeofctl_offer "$cur" <<<auto
         [[ $command != selftest ]] || _nvmeofctl_offer "$cur" <<<mlx5_direct

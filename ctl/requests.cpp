@@ -46,9 +46,10 @@ auto for_option(std::string_view option, const char* kind, const Read& read) {
 }
 
 /// Keys come from files, as everyone on the machine can read a command line.
-std::string read_key(std::string_view option, const std::string& file) {
+std::string read_key(std::string_view option, const std::string& file,
+                     const auth::KeyFormat& format = auth::dhchap_format) {
     const std::string path = file == "-" ? "/dev/stdin" : file;
-    return for_option(option, "failed", [&] { return config::read_key_file(path).reveal(); });
+    return for_option(option, "failed", [&] { return config::read_key_file(path, format).reveal(); });
 }
 
 /// The daemon would refuse it too, but cannot name the option.
@@ -56,9 +57,15 @@ void check_new_nqn(std::string_view option, const std::string& nqn) {
     for_option(option, "invalid_config", [&] { config::check_nqn(nqn); });
 }
 
-Json listener_for(const std::string& text) {
-    const auto address = for_option("--listen", "usage", [&] { return Address::parse(text, default_port); });
-    return {{"address", address.host()}, {"port", address.port()}};
+Json listener_for(std::string_view text) {
+    return for_option("--listen", "usage", [&] {
+        const Transport transport = take_scheme(text);
+        const Address address = Address::parse(text, default_port);
+        Json listener{{"address", address.host()}, {"port", address.port()}};
+        // Left out for RDMA, as a daemon that has not been restarted since an upgrade may not know it.
+        if (transport != Transport::rdma) listener["transport"] = name_of(transport);
+        return listener;
+    });
 }
 
 void describe_export(const Invocation& call, Json& request) {
@@ -93,6 +100,9 @@ Json request_for(const Invocation& call) {
     if (call.key_file) request["dhchap_key"] = read_key("--dhchap-key-file", *call.key_file);
     if (call.controller_key_file)
         request["dhchap_ctrl_key"] = read_key("--dhchap-ctrl-key-file", *call.controller_key_file);
+    if (call.tls_key_file)
+        request["tls_key"] = read_key("--tls-key-file", *call.tls_key_file, auth::tls_format);
+    if (call.tls_derivation) request["tls_derivation"] = config::keyword(*call.tls_derivation);
 
     if (command == "export") {
         describe_export(call, request);

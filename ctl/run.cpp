@@ -106,8 +106,9 @@ std::string cell(const Json& object, const char* key) {
     return cell(object.at(key));
 }
 
-std::string endpoint_text(const Json& endpoint) {
-    return Endpoint{endpoint.at("address"), endpoint.at("port")}.text();
+Endpoint endpoint_of(const Json& endpoint) {
+    return {endpoint.at("address"), endpoint.at("port"),
+            endpoint.value("transport", "") == "tcp" ? Transport::tcp : Transport::rdma};
 }
 
 int run(const std::vector<std::string>& arguments, const Console& console) {

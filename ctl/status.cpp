@@ -32,10 +32,15 @@ void print_daemon(const Context& context, const Json& status) {
 void print_listeners(const Context& context, const Json& status) {
     Table table({"LISTENER", "ADDRESS", "STATE", "DEVICE", ">CONNECTIONS"});
     for (const Json& listener : status.at("listeners")) {
-        table.add({cell(listener, "name"), endpoint_text(listener),
+        table.add({cell(listener, "name"), endpoint_of(listener).text(),
                    cell(listener, "state") + (listener.at("drained") == true ? ", drained" : ""),
                    cell(listener, "device"), cell(listener, "connections")});
         if (!listener.at("problem").is_null()) table.remark(cell(listener, "problem"));
+        if (listener.value("tls", "off") != "off") table.remark("TLS is " + cell(listener, "tls"));
+        if (!listener.value("subsystems", Json()).is_null())
+            table.remark("serves only the subsystems that ask for it");
+        if (const Json problem = listener.value("discovery_problem", Json()); !problem.is_null())
+            table.remark(cell(problem));
         for (const Json& group : listener.at("ana")) {
             table.remark(fmt::format("ANA group {}: {}", cell(group, "group"), cell(group, "state")));
         }
@@ -43,7 +48,8 @@ void print_listeners(const Context& context, const Json& status) {
     context.say("");
     if (table.empty()) return context.say("There is no listener.");
     table.print(context.console.out);
-    for (const Json& referral : status.at("referrals")) context.say("Referral to " + endpoint_text(referral));
+    for (const Json& referral : status.at("referrals"))
+        context.say("Referral to " + endpoint_of(referral).text());
 }
 
 /// What sets a namespace apart from a plain one.
@@ -94,7 +100,10 @@ void print_hosts(const Context& context, const Json& subsystem) {
     }
     Table table({"HOST", "AUTHENTICATION", ">CONTROLLERS"});
     for (const Json& host : subsystem.at("hosts")) {
-        table.add({cell(host, "nqn"), cell(host, "authentication"), cell(host, "controllers")});
+        std::string authentication = cell(host, "authentication");
+        if (host.value("tls", false))
+            authentication = authentication == "none" ? "TLS" : authentication + ", TLS";
+        table.add({cell(host, "nqn"), authentication, cell(host, "controllers")});
     }
     if (!table.empty()) table.print(context.console.out, "  ");
 }

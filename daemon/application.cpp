@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "daemon/control/health.hpp"
 #include "daemon/metrics/exposition.hpp"
+#include "daemon/process/connection_store.hpp"
 #include "daemon/process/resources.hpp"
 
 namespace nvmeofd::program {
@@ -30,8 +31,10 @@ std::vector<unsigned> reserve_poller_cpus(const config::Config& config) {
     return cpus;
 }
 
-/// Buffers are registered only when hosts need them, so warn of a low limit at start-up.
-void check_locked_memory(uint64_t buffer_bytes) {
+/// Buffers are registered only when hosts need them, so warn of a low limit at start-up. TCP does without.
+void check_locked_memory(const config::Config& config, size_t pollers) {
+    if (config.is_only_tcp()) return;
+    const uint64_t buffer_bytes = pollers * config.pollers.buffer_memory;
     const std::optional<uint64_t> limit = process::locked_memory_limit();
     if (!limit || *limit >= buffer_bytes) return;
     log::warning(
@@ -71,7 +74,7 @@ Application::Application(const Options& options, Startup startup, process::Servi
     }
 }
 
-void Application::run() {
+void Application::run(transport::SavedConnections inherited) {
     service_.exports.on_commit([this](const config::Config& config) {
         log::set_level(config.log_level);
         if (!stopping_) metrics_.listen(config.metrics);
@@ -84,6 +87,7 @@ void Application::run() {
     target_.start(disk_failed, [this](control::DataPlane::Listeners states) {
         loop_.post([this, states = std::move(states)] { service_.exports.listeners_changed(states); });
     });
+    if (!inherited.associations.empty()) resume_later(std::move(inherited));
     control::spawn(loop_, start());
     heartbeat();
     // After the pollers have started, so that they keep these signals blocked.
@@ -92,10 +96,18 @@ void Application::run() {
     loop_.run();
 }
 
+void Application::resume_later(transport::SavedConnections inherited) {
+    const Duration left =
+        std::clamp<Duration>(inherited.expiry() - clock_.now(), {}, transport::SavedConnections::lifetime);
+    loop_.after(left + std::chrono::milliseconds(1), [this] { target_.abandon_resumption(); });
+    target_.resume_later(std::move(inherited));
+    service_.exports.expect_resumption(loop_.now() + left);
+}
+
 control::Async<> Application::start() {
     log::info("nvmeofd {} is starting, with I/O pollers on CPU {}", NVMEOFD_VERSION,
               fmt::join(poller_cpus_, ", "));
-    check_locked_memory(poller_cpus_.size() * startup_.configuration.config.pollers.buffer_memory);
+    check_locked_memory(startup_.configuration.config, poller_cpus_.size());
     if (!state_store_.directory()) {
         log::warning("only RAM and null disks will be served, with identities that end with this process: {}",
                      state_store_.problem());
@@ -162,7 +174,12 @@ control::Async<> Application::stop() {
     // The disks close only after the connections, or hosts would see their namespaces disappear. A disk that
     // still has commands does not close, so there is no need to wait for the target to be idle.
     const auto stop_target = [this](const control::Callback& closed) {
-        target_.stop(command_grace, closed, [] {});
+        // A stop looks like a restart from here. After a stop, systemd closes the sockets.
+        const transport::OnSaved save = [this](transport::SavedConnections saved) {
+            loop_.post([this, saved = std::move(saved)]() mutable { saved_ = std::move(saved); });
+        };
+        target_.stop(
+            command_grace, closed, [] {}, manager_.is_present() ? save : nullptr);
     };
     co_await control::with_timeout(command_grace + connection_timeout, stop_target);
 
@@ -178,6 +195,7 @@ control::Async<> Application::stop() {
     }
     // A thread that is stuck in the kernel keeps all our descriptors open, even after the exit.
     if (state_store_.idle()) startup_.lock = {};
+    process::store_connections(manager_, std::move(saved_));
     log::info("stopped");
     loop_.stop();
 }

@@ -17,13 +17,14 @@ class Application {
 public:
     Application(const Options& options, Startup startup, process::ServiceManager& manager);
 
-    /// Returns after SIGTERM or SIGINT, in bounded time whatever the disks do.
-    void run();
+    /// Returns after SIGTERM or SIGINT, in bounded time whatever the disks do. It resumes `inherited`.
+    void run(transport::SavedConnections inherited);
 
 private:
     control::Async<> start();
     control::Async<> reload();
     control::Async<> stop();
+    void resume_later(transport::SavedConnections inherited);
     void heartbeat();
 
     process::ServiceManager& manager_;
@@ -39,6 +40,7 @@ private:
     control::Service service_;
     std::optional<sockets::ControlSocket> socket_;
     sockets::MetricsEndpoint metrics_;
+    transport::SavedConnections saved_;  ///< for the next process
 
     bool ready_ = false;
     bool responsive_ = true;

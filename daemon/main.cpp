@@ -7,6 +7,7 @@
 #include "config/spelling.hpp"
 #include "daemon/application.hpp"
 #include "daemon/process/async_log.hpp"
+#include "daemon/process/connection_store.hpp"
 #include "rdma/driver.hpp"
 
 namespace nvmeofd::program {
@@ -44,9 +45,11 @@ void raise_soft_limit(int resource) {
     int status = EXIT_SUCCESS;
     std::optional<Application> application;
     try {
+        // First, so that their hosts are not left waiting if this process fails to start.
+        transport::SavedConnections inherited = process::take_connections(manager);
         Startup startup = prepare(options);
         log::set_level(startup.configuration.config.log_level);
-        application.emplace(options, std::move(startup), manager).run();
+        application.emplace(options, std::move(startup), manager).run(std::move(inherited));
     } catch (const control::Refusal& refusal) {
         for (const std::string& detail : refusal.details()) log::error("{}", detail);
         log::error("cannot start: {}", refusal.what());
@@ -79,7 +82,7 @@ int run(int argc, char** argv) {
     }
     Options options;
     bool only_check = false;
-    CLI::App parser("Serves disks to NVMe over Fabrics hosts, over RDMA.", "nvmeofd");
+    CLI::App parser("Serves disks to NVMe over Fabrics hosts, over RDMA and TCP.", "nvmeofd");
     parser.option_defaults()->always_capture_default();
     parser.add_option("--config", options.config_file, "The configuration")->type_name("FILE");
     parser.add_option("--state-dir", options.state_directory, "Where identities and reservations are kept")

@@ -24,20 +24,11 @@ std::string explain_local_address(const Address& address, int code) {
     case EADDRINUSE:
         return "the port is in use; another target, such as the kernel's nvmet, may hold it "
                "(`rdma resource show cm_id` lists them)";
-    case EADDRNOTAVAIL:
-        return fmt::format("no interface of this machine has the address {} (`ip address` lists them)",
-                           address.host());
     case ENODEV:
         return fmt::format("{} is not on an RDMA device (`rdma link` lists the interfaces that have one)",
                            address.host());
-    case EACCES: return "ports below 1024 need the capability CAP_NET_BIND_SERVICE";
-    default: return errno_text(code);
+    default: return explain_bind_error(address, code);
     }
-}
-
-void require_scope(const Address& address) {
-    if (!address.is_link_local() || address.scope()) return;
-    throw Error(fmt::format("{0} is link-local: name its interface, as in {0}%eth0", address.ip()), EINVAL);
 }
 
 }  // namespace
@@ -49,14 +40,14 @@ ConnectionId::ConnectionId(EventChannel& channel, void* context) {
 }
 
 void ConnectionId::bind(const Address& address) {
-    require_scope(address);
+    address.require_scope();
     if (!rdma_bind_addr(get(), as_argument(address))) return;
     const int code = errno;
     throw Error(fmt::format("cannot use {}: {}", address.host(), explain_local_address(address, code)), code);
 }
 
 void ConnectionId::listen(const Address& address, int backlog) {
-    require_scope(address);
+    address.require_scope();
     int on = 1;
     const auto enable = [&](int option) {
         return rdma_set_option(get(), RDMA_OPTION_ID, option, &on, sizeof on) == 0;
@@ -80,8 +71,8 @@ void ConnectionId::set_type_of_service(uint8_t tos) {
 }
 
 void ConnectionId::resolve_address(const Address& source, const Address& destination, Duration timeout) {
-    require_scope(source);
-    require_scope(destination);
+    source.require_scope();
+    destination.require_scope();
     if (!source.empty() && source.family() != destination.family()) {
         throw Error(fmt::format("cannot reach {} from {}: one is IPv4 and the other IPv6", destination.host(),
                                 source.host()),

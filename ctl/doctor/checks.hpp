@@ -49,6 +49,7 @@ struct Scan {
 };
 
 void check_fabric(Scan& scan);
+void check_tcp(Scan& scan);
 void check_resources(Scan& scan);
 void check_kernel_target(Scan& scan);
 void check_disks(Scan& scan);

@@ -67,6 +67,7 @@ std::vector<Finding> run_checks(const Machine& machine, const config::Loaded& lo
     Scan scan{machine, loaded.ok() ? loaded.config : empty, daemon};
     check_configuration(scan, loaded);
     check_fabric(scan);
+    check_tcp(scan);
     check_resources(scan);
     check_kernel_target(scan);
     check_disks(scan);

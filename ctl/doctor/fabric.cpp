@@ -219,10 +219,12 @@ void check_listener(Scan& scan, const Endpoint& endpoint) {
 }  // namespace
 
 void check_fabric(Scan& scan) {
+    if (scan.config.is_only_tcp()) return scan.ok("device", "no listener needs an RDMA device");
     if (scan.devices.empty()) {
-        scan.error("device", "there is no RDMA device",
-                   "load the NIC's RDMA driver, such as mlx5_ib; to try without one, run "
-                   "`rdma link add rxe0 type rxe netdev INTERFACE`");
+        scan.error(
+            "device", "there is no RDMA device",
+            "load the NIC's RDMA driver, such as mlx5_ib; without one, serve over TCP with `nvmeofctl export "
+            "PATH --listen tcp://ADDRESS`, or run `rdma link add rxe0 type rxe netdev INTERFACE`");
     } else if (!scan.exists("/dev/infiniband/rdma_cm")) {
         scan.error("device", "/dev/infiniband/rdma_cm is missing", "run `modprobe rdma_ucm`");
     }
@@ -230,7 +232,9 @@ void check_fabric(Scan& scan) {
         const std::optional<Capabilities> can = check_device(scan, device);
         for (const Port& port : device.ports) check_port(scan, device, port, can);
     }
-    for (const config::Listener& listener : scan.config.listeners) check_listener(scan, listener.endpoint);
+    for (const config::Listener& listener : scan.config.listeners) {
+        if (!listener.endpoint.is_tcp()) check_listener(scan, listener.endpoint);
+    }
 }
 
 }  // namespace nvmeofd::doctor

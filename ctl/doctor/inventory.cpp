@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "rdma/nic.hpp"
+
 namespace nvmeofd::doctor {
 namespace {
 
@@ -50,7 +52,7 @@ Port read_port(const fs::path& device, const std::string& number) {
 /// Asks rdma_cm, because neither GIDs nor the PCI device show an InfiniBand bond or an iWARP VLAN.
 void add_bound_interfaces(const Machine& machine, std::vector<Device>& devices) {
     if (devices.empty()) return;
-    for (const auto& [interface, address] : machine.addresses()) {
+    for (const auto& [interface, address, running] : machine.addresses()) {
         const std::optional<DevicePort> bound = machine.rdma_port_of(address);
         if (!bound) continue;
         Device* device = config::find_by(devices, &Device::name, bound->device);
@@ -105,15 +107,18 @@ std::vector<std::string> reachable_addresses(const Machine& machine, const Endpo
         }
     }
     std::vector<std::string> reachable;
-    for (const auto& [interface, address] : machine.addresses()) {
-        if (interfaces.contains(interface) && accepts_at(listener, address)) reachable.push_back(address);
+    for (const auto& [interface, address, running] : machine.addresses()) {
+        const bool is_up = listener.is_tcp() ? running && (interface != "lo" || !listener.is_wildcard())
+                                             : interfaces.contains(interface);
+        if (is_up && accepts_at(listener, address)) reachable.push_back(address);
     }
     return reachable;
 }
 
 bool listens_on(const Endpoint& listener, const Port& port, const std::vector<InterfaceAddress>& addresses) {
     return std::ranges::any_of(addresses, [&](const InterfaceAddress& candidate) {
-        return port.interfaces.contains(candidate.interface) && accepts_at(listener, candidate.address);
+        return !listener.is_tcp() && port.interfaces.contains(candidate.interface) &&
+               accepts_at(listener, candidate.address);
     });
 }
 

@@ -38,8 +38,9 @@ struct Device {
 
 std::vector<Device> list_devices(const Machine& machine);
 
-/// The addresses of active RDMA ports at which hosts reach a listener. A wildcard leaves out the
-/// link-local ones, as a host would have to add a scope of its own.
+/// The addresses at which hosts reach a listener: those of active RDMA ports, or for TCP of any interface
+/// that is up. A wildcard leaves out loopback, and link-local ones, to which a host would have to add a scope
+/// of its own.
 std::vector<std::string> reachable_addresses(const Machine& machine, const Endpoint& listener);
 
 /// Whether `listener` accepts connections on `port`.

@@ -11,15 +11,18 @@ constexpr const char* nvmet_remedy =
     "take over its configuration with `nvmeofctl import`, then run `nvmetcli clear`";
 
 bool collide(const Endpoint& first, const Endpoint& second) {
-    return first.port == second.port && first.is_ipv6() == second.is_ipv6() &&
+    return first.transport == second.transport && first.port == second.port &&
+           first.is_ipv6() == second.is_ipv6() &&
            (first.address == second.address || first.is_wildcard() || second.is_wildcard());
 }
 
 void check_nvmet_port(Scan& scan, const std::filesystem::path& port) {
-    // A port listens only while it has a subsystem, and TCP's port numbers are not RDMA's.
-    if (sysfs::text(port / "addr_trtype") != "rdma" || list_directory(port / "subsystems").empty()) return;
+    // A port listens only while it has a subsystem.
+    const std::string transport = sysfs::text(port / "addr_trtype");
+    if ((transport != "rdma" && transport != "tcp") || list_directory(port / "subsystems").empty()) return;
     const Endpoint theirs{sysfs::text(port / "addr_traddr"),
-                          static_cast<uint16_t>(read_number(port / "addr_trsvcid").value_or(0))};
+                          static_cast<uint16_t>(read_number(port / "addr_trsvcid").value_or(0)),
+                          transport == "tcp" ? Transport::tcp : Transport::rdma};
     for (const config::Listener& ours : scan.config.listeners) {
         if (!collide(ours.endpoint, theirs)) continue;
         scan.error("nvmet",

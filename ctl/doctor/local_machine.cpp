@@ -86,7 +86,7 @@ class LocalMachine : public Machine {
 public:
     std::filesystem::path root() const override { return "/"; }
 
-    std::vector<InterfaceAddress> addresses() const override { return rdma::interface_addresses(); }
+    std::vector<InterfaceAddress> addresses() const override { return interface_addresses(); }
 
     std::optional<DevicePort> rdma_port_of(const std::string& address) const override {
         try {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "config/model.hpp"
+#include "core/interfaces.hpp"
 #include "rdma/driver.hpp"
-#include "rdma/nic.hpp"
 
 namespace nvmeofd::doctor {
 
@@ -37,8 +37,6 @@ struct DevicePort {
     std::string device;
     unsigned number = 0;
 };
-
-using rdma::InterfaceAddress;
 
 /// What the checks can learn about a machine. Nothing here changes it, or waits long for a disk.
 class Machine {

@@ -33,6 +33,7 @@ const std::vector<unsigned>& poller_cpus(const Scan& scan) {
 }
 
 void check_memlock(Scan& scan) {
+    if (scan.config.is_only_tcp()) return scan.ok("memlock", "TCP needs no locked memory");
     const auto process = scan.root / "proc" / (scan.daemon ? std::to_string(scan.daemon->pid) : "self");
     const char* who = scan.daemon ? "the daemon" : "a daemon started from here";
     const auto limit = number_after(process / "limits", "Max locked memory", 10);

@@ -172,18 +172,23 @@ TransferSizes::TransferSizes(uint32_t block_bytes, uint32_t largest) {
 Checks::Checks(PrivateTarget& target, Duration duration)
     : target_(target),
       duration_(duration),
-      options_{.address = target.plan().listener.to_string(),
-               .source = target.plan().listener.host(),
-               .subsystem_nqn = target.plan().subsystem_nqn,
-               .host_nqn = target.plan().host_nqn,
-               .provider = std::string(rdma::to_string(target.plan().provider)),
-               .timeout = std::chrono::duration_cast<std::chrono::milliseconds>(target.plan().timeout)} {}
+      options_{
+          .address = (target.plan().variant.is_tcp() ? "tcp://" : "") + target.plan().listener.to_string(),
+          .source = target.plan().listener.host(),
+          .subsystem_nqn = target.plan().subsystem_nqn,
+          .host_nqn = target.plan().host_nqn,
+          .provider = std::string(rdma::to_string(target.plan().variant.provider())),
+          .timeout = std::chrono::duration_cast<std::chrono::milliseconds>(target.plan().timeout),
+          .header_digest = target.plan().variant.has(TcpProtection::digests),
+          .data_digest = target.plan().variant.has(TcpProtection::digests),
+          .tls_key_file = target.plan().tls_key_file()} {}
 
 std::string Checks::connect() {
     Session session(options_);
     const host::Path path = session.connect(1, 1).admin().path();
     session.find_namespace(false);
     session.shut_down();
+    if (target_.plan().variant.is_tcp()) return "from " + path.source.host();
     return fmt::format("through {}{}", path.device,
                        path.mtu_bytes ? fmt::format(", path MTU {}", *path.mtu_bytes) : "");
 }
@@ -191,15 +196,18 @@ std::string Checks::connect() {
 std::string Checks::admission() {
     SystemRandom random;
     tools::TargetOptions unlisted = options_;
-    unlisted.host_nqn = random_nqn(random);
+    // With TLS it is the listed host, without its key.
+    const bool has_key = !std::exchange(unlisted.tls_key_file, {}).empty();
+    if (!has_key) unlisted.host_nqn = random_nqn(random);
     try {
         Session(unlisted).connect(1, 1);
     } catch (const tools::StepFailed& refusal) {
         if (refusal.failure.status == spec::status::connect_invalid_host)
-            return "another host NQN is refused";
+            return has_key ? "the host is refused without TLS" : "another host NQN is refused";
         throw;
     }
-    throw Error("a host that is not listed was admitted");
+    throw Error(has_key ? "a host was admitted without its TLS key"
+                        : "a host that is not listed was admitted");
 }
 
 std::string Checks::sizes() {

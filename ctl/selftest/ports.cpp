@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/storage/sysfs.hpp"
+#include "net/socket.hpp"
 #include "rdma/event_channel.hpp"
 
 namespace nvmeofd::selftest {
@@ -83,7 +84,15 @@ Port port_with(const Address& address) {
     return port;
 }
 
-Address with_unused_port(const Address& address) {
+std::string Port::name() const {
+    return transport == Transport::tcp ? "TCP at " + address.host()
+                                       : fmt::format("{} port {}", device, number);
+}
+
+Address with_unused_port(const Port& port) {
+    const Address& address = port.address;
+    if (port.transport == Transport::tcp)
+        return address.with_port(net::Socket::listen(address).local_address().port());
     rdma::EventChannel channel;
     rdma::ConnectionId id(channel);
     id.bind(address.with_port(0));

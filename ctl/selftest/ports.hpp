@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/address.hpp"
+#include "core/endpoint.hpp"
 #include "rdma/driver.hpp"
 
 namespace nvmeofd::selftest {
@@ -15,6 +16,10 @@ struct Port {
     rdma::Driver driver;
     std::string driver_version;  ///< of its kernel module; most that come with the kernel have none
     Address address;             ///< empty if it has none that can be used
+    Transport transport = Transport::rdma;  ///< a TCP port has only an address
+
+    /// "mlx5_0 port 1" or "TCP at 192.0.2.1".
+    std::string name() const;
 };
 
 /// Every port of every device, each with the first of `addresses` that is on it. IPv4 comes before IPv6, and
@@ -24,7 +29,7 @@ std::vector<Port> all_ports(std::vector<Address> addresses);
 /// The port that has this address of the machine.
 Port port_with(const Address& address);
 
-/// The address with an rdma_cm port that is free now.
-Address with_unused_port(const Address& address);
+/// The port's address, with an rdma_cm or TCP port that is free now.
+Address with_unused_port(const Port& port);
 
 }  // namespace nvmeofd::selftest

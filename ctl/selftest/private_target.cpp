@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "core/uuid.hpp"
+#include "nvmf/auth/key.hpp"
 
 namespace nvmeofd::selftest {
 namespace {
@@ -40,20 +41,28 @@ Json configuration_for(const TargetPlan& plan) {
         disks.push_back(
             {{"nsid", nsid}, {"type", "ram"}, {"size", PrivateTarget::disk_bytes}, {"block_size", 512}});
     }
-    const Json listener{{"address", plan.listener.host()}, {"port", plan.listener.port()}};
-    const Json host{{"nqn", plan.host_nqn}};
+    Json listener{{"address", plan.listener.host()}, {"port", plan.listener.port()}};
+    if (plan.variant.is_tcp())
+        listener.update({{"transport", "tcp"}, {"tls", "optional"}, {"discovery_port", 0}});
+    Json host{{"nqn", plan.host_nqn}};
+    if (!plan.tls_key_file().empty()) host["tls_key"] = {{"file", plan.tls_key_file()}};
     const Json subsystem{{"nqn", plan.subsystem_nqn}, {"hosts", Json::array({host})}, {"namespaces", disks}};
     return {{"listeners", Json::array({listener})},
             {"subsystems", Json::array({subsystem})},
             {"pollers", {{"cpus", Json::array({last_allowed_cpu()})}, {"buffer_memory", "16MiB"}}},
-            {"rdma", {{"provider", rdma::to_string(plan.provider)}}}};
+            {"rdma", {{"provider", rdma::to_string(plan.variant.provider())}}}};
+}
+
+void write_text(const fs::path& file, const std::string& text) {
+    if (!(std::ofstream(file) << text << std::flush)) throw_errno("cannot write " + quote(file.string()));
 }
 
 TargetPlan with_files(TargetPlan plan) {
     fs::create_directory(plan.folder);
-    const fs::path file = plan.folder / "config.json";
-    if (!(std::ofstream(file) << configuration_for(plan) << std::flush))
-        throw_errno("cannot write " + quote(file.string()));
+    write_text(plan.folder / "config.json", configuration_for(plan).dump());
+    SystemRandom random;
+    if (!plan.tls_key_file().empty())
+        write_text(plan.tls_key_file(), auth::Key::generate(auth::tls_format, random).reveal());
     return plan;
 }
 

@@ -7,7 +7,7 @@
 #include "core/random.hpp"
 #include "core/units.hpp"
 #include "ctl/selftest/child.hpp"
-#include "rdma/provider.hpp"
+#include "ctl/selftest/variant.hpp"
 
 namespace nvmeofd::selftest {
 
@@ -26,10 +26,15 @@ struct TargetPlan {
     std::filesystem::path program;
     std::filesystem::path folder;  ///< is created, for all its files
     Address listener;
-    rdma::Provider provider{};
+    Variant variant;
     std::string subsystem_nqn;
     std::string host_nqn;  ///< the only one admitted
     Duration timeout{};
+
+    /// Empty unless the variant has TLS.
+    std::filesystem::path tls_key_file() const {
+        return variant.has(TcpProtection::tls) ? folder / "tls.key" : "";
+    }
 };
 
 /// An nvmeofd that shares nothing with the machine's: it has its own configuration, state and socket, and

@@ -14,7 +14,7 @@ std::string trial_text(const Trial& trial) {
     std::string text;
     for (const CheckResult& check : trial.checks) {
         text += fmt::format("  {:<7} {:<11} {:<12} {}\n", check.passed ? "ok" : "FAILED",
-                            rdma::to_string(trial.provider), check.name, printable(check.detail));
+                            trial.variant.name(), check.name, printable(check.detail));
     }
     for (const std::string& line : trial.target_log)
         text += fmt::format("{:10}target: {}\n", "", printable(line));
@@ -24,16 +24,17 @@ std::string trial_text(const Trial& trial) {
 /// mlx5_direct is compared with mlx5_dv, which `auto` would take. Only an earlier trial counts, as the text
 /// is only appended to.
 std::optional<double> gain_of(const Trial& trial, const PortReport& report) {
-    if (trial.provider != rdma::Provider::mlx5_direct || !trial.passed()) return std::nullopt;
+    if (trial.variant.provider() != rdma::Provider::mlx5_direct || !trial.passed()) return std::nullopt;
     for (const Trial& earlier : std::span(report.trials.data(), &trial)) {
-        if (earlier.provider == rdma::Provider::mlx5_dv && earlier.passed() && earlier.speed->iops > 0)
+        if (earlier.variant.provider() == rdma::Provider::mlx5_dv && earlier.passed() &&
+            earlier.speed->iops > 0)
             return trial.speed->iops / earlier.speed->iops;
     }
     return std::nullopt;
 }
 
 std::string advice_text(const Trial& trial, const PortReport& report) {
-    if (trial.provider != rdma::Provider::mlx5_direct || !trial.passed()) return {};
+    if (trial.variant.provider() != rdma::Provider::mlx5_direct || !trial.passed()) return {};
     const std::optional<double> gain = gain_of(trial, report);
     return fmt::format(
         "  mlx5_direct works on this port{}.\n"
@@ -42,14 +43,18 @@ std::string advice_text(const Trial& trial, const PortReport& report) {
         gain ? fmt::format(", at {:.2f} times the IOPS of mlx5_dv", *gain) : "");
 }
 
+std::string port_heading(const Port& port) {
+    if (port.transport == Transport::tcp) return fmt::format("\n{}\n", printable(port.name()));
+    return fmt::format("\n{} port {}, {}: {}\n  driver {}{}, firmware {}\n  {}\n", printable(port.device),
+                       port.number, port.address.empty() ? "no address" : printable(port.address.host()),
+                       printable(port.link), port.driver.name,
+                       port.driver_version.empty() ? "" : " " + printable(port.driver_version),
+                       port.driver.firmware.empty() ? "unknown" : printable(port.driver.firmware),
+                       rdma::to_string(port.driver.features()));
+}
+
 std::string port_text(const PortReport& report) {
-    const Port& port = report.port;
-    std::string text = fmt::format(
-        "\n{} port {}, {}: {}\n  driver {}{}, firmware {}\n  {}\n", printable(port.device), port.number,
-        port.address.empty() ? "no address" : printable(port.address.host()), printable(port.link),
-        port.driver.name, port.driver_version.empty() ? "" : " " + printable(port.driver_version),
-        port.driver.firmware.empty() ? "unknown" : printable(port.driver.firmware),
-        rdma::to_string(port.driver.features()));
+    std::string text = port_heading(report.port);
     if (report.skipped) text += fmt::format("  skipped: {}\n", *report.skipped);
     for (const Trial& trial : report.trials) text += trial_text(trial) + advice_text(trial, report);
     return text;
@@ -57,7 +62,7 @@ std::string port_text(const PortReport& report) {
 
 Json trial_json(const Trial& trial, const PortReport& report) {
     const std::optional<double> gain = gain_of(trial, report);
-    Json json{{"provider", rdma::to_string(trial.provider)},
+    Json json{{"provider", trial.variant.name()},
               {"checks", Json::array()},
               {"iops", nullptr},
               {"latency_us", nullptr},
@@ -91,7 +96,12 @@ Json port_json(const PortReport& report) {
               {"firmware", printable(port.driver.firmware)},
               {"settings", settings},
               {"skipped", report.skipped ? Json(*report.skipped) : Json()},
-              {"providers", Json::array()}};
+              {"providers", Json::array()},
+              {"transport", name_of(port.transport)}};
+    if (port.transport == Transport::tcp) {
+        for (const char* const member : {"device", "port", "link", "driver", "firmware", "settings"})
+            json[member] = nullptr;
+    }
     for (const Trial& trial : report.trials) json["providers"].push_back(trial_json(trial, report));
     return json;
 }
@@ -100,9 +110,8 @@ Json first_failure(const Report& report) {
     for (const PortReport& port : report.ports) {
         for (const Trial& trial : port.trials) {
             if (!trial.failed()) continue;
-            return printable(fmt::format("{} port {}, {}, {}: {}", port.port.device, port.port.number,
-                                         rdma::to_string(trial.provider), trial.checks.back().name,
-                                         trial.checks.back().detail));
+            return printable(fmt::format("{}, {}, {}: {}", port.port.name(), trial.variant.name(),
+                                         trial.checks.back().name, trial.checks.back().detail));
         }
     }
     return nullptr;

@@ -4,7 +4,7 @@
 
 #include "core/clock.hpp"
 #include "ctl/selftest/ports.hpp"
-#include "rdma/provider.hpp"
+#include "ctl/selftest/variant.hpp"
 
 namespace nvmeofd::selftest {
 
@@ -21,9 +21,9 @@ struct Speed {
     Duration p99_latency{};
 };
 
-/// One provider on one port. It ends at the first check that fails.
+/// One variant on one port. It ends at the first check that fails.
 struct Trial {
-    rdma::Provider provider{};
+    Variant variant;
     std::vector<CheckResult> checks;
     std::optional<Speed> speed;
     std::vector<std::string> target_log;  ///< only after a failure

@@ -20,18 +20,20 @@ constexpr std::chrono::minutes longest_setting(10);
 struct ParsedOptions {
     explicit ParsedOptions(const Options& options);
 
-    std::vector<Address> addresses;
+    std::vector<std::pair<Transport, Address>> addresses;
     std::vector<Provider> providers;
 };
 
 ParsedOptions::ParsedOptions(const Options& options) {
     for (const std::string& text : options.addresses) {
         try {
-            addresses.push_back(Address::parse(text));
+            std::string_view rest = text;
+            const Transport transport = take_scheme(rest);
+            addresses.emplace_back(transport, Address::parse(rest));
         } catch (const Error& error) {
             throw Error(fmt::format("--address: {}", error.what()));
         }
-        if (addresses.back().is_wildcard() || addresses.back().port() != 0) {
+        if (const Address& address = addresses.back().second; address.is_wildcard() || address.port() != 0) {
             throw Error(fmt::format("--address: {} must be one address of this machine, without a port",
                                     quote(text)));
         }
@@ -77,7 +79,9 @@ public:
             if (targets_ == 0) throw Error("no active RDMA port has an IP address: see `nvmeofctl doctor`");
             report_step("ending");
         } catch (const std::exception& error) {
-            report_step("ending", printable(error.what()));
+            const bool lacks_rdma = targets_ == 0 && parsed_.addresses.empty() && !program_.empty();
+            report_step("ending", printable(error.what()) +
+                                      (lacks_rdma ? "; --address tcp://127.0.0.1 tests TCP" : ""));
         }
     }
 
@@ -96,8 +100,10 @@ private:
             return all_ports(config::collect<Address>(machine_->addresses(), parse));
         }
         std::vector<Port> ports;
-        for (const Address& address : parsed_.addresses) {
-            const Port& port = ports.emplace_back(port_with(address));
+        for (const auto& [transport, address] : parsed_.addresses) {
+            const Port tcp_port{.active = true, .address = address, .transport = transport};
+            const Port& port =
+                ports.emplace_back(transport == Transport::tcp ? tcp_port : port_with(address));
             if (!port.active) {
                 throw Error(fmt::format("{} is on port {} of {}, which is not active", address.host(),
                                         port.number, port.device));
@@ -107,12 +113,14 @@ private:
     }
 
     /// A provider given with --provider is tried even if unsupported, so that the daemon's error is shown.
-    std::vector<Provider> providers_for(const Port& port) const {
-        if (!parsed_.providers.empty()) return parsed_.providers;
+    std::vector<Variant> variants_for(const Port& port) const {
+        if (port.transport == Transport::tcp)
+            return {TcpProtection::plain, TcpProtection::digests, TcpProtection::tls};
+        if (!parsed_.providers.empty()) return {parsed_.providers.begin(), parsed_.providers.end()};
         const doctor::Capabilities can = machine_->capabilities(port.device);
         std::vector providers{Provider::verbs, Provider::verbs_ex, Provider::mlx5_dv, Provider::mlx5_direct};
         std::erase_if(providers, [&](Provider provider) { return !can.supports(provider); });
-        return providers;
+        return {providers.begin(), providers.end()};
     }
 
     void test_port(Port port) {
@@ -123,25 +131,23 @@ private:
             entry.skipped = "it has no IP address, or only a link-local one, which --address can name";
         } else {
             report_step("asking " + entry.port.device + " for its providers");
-            for (const Provider provider : providers_for(entry.port)) {
-                try_provider(entry.port, entry.trials.emplace_back(Trial{.provider = provider}));
-            }
+            for (const Variant& variant : variants_for(entry.port))
+                try_variant(entry.port, entry.trials.emplace_back(Trial{.variant = variant}));
         }
     }
 
-    void try_provider(const Port& port, Trial& trial) {
+    void try_variant(const Port& port, Trial& trial) {
         PrivateTarget target({.program = program_,
                               .folder = scratch_ / std::to_string(++targets_),
-                              .listener = with_unused_port(port.address),
-                              .provider = trial.provider,
+                              .listener = with_unused_port(port),
+                              .variant = trial.variant,
                               .subsystem_nqn = random_nqn(random_),
                               .host_nqn = random_nqn(random_),
                               .timeout = options_.timeout},
                              ask_);
         const auto check = [&](const char* name, const std::function<std::string()>& perform) {
             if (trial.failed()) return;
-            report_step(fmt::format("{} port {}, {}, {}", port.device, port.number,
-                                    rdma::to_string(trial.provider), name));
+            report_step(fmt::format("{}, {}, {}", port.name(), trial.variant.name(), name));
             try {
                 trial.checks.push_back({name, true, perform()});
             } catch (const std::exception& error) {

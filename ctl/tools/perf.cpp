@@ -82,7 +82,7 @@ public:
         } catch (const Error& error) {
             fail(error.what());
         }
-        report_.address = session_.options().route.target.to_string();
+        report_.address = session_.address();
         report_.subsystem_nqn = session_.options().subsystem_nqn;
         return report_;
     }

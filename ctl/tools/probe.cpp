@@ -19,7 +19,13 @@ using host::Step;
 constexpr uint64_t probe_read_bytes = 16 * KiB;
 constexpr uint32_t largest_mtu_bytes = 4 * KiB;
 
+std::string describe_protection(const host::TcpOptions& tcp) {
+    return fmt::format("{}{}{}", tcp.tls ? ", TLS 1.3" : "", tcp.header_digest ? ", header digest" : "",
+                       tcp.data_digest ? ", data digest" : "");
+}
+
 std::string describe_path(const host::Path& path) {
+    if (path.device.empty()) return "from " + path.source.host();
     std::string text = fmt::format("from {} on {}, provider {}", path.source.host(), path.device,
                                    rdma::to_string(path.provider));
     if (path.mtu_bytes) text += fmt::format(", path MTU {}", *path.mtu_bytes);
@@ -30,7 +36,7 @@ std::string describe_path(const host::Path& path) {
 class Probe {
 public:
     explicit Probe(const TargetOptions& options) : json_(options.json), session_(options) {
-        report_.address = session_.options().route.target.to_string();
+        report_.address = session_.address();
         report_.host_nqn = session_.options().identity.nqn;
     }
 
@@ -68,7 +74,10 @@ private:
         report_.discovery =
             session_.discover([this](Step step, const host::Path& path) { reached(step, path); });
         const std::optional<host::Failure>& failure = report_.discovery.front().failure;
-        if (failure && failure->step <= Step::rdma_connect) throw StepFailed(*failure);
+        // Other targets have no TLS key for discovery unless they are given one.
+        const bool may_lack_key =
+            session_.options().route.tcp.tls && !session_.options().subsystem_nqn.empty();
+        if (failure && failure->step < Step::fabrics_connect && !may_lack_key) throw StepFailed(*failure);
         current_ = "discovery";
         // A subsystem that was named can do without discovery.
         if (failure && session_.options().subsystem_nqn.empty()) throw StepFailed(*failure);
@@ -85,15 +94,17 @@ private:
 
     void reached(Step step, const host::Path& path) {
         if (step == Step::route) note(host::to_string(step), Verdict::ok, describe_path(path));
-        if (step == Step::rdma_connect) {
-            note(host::to_string(step), Verdict::ok, session_.options().route.target.to_string());
-        }
+        const host::Route& route = session_.options().route;
+        if (step == host::connect_step(route.transport))
+            note(host::to_string(step), Verdict::ok,
+                 route.target.to_string() + describe_protection(route.tcp));
     }
 
     host::Controller& connect() {
         const bool moved = session_.options().route.target != report_.discovery.front().service;
         return session_.connect(1, 1, [this, moved](Step step, const host::Path& path) {
-            if (step > Step::rdma_connect) return note(host::to_string(step), Verdict::ok, detail_of(step));
+            if (step >= Step::fabrics_connect)
+                return note(host::to_string(step), Verdict::ok, detail_of(step));
             if (moved) reached(step, path);
         });
     }

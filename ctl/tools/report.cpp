@@ -33,6 +33,8 @@ Json log_json(const host::DiscoveryLog& log) {
         entries.push_back({{"kind", kind_of(entry)},
                            {"nqn", printable(entry.nqn)},
                            {"rdma", entry.transport == NVMF_TRTYPE_RDMA},
+                           {"tcp", entry.transport == NVMF_TRTYPE_TCP},
+                           {"tls", entry.requires_tls},
                            {"address", printable(entry.address)},
                            {"service", printable(entry.service)}});
     }
@@ -86,9 +88,12 @@ std::string to_text(const ProbeStep& step) {
 std::string to_text(const host::DiscoveryLog& log) {
     std::string text;
     for (const host::DiscoveryEntry& entry : log.entries) {
-        text += fmt::format("{:26}{} {} at {}\n", "", kind_of(entry), quote(entry.nqn),
-                            entry.rdma_address.empty() ? quote(entry.address) + ", not for this initiator"
-                                                       : entry.rdma_address.to_string());
+        const std::string place =
+            entry.ip_address.empty()
+                ? quote(entry.address) + ", not for this initiator"
+                : fmt::format("{}{}{}", entry.is_on(Transport::tcp) ? "tcp://" : "",
+                              entry.ip_address.to_string(), entry.requires_tls ? ", with TLS" : "");
+        text += fmt::format("{:26}{} {} at {}\n", "", kind_of(entry), quote(entry.nqn), place);
     }
     return text;
 }

@@ -67,6 +67,24 @@ std::optional<auth::Credentials> read_credentials(const TargetOptions& options) 
     return credentials;
 }
 
+host::Route route_to(const TargetOptions& options) {
+    std::string_view address = options.address;
+    const Transport transport = take_scheme(address);
+    host::Route route{.target = Address::look_up(address, default_port),
+                      .source = options.source.empty() ? Address() : Address::parse(options.source),
+                      .type_of_service = options.tos,
+                      .transport = transport,
+                      .tcp = {.header_digest = options.header_digest,
+                              .data_digest = options.data_digest,
+                              .identity_version = static_cast<auth::IdentityVersion>(options.tls_identity)}};
+    if (!route.is_tcp() && (options.header_digest || options.data_digest || !options.tls_key_file.empty()))
+        throw Error("digests and TLS are only for TCP; write the address as tcp://" + printable(address));
+    if (!options.tls_key_file.empty())
+        route.tcp.tls = {config::read_key_file(options.tls_key_file, auth::tls_format),
+                         options.tls_derivation};
+    return route;
+}
+
 void check_nqn_length(const std::string& nqn) {
     if (nqn.size() <= spec::max_nqn_bytes) return;
     throw Error(fmt::format("the NQN {} is longer than {} bytes", quote(nqn), spec::max_nqn_bytes));
@@ -78,9 +96,7 @@ host::ControllerOptions controller_options(const TargetOptions& options) {
         throw Error("the timeout must be above zero and at most a day");
     }
     host::ControllerOptions result{
-        .route = {.target = Address::look_up(options.address, default_port),
-                  .source = options.source.empty() ? Address() : Address::parse(options.source),
-                  .type_of_service = options.tos},
+        .route = route_to(options),
         .subsystem_nqn = options.subsystem_nqn,
         .identity = machine_identity(),
         .credentials = read_credentials(options),
@@ -109,19 +125,19 @@ struct Offer {
     Address address;
 };
 
-/// The subsystems that RDMA reaches; first those at the address that was asked.
-std::vector<Offer> offers_in(const std::vector<host::DiscoveryLog>& logs, const Address& asked) {
+/// The subsystems on the transport that was asked; first those at the same address.
+std::vector<Offer> offers_in(const std::vector<host::DiscoveryLog>& logs, const host::Route& asked) {
     std::vector<Offer> offers;
     for (const host::DiscoveryLog& log : logs) {
         for (const host::DiscoveryEntry& entry : log.entries) {
-            if (entry.subtype != NVME_NQN_NVME || entry.rdma_address.empty()) continue;
-            Address address = entry.rdma_address.with_scope(log.service.scope());
+            if (entry.subtype != NVME_NQN_NVME || !entry.is_on(asked.transport)) continue;
+            Address address = entry.ip_address.with_scope(log.service.scope());
             if (address.is_wildcard()) address = log.service.with_port(address.port());
             offers.push_back({entry.nqn, address});
         }
     }
     std::stable_partition(offers.begin(), offers.end(),
-                          [&](const Offer& offer) { return offer.address == asked; });
+                          [&](const Offer& offer) { return offer.address == asked.target; });
     return offers;
 }
 
@@ -133,14 +149,9 @@ Session::Session(const TargetOptions& options)
       nsid_(options.nsid) {}
 
 host::Host& Session::initiator() {
-    try {
-        const host::HostOptions options{.provider = provider_,
-                                        .event_interval = std::chrono::milliseconds(1)};
-        if (!host_) host_ = std::make_unique<host::Host>(poller_, random_, options);
-        return *host_;
-    } catch (const Error& error) {
-        throw StepFailed({host::Step::route, error.what()});
-    }
+    const host::HostOptions options{.provider = provider_, .event_interval = std::chrono::milliseconds(1)};
+    if (!host_) host_ = std::make_unique<host::Host>(poller_, random_, options);
+    return *host_;
 }
 
 void Session::wait() {
@@ -164,7 +175,7 @@ std::vector<host::DiscoveryLog> Session::discover(PassHandler passed) {
 }
 
 void Session::choose_subsystem(const std::vector<host::DiscoveryLog>& logs, bool must_be_unique) {
-    std::vector<Offer> offers = offers_in(logs, options_.route.target);
+    std::vector<Offer> offers = offers_in(logs, options_.route);
     if (!options_.subsystem_nqn.empty()) {
         std::erase_if(offers, [&](const Offer& offer) { return offer.nqn != options_.subsystem_nqn; });
         if (offers.empty()) return;  // an unlisted subsystem may still accept Connect
@@ -201,7 +212,8 @@ host::Controller& Session::connect(uint16_t io_queues, uint16_t depth, const Pas
     wait();
     if (const std::optional<host::Failure>& failure = controller_->failure()) throw StepFailed(*failure);
     device_ = controller_->device();
-    if (!device_) throw StepFailed({host::Step::running, "the connection ended as soon as it was made"});
+    if (controller_->admin().closed())
+        throw StepFailed({host::Step::running, "the connection ended as soon as it was made"});
     return *controller_;
 }
 

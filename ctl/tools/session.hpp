@@ -26,6 +26,9 @@ public:
     explicit Session(const TargetOptions& options);
 
     const host::ControllerOptions& options() const { return options_; }
+
+    /// The target's address, as people write it.
+    std::string address() const { return options_.route.text_of(options_.route.target); }
     Poller& poller() { return poller_; }
     Random& random() { return random_; }
 

@@ -1,5 +1,5 @@
 nvmeofd_layer(control
-    SOURCES async.cpp change_queue.cpp configuration.cpp draft.cpp export_id.cpp editor.cpp
+    SOURCES async.cpp change_queue.cpp configuration.cpp draft.cpp draft_listeners.cpp export_id.cpp editor.cpp
             effects.cpp exporter.cpp exports.cpp health.cpp independence.cpp lookup.cpp maintenance.cpp
             observer.cpp plan.cpp reloader.cpp target_settings.cpp withdrawal.cpp
     USES disks transport

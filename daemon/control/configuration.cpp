@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "config/keys.hpp"
 #include "daemon/control/refusal.hpp"
 
 namespace nvmeofd::control {
@@ -15,8 +14,8 @@ namespace {
     throw Refusal(Refusal::Kind::invalid_config, summary, std::move(mistakes));
 }
 
-std::optional<auth::Credentials> credentials_in(const Configuration& base, const std::string& subsystem_nqn,
-                                                const config::Host& host) {
+std::optional<config::HostKeys> credentials_in(const Configuration& base, const std::string& subsystem_nqn,
+                                               const config::Host& host) {
     const auto held = base.credentials.find({subsystem_nqn, host.nqn});
     if (held == base.credentials.end()) return std::nullopt;
     if (*base.config.find_subsystem(subsystem_nqn)->find_host(host.nqn) != host) return std::nullopt;
@@ -38,10 +37,11 @@ Configuration validate(const Configuration& base, config::Files files, const Loc
     std::vector<std::string> mistakes = texts_of(loaded.errors);
     for (const config::Subsystem& subsystem : result.config.subsystems) {
         for (const config::Host& host : subsystem.hosts) {
+            if (!host.has_key()) continue;
             try {
-                std::optional<auth::Credentials> keys = credentials_in(base, subsystem.nqn, host);
-                if (!keys) keys = config::read_credentials(host, locations.credentials);
-                if (keys) result.credentials.emplace(std::pair(subsystem.nqn, host.nqn), *keys);
+                const std::optional<config::HostKeys> held = credentials_in(base, subsystem.nqn, host);
+                result.credentials.emplace(std::pair(subsystem.nqn, host.nqn),
+                                           held ? *held : config::read_keys(host, locations.credentials));
             } catch (const Error& error) {
                 mistakes.emplace_back(error.what());
             }

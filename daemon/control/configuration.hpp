@@ -1,5 +1,6 @@
 #pragma once
 
+#include "config/keys.hpp"
 #include "config/load.hpp"
 
 namespace nvmeofd::control {
@@ -24,7 +25,7 @@ struct Configuration {
     /// the same however many others there are.
     config::Scope scope;
     config::Config config;
-    std::map<std::pair<std::string, std::string>, auth::Credentials> credentials;  ///< by subsystem and host
+    std::map<std::pair<std::string, std::string>, config::HostKeys> credentials;  ///< by subsystem and host
     std::vector<std::string> warnings;
 
     /// Call these two only on a configuration without a scope.

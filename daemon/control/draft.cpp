@@ -24,7 +24,9 @@ Draft::Draft(const Configuration& base, const Locations& locations)
     : base_(&base), directory_(config::drop_in_directory(locations.file)) {}
 
 void Draft::declare_subsystem(const std::string& nqn, const std::string& serial) {
-    if (!base_->config.find_subsystem(nqn)) entry_of(nqn).serial = serial;
+    if (base_->config.find_subsystem(nqn)) return;
+    entry_of(nqn).serial = serial;
+    withdraw_from_listeners(nqn);  // which still have it if its drop-in was deleted by hand
 }
 
 void Draft::set_any_host(const std::string& nqn, bool allowed) {
@@ -42,8 +44,13 @@ void Draft::set_any_host(const std::string& nqn, bool allowed) {
 void Draft::allow(const std::string& nqn, const config::Host& host) {
     const config::Subsystem* subsystem = base_->config.find_subsystem(nqn);
     const config::Host* listed = subsystem ? subsystem->find_host(host.nqn) : nullptr;
+    if (host.tls_derivation && !host.tls_key && !(listed && listed->tls_key)) {
+        throw Refusal(
+            Refusal::Kind::invalid_config,
+            fmt::format("{} has no TLS key to derive from; give --tls-key-file too", quote(host.nqn)));
+    }
     if (!host.dhchap_key && !(listed && listed->dhchap_key)) {
-        if (needs_keys(nqn)) {
+        if (needs_keys(nqn) && !host.tls_key && !(listed && listed->tls_key)) {
             throw Error(
                 fmt::format(R"({} needs a key, as "require_authentication" is set; give --dhchap-key-file)",
                             quote(host.nqn)));
@@ -55,13 +62,15 @@ void Draft::allow(const std::string& nqn, const config::Host& host) {
                                       quote(host.nqn)));
         }
     }
-    if (listed && !host.dhchap_key && !host.dhchap_ctrl_key) return;
+    if (listed && host == config::Host{host.nqn}) return;
     if (listed) require_ours(listed->origin, nqn, "host " + quote(host.nqn));
     std::vector<config::Host>& hosts = entry_of(nqn).hosts;
     config::Host* present = config::find_by(hosts, &config::Host::nqn, host.nqn);
     if (!present) return hosts.push_back(host);
     if (host.dhchap_key) present->dhchap_key = host.dhchap_key;
     if (host.dhchap_ctrl_key) present->dhchap_ctrl_key = host.dhchap_ctrl_key;
+    if (host.tls_key) present->tls_key = host.tls_key;
+    if (host.tls_derivation) present->tls_derivation = host.tls_derivation;
 }
 
 void Draft::deny(const std::string& nqn, const std::string& host_nqn) {
@@ -102,14 +111,7 @@ void Draft::remove_namespace(const state::NamespaceId& id) {
     }
     open(file_of(id.subsystem)) = {};
     if (base_->config.subsystems.size() == 1) open(listeners_file()) = {};
-}
-
-void Draft::add_listener(const Endpoint& endpoint) {
-    const auto has_it = [&](const config::Config& config) {
-        return config::find_by(config.listeners, &config::Listener::endpoint, endpoint) != nullptr;
-    };
-    if (has_it(base_->config) || has_it(open(listeners_file()))) return;
-    open(listeners_file()).listeners.push_back({.name = endpoint.text(), .endpoint = endpoint});
+    withdraw_from_listeners(id.subsystem);
 }
 
 void Draft::revert(const std::vector<FileEdit>& edits) {

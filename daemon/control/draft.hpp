@@ -27,8 +27,17 @@ public:
     /// The last namespace also takes away the subsystem and the listeners that nvmeofctl added for it.
     void remove_namespace(const state::NamespaceId& id);
 
-    /// Does nothing if there is one on that endpoint.
-    void add_listener(const Endpoint& endpoint);
+    // These are in draft_listeners.cpp.
+
+    /// Returns whether that is new. A TCP listener that this adds serves only the subsystems that ask for it
+    /// here, so that opening a port for one disk exposes no other.
+    bool serve_on(const std::string& nqn, const Endpoint& endpoint);
+
+    /// If no listener would serve it, the RDMA listeners do, or a new one on `fallback` if there is none.
+    void serve_by_default(const std::string& nqn, const Endpoint& fallback);
+
+    /// Does nothing if it is not ours, or if a subsystem other than `nqn` would be left without a listener.
+    void remove_unneeded_listener(const Endpoint& endpoint, const std::string& nqn);
 
     /// Restores the files to their contents before `edits`.
     void revert(const std::vector<FileEdit>& edits);
@@ -47,6 +56,10 @@ private:
     bool is_ours(const config::Origin& origin, const std::string& nqn) const;
     void require_ours(const config::Origin& origin, const std::string& nqn, const std::string& what) const;
     bool needs_keys(const std::string& nqn) const;
+    std::vector<config::Listener> listeners();
+    bool serves(const config::Listener& listener, const std::string& nqn) const;
+    std::optional<std::vector<std::string>> subsystems_for_rdma(const std::string& nqn) const;
+    void withdraw_from_listeners(const std::string& nqn);
     void drop_if_empty(const std::string& nqn);
     std::filesystem::path listeners_file() const { return directory_ / "nvmeofctl-listeners.json"; }
 

@@ -88,7 +88,7 @@ Edit Editor::access_edit(const AccessRequest& request, const std::string& nqn) c
     }
     Edit edit{.draft = new_draft(), .id = {nqn}};
     // A host's first key disconnects it.
-    if (!request.allowed || (request.host && request.host->dhchap_key)) {
+    if (!request.allowed || (request.host && request.host->has_key())) {
         edit.withdrawal.writes = {{.subsystem = nqn}};
         if (request.host) edit.withdrawal.writes[0].host = request.host->nqn;
     }

@@ -15,6 +15,10 @@ struct Grants {
     Grants(const config::Config& config, const std::string& nqn) : subsystem(config.find_subsystem(nqn)) {
         for (const config::Listener& listener : config.listeners) listeners.insert(listener.endpoint.text());
         if (!subsystem) return;
+        for (const config::Listener& listener : config.listeners) {
+            if (listener.subsystems && subsystem->is_served_on(listener))
+                served_on_request.insert(listener.endpoint.text());
+        }
         needs_keys = config.requires_authentication(*subsystem);
         for (const config::Host& host : subsystem->hosts) hosts[host.nqn] = &host;
         for (const config::Namespace& space : subsystem->namespaces) namespaces[space.nsid] = &space;
@@ -22,7 +26,7 @@ struct Grants {
 
     bool admits(const std::string& host) const {
         const auto listed = hosts.find(host);
-        if (listed != hosts.end()) return !needs_keys || listed->second->dhchap_key;
+        if (listed != hosts.end()) return !needs_keys || listed->second->has_key();
         return subsystem && subsystem->allow_any_host && !needs_keys;
     }
 
@@ -38,6 +42,7 @@ struct Grants {
     const config::Subsystem* subsystem;
     bool needs_keys = false;
     std::set<std::string> listeners;
+    std::set<std::string> served_on_request;  ///< those that serve it, and not every subsystem
     std::map<std::string, const config::Host*> hosts;
     std::map<uint32_t, const config::Namespace*> namespaces;
 };
@@ -75,6 +80,10 @@ private:
         for (const std::string& listener : after_.listeners) {
             if (!before_.listeners.contains(listener)) add("listener {} is added", listener);
         }
+        for (const std::string& listener : after_.served_on_request) {
+            if (!before_.served_on_request.contains(listener))
+                add("listener {} serves {}", listener, quote(after_.subsystem->nqn));
+        }
         for (const std::string& listener : before_.listeners) {
             if (!after_.listeners.contains(listener)) add("listener {} is removed", listener);
         }
@@ -84,18 +93,21 @@ private:
         for (const auto& [nqn, host] : after_.hosts) {
             const auto old = before_.hosts.find(nqn);
             if (old == before_.hosts.end()) {
-                add("host {} is listed, {} a key", quote(nqn), host->dhchap_key ? "with" : "without");
+                add("host {} is listed, {} a key", quote(nqn), host->has_key() ? "with" : "without");
                 continue;
             }
             if (host->dhchap_key != old->second->dhchap_key)
                 add("host {} {}", quote(nqn), old->second->dhchap_key ? "has a new key" : "now needs a key");
             if (host->dhchap_ctrl_key != old->second->dhchap_ctrl_key)
                 add("host {} has a new controller key", quote(nqn));
+            if (host->tls_key != old->second->tls_key)
+                add("host {} {}", quote(nqn),
+                    old->second->tls_key ? "has a new TLS key" : "now needs TLS on TCP");
         }
         for (const auto& [nqn, host] : before_.hosts) {
             if (after_.hosts.contains(nqn)) continue;
             add("host {} is no longer listed{}", quote(nqn),
-                host->dhchap_key ? ", and its key is forgotten" : "");
+                host->has_key() ? ", and its key is forgotten" : "");
         }
     }
 

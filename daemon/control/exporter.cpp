@@ -162,17 +162,38 @@ Edit Exporter::edit_for(const ExportRequest& request, const std::string& nqn,
     draft.put_namespace(nqn, wanted);
     if (request.allow_any_host) draft.set_any_host(nqn, true);
     for (const config::Host& host : request.hosts) draft.allow(nqn, host);
-    for (const Endpoint& endpoint : request.listen) draft.add_listener(endpoint);
-    if (request.listen.empty() && exports_.config().listeners.empty())
-        draft.add_listener({.address = "0.0.0.0"});
+    choose_listeners(request, {nqn, wanted.nsid}, draft);
 
     Edit edit{.draft = std::move(draft), .id = {nqn, wanted.nsid}, .force = request.force};
     if (request.read_only.value_or(false))
         edit.withdrawal.writes.push_back({.subsystem = nqn, .nsid = wanted.nsid});
     for (const config::Host& host : request.hosts) {
-        if (host.dhchap_key) edit.withdrawal.writes.push_back({.subsystem = nqn, .host = host.nqn});
+        if (host.has_key()) edit.withdrawal.writes.push_back({.subsystem = nqn, .host = host.nqn});
     }
     return edit;
+}
+
+/// A subsystem that would have no listener gets RDMA's wildcard, never a TCP port. On a machine without RDMA
+/// that would wait and be unhealthy for good, so it goes again when a TCP listener takes its place.
+void Exporter::choose_listeners(const ExportRequest& request, const NamespaceId& id, Draft& draft) const {
+    const Endpoint wildcard{.address = "0.0.0.0"};
+    if (request.listen.empty()) return draft.serve_by_default(id.subsystem, wildcard);
+
+    const config::Subsystem* const subsystem = exports_.config().find_subsystem(id.subsystem);
+    const size_t others = subsystem ? subsystem->namespaces.size() - !!subsystem->find_namespace(id.nsid) : 0;
+    for (const Endpoint& endpoint : request.listen) {
+        if (draft.serve_on(id.subsystem, endpoint) && endpoint.is_tcp() && others && !request.force) {
+            throw Error(
+                fmt::format("{} would serve every namespace of {}, which has {} more; give --force for that",
+                            endpoint.text(), quote(id.subsystem), others));
+        }
+    }
+    const auto lacks_a_device = [&](const Port& port) {
+        return port.listener.endpoint == wildcard && port.state && port.state->no_device;
+    };
+    if (std::ranges::all_of(request.listen, &Endpoint::is_tcp) &&
+        std::ranges::any_of(exports_.ports(), lacks_a_device))
+        draft.remove_unneeded_listener(wildcard, id.subsystem);
 }
 
 Async<EditResult> Exporter::serve(const ExportRequest& request, const Edit& edit) {

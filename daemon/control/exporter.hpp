@@ -31,6 +31,7 @@ private:
     Async<Edit> edit_for_exported(const ExportRequest& request, const BackingDisk& disk);
     Edit edit_for(const ExportRequest& request, const std::string& nqn,
                   const config::Namespace& wanted) const;
+    void choose_listeners(const ExportRequest& request, const NamespaceId& id, Draft& draft) const;
     Async<EditResult> serve(const ExportRequest& request, const Edit& edit);
     void check_served(const ExportRequest& request, EditResult& result) const;
 

@@ -46,7 +46,10 @@ Async<> Exports::commit(Commit& commit) {
     holding_back_ = !started_with_;
     apply(commit);
     publish();
-    co_await wait_for_disks(first_listen_timeout);
+    // Hosts that are resumed would notice a disk that is not open yet, so disks get half the time that is
+    // left.
+    const Duration left = std::exchange(resume_by_, {}) - loop().now();
+    co_await wait_for_disks(std::max(left / 2, first_listen_timeout));
     const bool first = std::exchange(holding_back_, false);
     if (frozen_) co_await abandon();
     if (publish_due_ || first) publish();
@@ -131,7 +134,8 @@ void Exports::update_ports() {
 
 Async<> Exports::listen() {
     auto listeners = config::collect<transport::ListenerSettings>(ports_, [](const Port& port) {
-        return transport::ListenerSettings{port.id, port.listener.endpoint};
+        return transport::ListenerSettings{port.id, port.listener.endpoint, port.listener.tls,
+                                           port.listener.discovery_port};
     });
     const auto start = [&](const Callback& tried) {
         data_plane_.listen(std::move(listeners), [this, tried](DataPlane::Listeners states) {

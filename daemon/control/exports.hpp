@@ -51,6 +51,9 @@ public:
     /// Returns why the state could not be made durable, or an empty string.
     Async<std::string> save_state();
 
+    /// Call it before the first commit, if its listeners will resume the connections of an earlier process.
+    void expect_resumption(Time expiry) { resume_by_ = expiry; }
+
     /// Call it when the daemon stops. It abandons commits in progress, so that they start no listener.
     void freeze() { frozen_ = true; }
 
@@ -104,6 +107,7 @@ private:
     int64_t last_update_size_ = 0;
     bool holding_back_ = false;
     bool publish_due_ = false;
+    Time resume_by_;
     bool frozen_ = false;
 };
 

@@ -63,12 +63,19 @@ std::vector<std::string> all_problems(const Exports& exports, const LastReload& 
 
 std::vector<std::string> outdated_keys(const Exports& exports, const std::optional<std::string>& subsystem) {
     std::map<std::pair<std::string, std::string>, std::vector<uint16_t>> outdated;  // by subsystem and host
+    std::set<std::string> tls_lines;
     for (const target::ControllerInfo& controller : exports.data_plane().controllers(subsystem)) {
+        if (controller.tls_key_outdated) {
+            tls_lines.insert(
+                fmt::format("host {} still uses an old TLS key on {}, and loses its disks when it next "
+                            "reconnects; on the host, "
+                            "connect with the new key and then disconnect the old controller",
+                            quote(controller.host.nqn), quote(controller.subsystem)));
+        }
         if (controller.key_outdated)
             outdated[{controller.subsystem, controller.host.nqn}].push_back(controller.id);
     }
-    std::vector<std::string> lines;
-    lines.reserve(outdated.size());
+    std::vector<std::string> lines(tls_lines.begin(), tls_lines.end());
     for (const auto& [names, ids] : outdated) {
         lines.push_back(fmt::format(
             "host {} still uses an old key on {} (controller {}), and loses its disks when it next "
@@ -81,6 +88,11 @@ std::vector<std::string> outdated_keys(const Exports& exports, const std::option
 
 std::vector<std::string> all_warnings(const Exports& exports) {
     std::vector<std::string> warnings = outdated_keys(exports);
+    for (const Port& port : exports.ports()) {
+        if (port.state && !port.state->discovery_problem.empty())
+            warnings.push_back(
+                fmt::format("listener {}: {}", quote(port.listener.name), port.state->discovery_problem));
+    }
     for (const auto& [id, disk] : exports.disks().all()) {
         if (disk->is_online() && !disk->problem().empty())
             warnings.push_back(id.text() + ": " + disk->problem());

@@ -15,6 +15,14 @@ BackingDisk* disk_at(const Exports& exports, const std::string& location) {
     return nullptr;
 }
 
+/// With or without its transport and its port.
+bool is_spelled(const Endpoint& endpoint, std::string_view name) {
+    const std::string scheme = std::string(name_of(endpoint.transport)) + "://";
+    if (name.starts_with(scheme)) name.remove_prefix(scheme.size());
+    return name == endpoint.address_and_port() || name == endpoint.address ||
+           name == "[" + endpoint.address + "]";
+}
+
 }  // namespace
 
 std::string spelling_hint(std::string_view name, std::span<const std::string_view> known) {
@@ -55,10 +63,12 @@ const Port& require_port(const Exports& exports, const std::string& name) {
     std::string names;
     for (const Port& port : exports.ports()) {
         if (port.listener.name == name) return port;
-        const Endpoint& endpoint = port.listener.endpoint;
-        if (endpoint.text() == name || endpoint.address == name) by_endpoint.push_back(&port);
+        if (is_spelled(port.listener.endpoint, name)) by_endpoint.push_back(&port);
         names += (names.empty() ? "; there are " : ", ") + quote(port.listener.name);
     }
+    // An address without a transport means RDMA, unless only TCP is there.
+    const auto is_tcp = [](const Port* port) { return port->listener.endpoint.is_tcp(); };
+    if (!std::ranges::all_of(by_endpoint, is_tcp)) std::erase_if(by_endpoint, is_tcp);
     if (by_endpoint.size() == 1) return *by_endpoint.front();
     throw Refusal(Refusal::Kind::not_found, fmt::format("{} names {} listener{}", quote(name),
                                                         by_endpoint.empty() ? "no" : "more than one", names));

@@ -197,7 +197,12 @@ private:
             for (const auto& [nqn, controllers] : controllers_) {
                 hosts.merge(hosts_where(controllers, [&](const target::ControllerInfo& controller) {
                     const Port* port = exports_.find_port(controller.port);
-                    return port && port->listener.name == change.listener;
+                    if (!port) return false;
+                    if (change.kind != config::Change::Kind::listener_changed)
+                        return port->listener.name == change.listener;
+                    // It has come to require TLS, and may have a new name.
+                    return !controller.tls &&
+                           port->listener.endpoint == next_config().find_listener(change.listener)->endpoint;
                 }));
             }
             return hosts;
@@ -212,10 +217,10 @@ private:
         const Port* port = exports_.find_port(controller.port);
         if (!port || !subsystem || !subsystem->admits(controller.host.nqn)) return false;
         const config::Host* listed = subsystem->find_host(controller.host.nqn);
-        if (next_config().requires_authentication(*subsystem) && !(listed && listed->dhchap_key))
-            return false;
+        const bool authenticates = listed && (listed->dhchap_key || (listed->tls_key && controller.tls));
+        if (next_config().requires_authentication(*subsystem) && !authenticates) return false;
         return std::ranges::any_of(next_config().listeners, [&](const config::Listener& listener) {
-            return listener.endpoint == port->listener.endpoint && subsystem->is_served_on(listener.name);
+            return listener.endpoint == port->listener.endpoint && subsystem->is_served_on(listener);
         });
     }
 

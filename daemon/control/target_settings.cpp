@@ -14,7 +14,8 @@ target::PortSettings port_settings(const Port& port, bool drained) {
         .endpoint = port.listener.endpoint.without_scope(),
         .advertised = !port.state || port.listening(),
         .ana = port.listener.ana,
-        .discovers_only_itself = port.listener.discovery == config::DiscoveryScope::listener};
+        .discovers_only_itself = port.listener.discovery == config::DiscoveryScope::listener,
+        .tls = port.listener.tls};
     for (uint32_t group = 1; drained && group <= spec::max_ana_group; ++group) {
         if (settings.ana[group] != target::AnaState::persistent_loss) {
             settings.ana[group] = target::AnaState::inaccessible;
@@ -49,10 +50,12 @@ target::SubsystemSettings subsystem_settings(const Exports& exports, const confi
     const auto& credentials = exports.configuration().credentials;
     for (const config::Host& host : subsystem.hosts) {
         const auto keys = credentials.find({subsystem.nqn, host.nqn});
-        settings.hosts[host.nqn] = keys == credentials.end() ? std::nullopt : std::optional(keys->second);
+        settings.hosts[host.nqn] = keys == credentials.end() ? std::nullopt : keys->second.dhchap;
+        if (keys != credentials.end() && keys->second.tls)
+            settings.tls_hosts.emplace(host.nqn, *keys->second.tls);
     }
     for (const Port& port : exports.ports()) {
-        if (subsystem.is_served_on(port.listener.name)) settings.ports.insert(port.id);
+        if (subsystem.is_served_on(port.listener)) settings.ports.insert(port.id);
     }
     for (const config::Namespace& wanted : subsystem.namespaces) {
         const BackingDisk* disk = exports.disks().find({subsystem.nqn, wanted.nsid});
@@ -78,7 +81,7 @@ target::Update target_settings(const Exports& exports, std::set<std::string> sub
         auto& settings = update.changed.emplace_back(subsystem_settings(exports, subsystem));
         if (config.gateway) limit_controller_ids(settings, config.gateway->id);
         for (size_t index = 0; index < peer_ports.size(); ++index) {
-            if (subsystem.is_served_on(config.peer_listeners[index].name))
+            if (subsystem.is_served_on(config.peer_listeners[index]))
                 settings.ports.insert(peer_ports[index]);
         }
     }
@@ -104,7 +107,7 @@ std::vector<target::PortId> add_peer_ports(target::PortTable& table, const confi
     for (const config::Listener& peer : config.peer_listeners) {
         target::PortId id = port_base(peer.gateway) + 1;
         while (!used.insert(id).second) ++id;
-        table.ports.push_back({.id = id, .endpoint = peer.endpoint.without_scope()});
+        table.ports.push_back({.id = id, .endpoint = peer.endpoint.without_scope(), .tls = peer.tls});
         ids.push_back(id);
     }
     return ids;
@@ -113,7 +116,7 @@ std::vector<target::PortId> add_peer_ports(target::PortTable& table, const confi
 void offer_groups(disks::Gateway& gateway, const Exports& exports) {
     const auto reachable = [&](const config::Subsystem& subsystem, uint32_t ana_group) {
         return std::ranges::any_of(exports.ports(), [&](const Port& port) {
-            return port.listening() && !port.state->link_down && subsystem.is_served_on(port.listener.name) &&
+            return port.listening() && !port.state->link_down && subsystem.is_served_on(port.listener) &&
                    carries_io(exports, port, ana_group);
         });
     };

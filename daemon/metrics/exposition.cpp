@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/values.hpp"
 #include "daemon/control/health.hpp"
 #include "daemon/metrics/text_format.hpp"
 
@@ -128,7 +129,15 @@ void add_listeners(Page& page, const control::Exports& exports, const transport:
     each([](const control::Port& port) { return port.listening(); });
     page.gauge("listener_drained", "1 while it is drained.");
     each([&](const control::Port& port) { return exports.is_drained(port); });
-    page.gauge("connections", "Queue pairs that are open.");
+    page.gauge("listener_info", "Always 1. The labels give a listener's transport and its use of TLS.");
+    for (const control::Port& port : exports.ports()) {
+        const config::Listener& listener = port.listener;
+        page.sample(label("listener", listener.name) + "," +
+                        label("transport", name_of(listener.endpoint.transport)) + "," +
+                        label("tls", config::keyword(listener.tls)),
+                    1);
+    }
+    page.gauge("connections", "Queue pairs or TCP connections that are open.");
     each([&](const control::Port& port) {
         return std::ranges::count(report.connections, port.id, &transport::ConnectionInfo::port);
     });
@@ -143,7 +152,8 @@ void add_connections(Page& page, const control::Exports& exports, const transpor
     for (const config::Subsystem& subsystem : exports.config().subsystems) controllers[subsystem.nqn] = {};
     for (const target::ControllerInfo& controller : exports.data_plane().controllers(std::nullopt)) {
         ++controllers[controller.subsystem].all;
-        controllers[controller.subsystem].key_outdated += controller.key_outdated;
+        controllers[controller.subsystem].key_outdated +=
+            controller.key_outdated || controller.tls_key_outdated;
     }
     page.gauge("controllers", "Controllers that hosts hold.");
     for (const auto& [nqn, counts] : controllers) page.sample(label("subsystem", nqn), counts.all);
@@ -151,11 +161,11 @@ void add_connections(Page& page, const control::Exports& exports, const transpor
                "Controllers that authenticated with a key that has been replaced.");
     for (const auto& [nqn, counts] : controllers) page.sample(label("subsystem", nqn), counts.key_outdated);
 
-    page.counter("connections_accepted_total", "Queue pairs accepted.");
+    page.counter("connections_accepted_total", "Connections accepted.");
     page.sample({}, report.accepted);
-    page.counter("connections_rejected_total", "Queue pairs rejected before any Connect command.");
+    page.counter("connections_rejected_total", "Connections rejected before any Connect command.");
     page.sample({}, report.rejected);
-    page.counter("disconnects_total", "Queue pairs that have ended.");
+    page.counter("disconnects_total", "Connections that have ended.");
     for (size_t reason = 0; reason < target::close_code_count; ++reason) {
         page.sample(label("reason", name_of(static_cast<target::CloseCode>(reason))),
                     report.ended_by_reason[reason]);

@@ -1,5 +1,5 @@
 nvmeofd_layer(process
-    SOURCES async_log.cpp resources.cpp poller_thread.cpp service_manager.cpp
+    SOURCES async_log.cpp connection_store.cpp resources.cpp poller_thread.cpp service_manager.cpp
         threaded_target.cpp worker_pool.cpp
     USES control
     FORBIDS "asio|beast|nlohmann")

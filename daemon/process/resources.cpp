@@ -10,6 +10,7 @@
 #include <array>
 
 #include "core/error.hpp"
+#include "core/interfaces.hpp"
 #include "core/storage/sysfs.hpp"
 #include "rdma/nic.hpp"
 
@@ -48,7 +49,7 @@ int Topology::node_of_cpu(unsigned cpu) const {
 
 int Topology::node_of_nic(const std::vector<config::Listener>& listeners) const {
     int node = -1;
-    for (const auto& [interface, address] : rdma::interface_addresses()) {
+    for (const auto& [interface, address, running] : interface_addresses()) {
         if (node < 0 && !listeners.empty() && address == listeners.front().endpoint.address)
             node = node_of_interface(sysfs_ / "class/net" / interface);
     }

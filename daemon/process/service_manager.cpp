@@ -4,9 +4,23 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/units.hpp"
 
 namespace nvmeofd::process {
 namespace {
+
+/// FileDescriptorStoreMax= in our unit. From release 254, systemd tells the value in force.
+constexpr size_t usual_capacity = 16384;
+
+/// The kernel's limits on the descriptors in one message, and on one variable of the environment. The next
+/// process gets all names in one variable, and would not start with a longer one.
+constexpr size_t descriptors_per_message = 253;
+constexpr size_t longest_variable = 128 * KiB;
+
+size_t store_capacity() {
+    const char* const told = std::getenv("FDSTORE");
+    return told ? std::strtoull(told, nullptr, 10) : usual_capacity;
+}
 
 void notify(const std::string& message) {
     const int result = sd_notify(0, message.c_str());
@@ -15,7 +29,8 @@ void notify(const std::string& message) {
 
 }  // namespace
 
-ServiceManager::ServiceManager() : present_(std::getenv("NOTIFY_SOCKET") != nullptr) {
+ServiceManager::ServiceManager()
+    : present_(std::getenv("NOTIFY_SOCKET") != nullptr), capacity_(store_capacity()) {
     uint64_t microseconds = 0;
     if (sd_watchdog_enabled(1, &microseconds) > 0) watchdog_ = std::chrono::microseconds(microseconds);
 
@@ -25,6 +40,7 @@ ServiceManager::ServiceManager() : present_(std::getenv("NOTIFY_SOCKET") != null
     for (int i = 0; i < count; ++i) {
         const std::unique_ptr<char, decltype(&std::free)> name(names[i], std::free);
         inherited_.emplace(name.get(), FileDescriptor(SD_LISTEN_FDS_START + i));
+        stored_.emplace(name.get());
     }
 }
 
@@ -51,7 +67,7 @@ void ServiceManager::ping_watchdog() {
 }
 
 std::multimap<std::string, FileDescriptor> ServiceManager::inherit(std::string_view prefix) {
-    const std::lock_guard lock(inherited_mutex_);
+    const std::lock_guard lock(mutex_);
     std::multimap<std::string, FileDescriptor> taken;
     auto next = inherited_.lower_bound(std::string(prefix));
     while (next != inherited_.end() && next->first.starts_with(prefix))
@@ -66,10 +82,32 @@ void ServiceManager::keep(const std::string& name, const FileDescriptor& descrip
     if (result < 0)
         log::warning("a RAM disk will not outlast a restart, as systemd did not take it: {}",
                      errno_text(-result));
+    const std::lock_guard lock(mutex_);
+    stored_.insert(name);
 }
 
 void ServiceManager::drop(const std::string& name) {
     notify("FDSTOREREMOVE=1\nFDNAME=" + name);
+    const std::lock_guard lock(mutex_);
+    stored_.erase(name);
+}
+
+void ServiceManager::keep_until_closed(const std::string& name, std::span<const int> descriptors) {
+    const std::string message = "FDSTORE=1\nFDNAME=" + name;
+    while (!descriptors.empty()) {
+        const size_t count = std::min(descriptors.size(), descriptors_per_message);
+        const int result = sd_pid_notify_with_fds(0, 0, message.c_str(), descriptors.data(), count);
+        if (result < 0) throw_errno("systemd did not take them", -result);
+        descriptors = descriptors.subspan(count);
+    }
+}
+
+size_t ServiceManager::room_for(const std::string& name) {
+    const std::lock_guard lock(mutex_);
+    size_t used = std::string_view("LISTEN_FDNAMES=").size();
+    for (const std::string& each : stored_) used += each.size() + 1;
+    return std::min(capacity_ - std::min(capacity_, stored_.size()),
+                    (longest_variable - std::min(longest_variable, used)) / (name.size() + 1));
 }
 
 }  // namespace nvmeofd::process

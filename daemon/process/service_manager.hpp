@@ -1,5 +1,8 @@
 #pragma once
 
+#include <set>
+#include <span>
+
 #include "core/clock.hpp"
 #include "daemon/disks/backends.hpp"
 
@@ -28,11 +31,19 @@ public:
     void keep(const std::string& name, const FileDescriptor& descriptor) override;
     void drop(const std::string& name) override;
 
+    /// As keep(), but systemd drops a socket that its peer resets. Throws Error.
+    void keep_until_closed(const std::string& name, std::span<const int> descriptors);
+
+    /// How many more descriptors of that name the store can take, and pass to the next process.
+    size_t room_for(const std::string& name);
+
 private:
     const bool present_;
     std::optional<Duration> watchdog_;
-    std::mutex inherited_mutex_;
+    size_t capacity_;
+    std::mutex mutex_;  ///< for the next two
     std::multimap<std::string, FileDescriptor> inherited_;
+    std::multiset<std::string> stored_;
     std::string status_;
 };
 

@@ -39,8 +39,13 @@ void ThreadedTarget::start(target::Target::DiskFailed disk_failed,
     for (PollerThread& thread : threads_) thread.start();
 }
 
-void ThreadedTarget::stop(Duration grace, std::function<void()> closed, std::function<void()> idle) {
-    server_->stop(grace, std::move(closed), std::move(idle));
+void ThreadedTarget::resume(const std::vector<transport::ListenerSettings>& listeners) {
+    if (!to_resume_.associations.empty()) server_->resume(std::exchange(to_resume_, {}), listeners);
+}
+
+void ThreadedTarget::stop(Duration grace, std::function<void()> closed, std::function<void()> idle,
+                          transport::OnSaved save) {
+    server_->stop(grace, std::move(closed), std::move(idle), std::move(save));
 }
 
 bool ThreadedTarget::ping() {

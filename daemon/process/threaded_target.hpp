@@ -17,8 +17,13 @@ public:
 
     void start(target::Target::DiskFailed disk_failed, std::function<void(Listeners)> listeners_changed);
 
+    /// The first listen() resumes them. abandon_resumption() closes them if that has not come.
+    void resume_later(transport::SavedConnections saved) { to_resume_ = std::move(saved); }
+    void abandon_resumption() { resume({}); }
+
     /// See transport::Server::stop().
-    void stop(Duration grace, std::function<void()> closed, std::function<void()> idle);
+    void stop(Duration grace, std::function<void()> closed, std::function<void()> idle,
+              transport::OnSaved save = {});
 
     /// Whether every poller has answered so far. Asks them again.
     bool ping();
@@ -28,6 +33,7 @@ public:
     }
     void listen(std::vector<transport::ListenerSettings> listeners,
                 std::function<void(Listeners)> done) override {
+        resume(listeners);
         server_->listen(std::move(listeners), std::move(done));
     }
     bool disconnect(const std::string& subsystem, uint16_t controller_id) override {
@@ -51,9 +57,12 @@ public:
     std::vector<control::PollerState> pollers() const override;
 
 private:
+    void resume(const std::vector<transport::ListenerSettings>& listeners);
+
     std::list<PollerThread> threads_;
     target::Target target_;
     std::unique_ptr<transport::Server> server_;
+    transport::SavedConnections to_resume_;
 };
 
 }  // namespace nvmeofd::process

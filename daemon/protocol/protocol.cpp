@@ -116,7 +116,8 @@ private:
         for (Arguments& listener : arguments_.objects("listen")) {
             request.listen.push_back(
                 {parse_argument("address", listener.required_text("address"), config::parse_address),
-                 static_cast<uint16_t>(listener.number("port", 1, UINT16_MAX).value_or(default_port))});
+                 static_cast<uint16_t>(listener.number("port", 1, UINT16_MAX).value_or(default_port)),
+                 keyword<Transport>(listener, "transport").value_or(Transport::rdma)});
             listener.finish();
         }
         return request;
@@ -186,18 +187,29 @@ private:
 
     bool flag(const std::string& name) { return arguments_.flag(name).value_or(false); }
 
-    std::optional<config::KeySource> key(const std::string& name) {
+    template <class Enum>
+    static std::optional<Enum> keyword(Arguments& arguments, const std::string& name) {
+        const std::optional<std::string> text = arguments.text(name);
+        if (!text) return std::nullopt;
+        return parse_argument(name, *text, config::parse_keyword<Enum>);
+    }
+
+    std::optional<config::KeySource> key(const std::string& name, auth::Key (*parse)(std::string_view)) {
         const std::optional<std::string> text = arguments_.secret(name);
         if (!text) return std::nullopt;
-        return parse_argument(name, *text, auth::Key::parse);
+        return parse_argument(name, *text, parse);
     }
 
     /// `host` is null unless the request names exactly one, as `remedy` tells it to.
     void read_keys(config::Host* host, std::string_view remedy) {
-        const auto keys = std::pair(key("dhchap_key"), key("dhchap_ctrl_key"));
-        if (!keys.first && !keys.second) return;
+        config::Host keys{.dhchap_key = key("dhchap_key", auth::Key::parse),
+                          .dhchap_ctrl_key = key("dhchap_ctrl_key", auth::Key::parse),
+                          .tls_key = key("tls_key", auth::Key::parse_tls),
+                          .tls_derivation = keyword<auth::Derivation>(arguments_, "tls_derivation")};
+        if (keys == config::Host{}) return;
         if (!host) bad_request(fmt::format("a key belongs to one host; give {}", remedy));
-        std::tie(host->dhchap_key, host->dhchap_ctrl_key) = keys;
+        keys.nqn = host->nqn;
+        *host = std::move(keys);
     }
 
     control::NamespaceName subsystem_name() {

@@ -37,7 +37,14 @@ Json uuid_of(const disks::BackingDisk& disk) {
 }
 
 Json endpoint_view(const Endpoint& endpoint) {
-    return {{"address", endpoint.address}, {"port", endpoint.port}};
+    return {
+        {"address", endpoint.address}, {"port", endpoint.port}, {"transport", name_of(endpoint.transport)}};
+}
+
+Json listener_address_view(const config::Listener& listener) {
+    Json view = endpoint_view(listener.endpoint);
+    view["tls"] = config::keyword(listener.tls);
+    return view;
 }
 
 Json listener_name(const Exports& exports, target::PortId id) {
@@ -46,11 +53,14 @@ Json listener_name(const Exports& exports, target::PortId id) {
 }
 
 Json listener_view(const Exports& exports, const control::Port& port, const transport::Report& report) {
-    Json view = endpoint_view(port.listener.endpoint);
+    Json view = listener_address_view(port.listener);
     view["name"] = port.listener.name;
     view["state"] = port.listening() ? "listening" : "waiting";
     view["problem"] = port.listening() ? Json() : Json(port.problem());
     view["device"] = port.state ? or_null(port.state->device) : Json();
+    view["subsystems"] = or_null(port.listener.subsystems);
+    view["discovery_port"] = port.listener.endpoint.is_tcp() ? or_null(port.listener.discovery_port) : Json();
+    view["discovery_problem"] = port.state ? or_null(port.state->discovery_problem) : Json();
     view["drained"] = exports.is_drained(port);
     view["ana"] = list_of(port.listener.ana, [](const auto& group) {
         return Json{{"group", group.first}, {"state", config::keyword(group.second)}};
@@ -120,6 +130,7 @@ Json subsystem_view(const Exports& exports, const config::Subsystem& subsystem,
     const auto host_view = [&](const config::Host& host) {
         return Json{{"nqn", host.nqn},
                     {"authentication", authentication_of(host)},
+                    {"tls", host.tls_key.has_value()},
                     {"controllers", connected.count(host.nqn)}};
     };
     Json view{
@@ -134,7 +145,7 @@ Json subsystem_view(const Exports& exports, const config::Subsystem& subsystem,
         {"hosts", list_of(subsystem.hosts, host_view)},
         {"namespaces", Json::array()}};
     for (const control::Port& port : exports.ports()) {
-        if (subsystem.is_served_on(port.listener.name)) view["listeners"].push_back(port.listener.name);
+        if (subsystem.is_served_on(port.listener)) view["listeners"].push_back(port.listener.name);
     }
     for (const config::Namespace& wanted : subsystem.namespaces) {
         const disks::BackingDisk* disk = exports.disks().find({subsystem.nqn, wanted.nsid});
@@ -170,8 +181,12 @@ Json connection_view(const Exports& exports, const transport::ConnectionInfo& co
             {"listener", listener_name(exports, connection.port)},
             {"peer", connection.peer},
             {"local", connection.local},
-            {"device", connection.device},
-            {"provider", connection.provider},
+            {"transport", name_of(connection.transport)},
+            {"tls", connection.tls},
+            {"header_digest", connection.header_digest},
+            {"data_digest", connection.data_digest},
+            {"device", or_null(connection.device)},
+            {"provider", or_null(connection.provider)},
             {"traffic_class", or_null(connection.traffic_class)},
             {"poller", or_null(connection.poller)},
             {"age_seconds", to_seconds(until - connection.since)}};
@@ -235,7 +250,9 @@ Json connections_view(const control::Service& service, const control::Observatio
                     {"peer", controller.peer},
                     {"io_queues", controller.io_queues},
                     {"authenticated", controller.authenticated},
-                    {"key_outdated", controller.key_outdated},
+                    {"transport", name_of(controller.transport)},
+                    {"tls", controller.tls},
+                    {"key_outdated", controller.key_outdated || controller.tls_key_outdated},
                     {"age_seconds", to_seconds(now - controller.since)}};
     };
     const auto live_view = [&](const transport::ConnectionInfo& live) {
@@ -299,7 +316,9 @@ Json export_view(const Exports& exports, const control::EditResult& result) {
     const config::Subsystem& subsystem = *exports.config().find_subsystem(result.id.subsystem);
     const state::KnownDisk listed = disk->listed().value_or(state::KnownDisk{});
     const auto authentication_view = [](const config::Host& host) {
-        return Json{{"host", host.nqn}, {"authentication", authentication_of(host)}};
+        return Json{{"host", host.nqn},
+                    {"authentication", authentication_of(host)},
+                    {"tls", host.tls_key.has_value()}};
     };
     Json view{{"changed", result.changed},
               {"file", result.file.native()},
@@ -310,14 +329,15 @@ Json export_view(const Exports& exports, const control::EditResult& result) {
               {"size", or_null(listed.size)},
               {"block_size", or_null(listed.block_size)},
               {"allow_any_host", subsystem.allow_any_host},
+              {"require_authentication", exports.config().requires_authentication(subsystem)},
               {"hosts", list_of(subsystem.hosts, [](const config::Host& host) { return host.nqn; })},
               {"authentication", list_of(subsystem.hosts, authentication_view)},
               {"listeners", Json::array()},
               {"effects", result.effects},
               {"warnings", result.warnings}};
     for (const control::Port& port : exports.ports()) {
-        if (!subsystem.is_served_on(port.listener.name)) continue;
-        view["listeners"].push_back(endpoint_view(port.listener.endpoint));
+        if (!subsystem.is_served_on(port.listener)) continue;
+        view["listeners"].push_back(listener_address_view(port.listener));
         if (!port.listening()) view["warnings"].push_back(port.problem());
     }
     return view;

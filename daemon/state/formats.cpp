@@ -1,102 +1,14 @@
 #include "daemon/state/formats.hpp"
 
-#include <boost/crc.hpp>
-#include <charconv>
-#include <nlohmann/json.hpp>
-
 #include "config/values.hpp"
-#include "core/error.hpp"
+#include "daemon/state/envelope.hpp"
 
 namespace nvmeofd::state {
 namespace {
 
-using Json = nlohmann::json;
-
-constexpr unsigned stored_version = 1;
-constexpr int deepest_nesting = 8;
 constexpr const char* state_format = "nvmeofd-state";
 constexpr const char* record_format = "nvmeofd-record";
 constexpr const char* label_format = "nvmeofd-label";
-
-[[noreturn]] void damaged(std::string_view why) {
-    throw Error(fmt::format("is damaged: {}", why), EBADMSG);
-}
-
-/// Over the compact form with sorted keys, so that white space does not count.
-std::string checksum_of(const Json& content) {
-    const std::string text = content.dump();
-    boost::crc_32_type crc;
-    crc.process_bytes(text.data(), text.size());
-    return fmt::format("{:08x}", crc.checksum());
-}
-
-/// Json::dump() recurses, so deep nesting must be rejected before the checksum is computed.
-bool is_shallow(const Json& value, int levels) {
-    if (!value.is_structured()) return true;
-    return levels > 0 && std::all_of(value.begin(), value.end(),
-                                     [&](const Json& inner) { return is_shallow(inner, levels - 1); });
-}
-
-std::string make_envelope(const char* format, Json content) {
-    Json file{{"format", format}, {"version", stored_version}, {"crc32", checksum_of(content)}};
-    file["content"] = std::move(content);
-    return file.dump(2) + "\n";
-}
-
-template <class Read>
-auto parse_envelope(std::string_view text, const char* format, Read read) {
-    try {
-        const Json file = Json::parse(text);
-        if (!is_shallow(file, deepest_nesting)) damaged("it is nested too deeply");
-        if (file.at("format") != format) damaged("it is another kind of file");
-        const auto version = file.at("version").get<uint64_t>();
-        if (version != stored_version) {
-            throw Error(fmt::format("has format version {}, and this release reads only version {}", version,
-                                    stored_version),
-                        ENOTSUP);
-        }
-        if (file.at("crc32") != checksum_of(file.at("content"))) damaged("its checksum is wrong");
-        return read(file.at("content"));
-    } catch (const Json::parse_error&) {
-        damaged("it is not JSON");
-    } catch (const Json::exception&) {
-        damaged("a value is missing or of the wrong kind");
-    }
-}
-
-uint8_t read_byte(std::string_view digits) {
-    uint8_t byte = 0;
-    const char* end = digits.data() + digits.size();
-    if (digits.size() != 2 || std::from_chars(digits.data(), end, byte, 16).ptr != end) {
-        damaged("a hexadecimal number is malformed");
-    }
-    return byte;
-}
-
-template <size_t size>
-void read_bytes(const Json& value, std::array<uint8_t, size>& bytes) {
-    const std::string_view text = value.get_ref<const std::string&>();
-    if (text.size() != 2 * size) damaged("an identifier has the wrong length");
-    for (size_t i = 0; i < size; ++i) bytes[i] = read_byte(text.substr(2 * i, 2));
-}
-
-/// JSON holds only UTF-8, while a host's NQN may contain any bytes.
-std::string percent_encode(std::string_view bytes) {
-    std::string text;
-    for (const char byte : bytes) {
-        const bool plain = byte >= ' ' && byte <= '~' && byte != '%';
-        text += plain ? std::string(1, byte) : fmt::format("%{:02x}", static_cast<uint8_t>(byte));
-    }
-    return text;
-}
-
-std::string percent_decode(std::string_view text) {
-    std::string bytes;
-    for (size_t i = 0; i < text.size(); i += text[i] == '%' ? 3 : 1) {
-        bytes += text[i] == '%' ? static_cast<char>(read_byte(text.substr(i + 1, 2))) : text[i];
-    }
-    return bytes;
-}
 
 Json id_json(const NamespaceId& id) {
     return {{"subsystem", id.subsystem}, {"nsid", id.nsid}};

@@ -76,7 +76,7 @@ struct State {
     /// any, is of another disk until it has been opened.
     std::map<NamespaceId, std::string> disabled_locations;
 
-    std::set<std::string> drained;  ///< listeners, as ADDRESS:PORT
+    std::set<std::string> drained;  ///< listeners, as Endpoint::text() spells them
 
     const KnownDisk* find(const NamespaceId& id) const;
 

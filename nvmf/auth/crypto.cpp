@@ -6,6 +6,7 @@
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
+#include <openssl/kdf.h>
 
 #include "core/error.hpp"
 #include "core/handle.hpp"
@@ -18,13 +19,6 @@ constexpr size_t exponent_bytes = 64;
 
 using Number = Handle<BIGNUM, BN_clear_free>;
 using NumberContext = Handle<BN_CTX, BN_CTX_free>;
-
-void check_openssl(bool succeeded) {
-    if (succeeded) return;
-    const char* const reason = ERR_reason_error_string(ERR_get_error());
-    ERR_clear_error();
-    throw Error(fmt::format("OpenSSL failed: {}", reason ? reason : "it gave no reason"));
-}
 
 const unsigned char* raw(Bytes bytes) {
     return reinterpret_cast<const unsigned char*>(bytes.data());
@@ -79,6 +73,13 @@ bool generates_subgroup(const Number& value, const Number& modulus) {
 
 }  // namespace
 
+void check_openssl(bool succeeded, std::string_view what) {
+    if (succeeded) return;
+    const char* const reason = ERR_reason_error_string(ERR_get_error());
+    ERR_clear_error();
+    throw Error(fmt::format("{}: {}", what, reason ? reason : "it gave no reason"));
+}
+
 Secret::~Secret() {
     if (!bytes_.empty()) OPENSSL_cleanse(bytes_.data(), bytes_.size());
 }
@@ -98,6 +99,18 @@ Secret hmac(Hash hash, Bytes key, Bytes data) {
     Secret result(digest_bytes(hash));
     check_openssl(HMAC(algorithm(hash), raw(key), static_cast<int>(key.size()), raw(data), data.size(),
                        raw_output(result.writable()), nullptr));
+    return result;
+}
+
+Secret hkdf(Hash hash, Bytes key, Bytes info) {
+    Secret result(digest_bytes(hash));
+    size_t size = digest_bytes(hash);
+    const Handle<EVP_PKEY_CTX, EVP_PKEY_CTX_free> context(EVP_PKEY_CTX_new_id(EVP_PKEY_HKDF, nullptr));
+    check_openssl(context && EVP_PKEY_derive_init(context.get()) == 1 &&
+                  EVP_PKEY_CTX_set_hkdf_md(context.get(), algorithm(hash)) == 1 &&
+                  EVP_PKEY_CTX_set1_hkdf_key(context.get(), raw(key), static_cast<int>(key.size())) == 1 &&
+                  EVP_PKEY_CTX_add1_hkdf_info(context.get(), raw(info), static_cast<int>(info.size())) == 1 &&
+                  EVP_PKEY_derive(context.get(), raw_output(result.writable()), &size) == 1);
     return result;
 }
 

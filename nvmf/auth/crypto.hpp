@@ -5,7 +5,7 @@
 #include "core/random.hpp"
 #include "nvmf/auth/key.hpp"
 
-/// The primitives of DH-HMAC-CHAP. They throw Error only when OpenSSL fails.
+/// The primitives of DH-HMAC-CHAP and of TLS keys. They throw Error only when OpenSSL fails.
 namespace nvmeofd::auth {
 
 using Bytes = std::span<const std::byte>;
@@ -28,9 +28,15 @@ private:
     std::vector<std::byte> bytes_;
 };
 
+/// Throws OpenSSL's last error of this thread, unless `succeeded`.
+void check_openssl(bool succeeded, std::string_view what = "OpenSSL failed");
+
 size_t digest_bytes(Hash hash);
 Secret digest(Hash hash, Bytes data);
 Secret hmac(Hash hash, Bytes key, Bytes data);
+
+/// RFC 5869 without a salt, for one block of output.
+Secret hkdf(Hash hash, Bytes key, Bytes info);
 bool equal_in_constant_time(Bytes first, Bytes second);
 
 /// The width of a public value: 0 for the null group.

@@ -8,24 +8,38 @@
 #include <string>
 #include <string_view>
 
+#include "core/random.hpp"
+
 namespace nvmeofd::auth {
 
 /// The values are the identifiers on the wire.
 enum class Hash : uint8_t { sha256 = 1, sha384 = 2, sha512 = 3 };
 enum class Group : uint8_t { null, ffdhe2048, ffdhe3072, ffdhe4096, ffdhe6144, ffdhe8192 };
 
-/// A DH-HMAC-CHAP secret. Every copy wipes itself when it is destroyed.
+/// A kind of key, and its text: "PREFIXhh:base64:".
+struct KeyFormat {
+    std::string_view prefix;
+    std::string_view generator;  ///< the command that makes one
+};
+inline constexpr KeyFormat dhchap_format{"DHHC-1:", "nvme gen-dhchap-key"};
+inline constexpr KeyFormat tls_format{"NVMeTLSkey-1:", "nvme gen-tls-key"};
+
+/// A secret for DH-HMAC-CHAP or for TLS. Every copy wipes itself when it is destroyed.
 class Key {
 public:
-    /// Reads "DHHC-1:hh:base64:", as `nvme gen-dhchap-key` writes it; white space around it is
-    /// ignored. Throws Error, whose message holds no part of `text`.
-    static Key parse(std::string_view text);
+    /// White space around the text is ignored. Throws Error, whose message holds no part of `text`.
+    static Key parse_as(const KeyFormat& format, std::string_view text);
+    static Key parse(std::string_view text) { return parse_as(dhchap_format, text); }
+    static Key parse_tls(std::string_view text) { return parse_as(tls_format, text); }
+
+    /// A new one, to be bound to its host's NQN with SHA-256.
+    static Key generate(const KeyFormat& format, Random& random);
 
     Key(const Key&) = default;
     Key& operator=(const Key&) = default;
     ~Key();
 
-    /// The form that parse() reads. It is the secret itself: never log it.
+    /// The form that it was read from. It is the secret itself: never log it.
     std::string reveal() const;
 
     std::span<const std::byte> secret() const { return {secret_.data(), size_}; }
@@ -37,8 +51,9 @@ public:
     bool operator==(const Key& other) const;
 
 private:
-    Key() = default;
+    explicit Key(const KeyFormat& format) : format_(&format) {}
 
+    const KeyFormat* format_;
     std::array<std::byte, 64> secret_{};
     size_t size_ = 0;
     std::optional<Hash> transform_;
@@ -57,6 +72,18 @@ struct Credentials {
     std::optional<Group> group;
 
     bool operator==(const Credentials&) const = default;
+};
+
+/// How a host derives its TLS keys from the configured one. `compat` is what libnvme 1.7 to 1.15 do.
+enum class Derivation : uint8_t { standard, compat };
+
+struct TlsCredentials {
+    Key key;
+
+    /// Decides only where the host's identity does not tell: see tls_key.hpp.
+    Derivation derivation = Derivation::standard;
+
+    bool operator==(const TlsCredentials&) const = default;
 };
 
 }  // namespace nvmeofd::auth

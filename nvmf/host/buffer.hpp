@@ -6,11 +6,12 @@
 
 namespace nvmeofd::host {
 
-/// One command's registered memory: a view into a BufferPool. The default is no data.
+/// One command's memory: a view into a BufferPool. The default is no data.
 class Buffer {
 public:
     Buffer() = default;
 
+    explicit operator bool() const { return bytes_.data() != nullptr; }
     std::span<std::byte> bytes() const { return bytes_; }
     uint32_t size() const { return static_cast<uint32_t>(bytes_.size()); }
     Buffer first(size_t count) const;
@@ -20,9 +21,9 @@ public:
 
 private:
     friend class BufferPool;
-    friend class Queue;
+    friend class RdmaConnection;
 
-    Buffer(std::span<std::byte> bytes, const rdma::MemoryRegion& region) : bytes_(bytes), region_(&region) {}
+    Buffer(std::span<std::byte> bytes, const rdma::MemoryRegion* region) : bytes_(bytes), region_(region) {}
 
     std::span<std::byte> bytes_;
     const rdma::MemoryRegion* region_ = nullptr;
@@ -33,7 +34,7 @@ private:
 /// commands that use it.
 class BufferPool {
 public:
-    /// Throws Error.
+    /// Registers them on `device`, which is null for TCP. Throws Error.
     BufferPool(std::shared_ptr<rdma::Device> device, size_t count, size_t buffer_bytes);
     BufferPool(const BufferPool&) = delete;
     BufferPool& operator=(const BufferPool&) = delete;

@@ -1,18 +1,37 @@
 #pragma once
 
+#include "core/endpoint.hpp"
+#include "nvmf/auth/tls_key.hpp"
+#include "nvmf/host/buffer.hpp"
 #include "nvmf/host/host.hpp"
-#include "rdma/memory_region.hpp"
-#include "rdma/verbs/plain_completion_queue.hpp"
 
 namespace nvmeofd::host {
+
+struct TcpOptions {
+    bool header_digest = false;
+    bool data_digest = false;
+
+    /// With it, the connection starts with TLS.
+    std::optional<auth::TlsCredentials> tls;
+    auth::IdentityVersion identity_version = auth::IdentityVersion::v1;
+};
 
 struct Route {
     Address target;
     Address source;  ///< empty leaves it to the routing table
     std::optional<uint8_t> type_of_service;
+    Transport transport = Transport::rdma;
+    TcpOptions tcp;
+
+    bool is_tcp() const { return transport == Transport::tcp; }
+
+    /// `address` as people write it for this transport.
+    std::string text_of(const Address& address) const {
+        return (is_tcp() ? "tcp://" : "") + address.to_string();
+    }
 };
 
-/// What resolving a route found.
+/// What resolving a route found. TCP has only the source.
 struct Path {
     Address source;
     std::string device;
@@ -21,52 +40,81 @@ struct Path {
     std::optional<uint8_t> traffic_class;
 };
 
-/// The RDMA objects behind one Queue. Every function that can fail throws Error. Once it is
-/// destroyed, the device no longer touches any command's buffer.
+struct QueueOptions {
+    static constexpr uint16_t max_depth = 4095;
+
+    Route route;
+    uint16_t queue_id = 0;
+    uint16_t controller_id = 0;
+
+    /// Commands on the wire at once, from 1 to max_depth. The target is told of one more entry.
+    uint16_t depth = 31;
+
+    /// For the handshake and for each command but Asynchronous Event Request. It ends the queue.
+    Duration timeout = std::chrono::seconds(30);
+
+    /// These replace what RDMA's handshake would say.
+    std::optional<std::vector<std::byte>> private_data;
+    std::optional<rdma::ReadDepths> read_depths;
+
+    auth::TlsNames tls_names;
+};
+
+/// How a request's buffer travels.
+enum class Placement {
+    automatic,  ///< in the capsule if it is a write's and within the queue's limit, else keyed
+    keyed,      ///< outside the capsule; on TCP, in data PDUs
+    in_capsule,
+    whole_capsule,  ///< it is the capsule, of any length; only the command id is written into it
+};
+
+struct Request {
+    /// The queue sets its id and, if there is a buffer, its SGL.
+    spec::Command command;
+    Buffer buffer;
+
+    /// Called exactly once, when the device has finished with the buffer.
+    ReplyHandler done;
+    Placement placement = Placement::automatic;
+};
+
+/// A command id is a slot number plus a generation, so that a duplicate completion is detected.
+inline constexpr uint16_t slot_mask = QueueOptions::max_depth;
+
+/// The transport behind one Queue. Every function that can fail throws Error, which ends the connection. Once
+/// it is destroyed, nothing touches any command's buffer.
 class Connection {
 public:
-    /// Starts to resolve the address. The events carry `context`.
-    Connection(Host& host, void* context, const Route& route, Duration timeout);
-    ~Connection();
+    /// None of these may destroy the connection, or add to it.
+    class Events {
+    public:
+        virtual void routed() = 0;
+        virtual void established() = 0;
 
-    /// Call these on ADDR_RESOLVED and ROUTE_RESOLVED, respectively.
-    void resolve_route(Duration timeout);
-    void request(uint16_t depth, std::span<const std::byte> private_data,
-                 std::optional<rdma::ReadDepths> read_depths);
+        /// The transport no longer reads that slot's capsule.
+        virtual void sent(uint16_t slot) = 0;
+        virtual void answered(const spec::Completion& completion) = 0;
 
-    Path path() const;
+    protected:
+        virtual ~Events() = default;
+    };
 
-    /// Null until the address is resolved.
-    std::shared_ptr<rdma::Device> device() const { return channel_ ? channel_->device : nullptr; }
+    virtual ~Connection() = default;
 
-    /// All the rest exists once request() has succeeded.
-    rdma::QueuePair& queue_pair() { return *queue_pair_; }
-    rdma::PlainCompletionQueue& completions() { return *completions_; }
+    /// Known once it is routed.
+    virtual Path path() const = 0;
+    virtual std::shared_ptr<rdma::Device> device() const { return nullptr; }
 
-    /// Registered room for one command in each slot.
-    std::byte* command_buffer(size_t slot) { return memory_.data() + slot * sizeof(spec::Command); }
-    uint32_t command_key() const { return region_.local_key(); }
+    /// For the next flush(), once it is established. The request has its id, and a placement that is not
+    /// automatic.
+    virtual void add(Request& request) = 0;
 
-    /// Work request ids: one of these bits, and the number of a slot or of a response buffer.
-    static constexpr uint64_t send_bit = uint64_t{1} << 33;
-    static constexpr uint64_t receive_bit = uint64_t{1} << 32;
+    /// Both return whether they did anything.
+    virtual bool reap() = 0;
+    virtual bool flush() = 0;
 
-    /// The data of a completed receive. It is valid until the receive is posted again.
-    std::span<const std::byte> received(const ibv_wc& completion) const;
-    void post_receive(uint64_t id);
-
-private:
-    const std::byte* response_buffer(uint64_t id) const;
-
-    Host& host_;
-    rdma::ConnectionId id_;
-    std::shared_ptr<Host::DeviceChannel> channel_;
-    size_t depth_ = 0;
-    std::vector<std::byte> memory_;
-    rdma::MemoryRegion region_;
-    std::unique_ptr<rdma::PlainCompletionQueue> completions_;
-    std::unique_ptr<rdma::QueuePair> queue_pair_;
-    bool requested_ = false;
+    /// See Source::arm().
+    virtual void arm() {}
 };
 
 }  // namespace nvmeofd::host

@@ -108,7 +108,8 @@ void Controller::open_queue(uint16_t queue_id, uint16_t depth, const Next& next)
     if (queue_id != 0) route.source = admin().path().source.with_port(0);
 
     QueueEvents events;
-    if (queue_id == 0) events.routed = while_current([this] { pass(Step::rdma_connect); });
+    if (queue_id == 0)
+        events.routed = while_current([this] { pass(connect_step(options_.route.transport)); });
     events.connected = while_current([this, queue_id, next] { send_connect(queue_id, next); });
     events.ended = while_current([this](Failure failure) {
         failure.step = step_.value_or(failure.step);
@@ -120,7 +121,8 @@ void Controller::open_queue(uint16_t queue_id, uint16_t depth, const Next& next)
                                 .queue_id = queue_id,
                                 .controller_id = id_,
                                 .depth = depth,
-                                .timeout = options_.timeout},
+                                .timeout = options_.timeout,
+                                .tls_names = {options_.identity.nqn, options_.subsystem_nqn}},
                                std::move(events));
 }
 
@@ -155,7 +157,8 @@ void Controller::connected(uint16_t queue_id, uint64_t result, const Next& next)
     if (queue_id == 0) pass(Step::authenticate);
 
     const auto refuse = [this](const char* why) { fail({Step::authenticate, why, std::nullopt, true}); };
-    if (result & connect_needs_secure_channel) return refuse("the target wants TLS, which NVMe/RDMA lacks");
+    if (result & connect_needs_secure_channel)
+        return refuse("the target wants secure concatenation, which this initiator lacks");
     if (!asked) return refuse("a controller key was given, but the target has no key for this host");
     authenticate_queue(queue_id, next);
 }
@@ -223,7 +226,7 @@ void Controller::identify() {
         while_current([this](const Reply& reply, std::span<const std::byte> page) {
             if (!reply.ok()) return fail(reply.failure(Step::identify, "Identify Controller"));
             try {
-                info_ = parse_controller(page, capabilities_);
+                info_ = parse_controller(page, capabilities_, options_.route.transport);
             } catch (const Error& error) {
                 return fail({Step::identify, error.what()});
             }

@@ -75,7 +75,7 @@ public:
     Queue& io(size_t index) { return *queues_.at(index + 1); }
     size_t io_queue_count() const { return io_queue_count_; }
 
-    /// For buffers. Null while there is no connection.
+    /// For buffers. Null on TCP, and while there is no connection.
     std::shared_ptr<rdma::Device> device() const { return queues_.front()->device(); }
 
     const ControllerOptions& options() const { return options_; }

@@ -135,15 +135,16 @@ void Discovery::connect_next() {
 
 void Discovery::record(DiscoveryLog log) {
     for (const DiscoveryEntry& entry : log.entries) {
-        if (follow_referrals_ && entry.subtype == NVME_NQN_DISC) add_referral(entry, log.service);
+        if (follow_referrals_ && entry.subtype == NVME_NQN_DISC && entry.is_on(options_.route.transport))
+            add_referral(entry, log.service);
     }
     logs_.push_back(std::move(log));
     connect_next();
 }
 
 void Discovery::add_referral(const DiscoveryEntry& entry, const Address& referrer) {
-    const Address address = entry.rdma_address.with_scope(referrer.scope());
-    if (address.empty() || address.is_wildcard() || services_.size() >= max_discovery_services) return;
+    const Address address = entry.ip_address.with_scope(referrer.scope());
+    if (address.is_wildcard() || services_.size() >= max_discovery_services) return;
     if (std::ranges::count(services_, address) == 0) services_.push_back(address);
 }
 

@@ -18,7 +18,8 @@ inline constexpr size_t max_discovery_services = 64;
 /// Reads a ready discovery controller's whole log, again if it changes meanwhile.
 void read_discovery_log(Controller& controller, std::function<void(DiscoveryLog)> done);
 
-/// Asks a discovery service, then each one that it refers to, and so on: every address once.
+/// Asks a discovery service, then each one that it refers to on the same transport, and so on: every address
+/// once.
 class Discovery {
 public:
     struct Events {

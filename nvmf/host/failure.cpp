@@ -10,6 +10,7 @@ std::string_view to_string(Step step) {
     switch (step) {
     case Step::route: return "route";
     case Step::rdma_connect: return "rdma_connect";
+    case Step::tcp_connect: return "tcp_connect";
     case Step::fabrics_connect: return "fabrics_connect";
     case Step::authenticate: return "authenticate";
     case Step::enable: return "enable";

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/endpoint.hpp"
 #include "nvmf/spec/capsule.hpp"
 
 namespace nvmeofd::host {
@@ -12,6 +13,7 @@ namespace nvmeofd::host {
 enum class Step {
     route,
     rdma_connect,
+    tcp_connect,  ///< in place of the one above, with TLS and ICReq
     fabrics_connect,
     authenticate,
     enable,
@@ -21,6 +23,10 @@ enum class Step {
     running,
     shutdown,
 };
+
+constexpr Step connect_step(Transport transport) {
+    return transport == Transport::tcp ? Step::tcp_connect : Step::rdma_connect;
+}
 
 /// Its name in the enumeration.
 std::string_view to_string(Step step);

@@ -1,5 +1,6 @@
 #include "nvmf/host/host.hpp"
 
+#include "core/units.hpp"
 #include "nvmf/host/queue.hpp"
 
 namespace nvmeofd::host {
@@ -10,16 +11,25 @@ Host::DeviceChannel::DeviceChannel(Poller& poller, std::shared_ptr<rdma::Device>
       watch(poller, channel.descriptor(), [this] { channel.consume_event(); }) {}
 
 Host::Host(Poller& poller, Random& random, const HostOptions& options)
-    : poller_(poller),
-      random_(random),
-      options_(options),
-      event_watch_(poller, event_channel_.descriptor(), [this] { take_events(); }) {
+    : poller_(poller), random_(random), options_(options) {
     poller_.add(*this);
 }
 
 Host::~Host() {
     NVMEOFD_ASSERT(queues_.empty());
     poller_.remove(*this);
+}
+
+rdma::EventChannel& Host::event_channel() {
+    if (!event_channel_) event_channel_.emplace();
+    if (!event_watch_) event_watch_.emplace(poller_, event_channel_->descriptor(), [this] { take_events(); });
+    return *event_channel_;
+}
+
+net::Reactor& Host::reactor() {
+    if (!reactor_) reactor_ = net::Reactor::create(poller_, false);
+    staging_.resize(256 * KiB);
+    return *reactor_;
 }
 
 std::shared_ptr<Host::DeviceChannel> Host::channel_for(const rdma::ConnectionId& id) {
@@ -53,7 +63,7 @@ void Host::forget(const void* owner) {
 
 bool Host::take_events() {
     bool any = false;
-    while (const std::optional<rdma::ConnectionEvent> event = event_channel_.next()) {
+    while (const std::optional<rdma::ConnectionEvent> event = event_channel_->next()) {
         static_cast<Queue*>(event->context)->handle(*event);
         any = true;
     }
@@ -72,10 +82,10 @@ bool Host::run_deferred() {
 
 /// User callbacks run only in run_deferred(), when no queue is in the middle of an update.
 bool Host::poll() {
-    bool worked = false;
-    if (poller_.now() >= next_event_check_) {
+    bool worked = poll_sockets();
+    if (event_channel_ && poller_.now() >= next_event_check_) {
         next_event_check_ = poller_.now() + options_.event_interval;
-        worked = take_events();
+        worked |= take_events();
     }
     for (Queue* queue : queues_) worked |= queue->reap();
     worked |= run_deferred();

@@ -4,10 +4,11 @@
 
 #include "core/poller.hpp"
 #include "core/random.hpp"
+#include "net/reactor.hpp"
 #include "nvmf/host/failure.hpp"
 #include "rdma/completion_queue.hpp"
 
-/// The NVMe/RDMA initiator. Nothing here blocks or creates a thread.
+/// The initiator, for RDMA and TCP. Nothing here blocks or creates a thread.
 ///
 /// Callbacks run from the poller's turn, never from within the call that set them up. They may
 /// submit, close and destroy anything but the Host. Destroying an object drops its callbacks.
@@ -39,13 +40,18 @@ public:
         Watch watch;
     };
 
-    /// Throws Error on a machine without RDMA.
     Host(Poller& poller, Random& random, const HostOptions& options = {});
     ~Host() override;
 
     Poller& poller() const { return poller_; }
     Random& random() const { return random_; }
-    rdma::EventChannel& event_channel() { return event_channel_; }
+
+    /// Both are made at the first call. They throw Error, the first on a machine without RDMA.
+    rdma::EventChannel& event_channel();
+    net::Reactor& reactor();
+
+    /// What a TCP connection receives into, and must have used by the time that it returns.
+    std::span<std::byte> staging() { return staging_; }
 
     /// For the device that `id` has resolved to. While any buffer or queue keeps a device, later
     /// connections get the same one, so buffers outlast a reconnect. Throws Error.
@@ -74,13 +80,16 @@ private:
     };
 
     bool take_events();
+    bool poll_sockets() { return reactor_ && reactor_->poll(); }
     bool run_deferred();
 
     Poller& poller_;
     Random& random_;
     HostOptions options_;
-    rdma::EventChannel event_channel_;
-    Watch event_watch_;
+    std::optional<rdma::EventChannel> event_channel_;
+    std::optional<Watch> event_watch_;
+    std::unique_ptr<net::Reactor> reactor_;
+    std::vector<std::byte> staging_;
     Time next_event_check_{};
     std::map<const ibv_context*, KnownDevice> devices_;
     std::vector<Queue*> queues_;

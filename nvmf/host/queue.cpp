@@ -5,27 +5,14 @@
 #include <algorithm>
 #include <cstring>
 
+#include "nvmf/host/rdma_connection.hpp"
 #include "nvmf/host/replies.hpp"
-#include "rdma/providers.hpp"
+#include "nvmf/host/tcp_connection.hpp"
 
 namespace nvmeofd::host {
 namespace {
 
-/// A command id is a slot number plus a generation, so that a duplicate completion is detected.
-constexpr uint16_t slot_mask = 0x0fff;
-constexpr uint16_t one_generation = 0x1000;
-
-std::string describe_failed_work(ibv_wc_status status) {
-    switch (status) {
-    case IBV_WC_WR_FLUSH_ERR: return "the connection broke";
-    case IBV_WC_RETRY_EXC_ERR:
-        return "the target stopped acknowledging packets: it is down, or the network drops them (compare the "
-               "MTU of both ends and of every switch)";
-    case IBV_WC_LOC_LEN_ERR: return "the target sent a response longer than 16 bytes";
-    case IBV_WC_REM_INV_REQ_ERR: return "the target's device refused a capsule, perhaps as too long";
-    default: return fmt::format("RDMA failed: {}", ibv_wc_status_str(status));
-    }
-}
+constexpr uint16_t one_generation = slot_mask + 1;
 
 }  // namespace
 
@@ -48,7 +35,6 @@ void Queue::connect(QueueOptions options, QueueEvents events) {
     in_capsule_limit_ = 0;
     slots_.assign(options_.depth, {});
     free_slots_.clear();
-    unposted_.reserve(options_.depth);
     for (uint16_t index = options_.depth; index-- > 0;) {
         slots_[index].id = index;
         free_slots_.push_back(index);
@@ -56,7 +42,13 @@ void Queue::connect(QueueOptions options, QueueEvents events) {
     state_ = State::routing;
     timer_.start(options_.timeout);
     try {
-        connection_ = std::make_unique<Connection>(host_, this, options_.route, options_.timeout);
+        Events& own = *this;
+        if (options_.route.is_tcp()) {
+            connection_ = std::make_unique<TcpConnection>(host_, own, options_);
+            routed();
+        } else {
+            connection_ = std::make_unique<RdmaConnection>(host_, own, this, options_);
+        }
     } catch (const Error& error) {
         end(error.what());
     }
@@ -66,7 +58,6 @@ void Queue::close() {
     state_ = State::closed;
     timer_.cancel();
     connection_.reset();
-    unposted_.clear();
     for (Slot& slot : slots_) {
         if (slot.busy) finish(slot);
     }
@@ -87,7 +78,17 @@ void Queue::end(std::string reason) {
 
 Step Queue::step() const {
     if (state_ == State::routing) return Step::route;
-    return state_ == State::connecting ? Step::rdma_connect : Step::running;
+    return state_ == State::connecting ? connect_step(options_.route.transport) : Step::running;
+}
+
+template <class Use>
+bool Queue::with_connection(Use use) {
+    try {
+        return connection_ && use(*connection_);
+    } catch (const Error& error) {
+        end(error.what());
+        return true;
+    }
 }
 
 void Queue::handle(const rdma::ConnectionEvent& event) {
@@ -96,54 +97,35 @@ void Queue::handle(const rdma::ConnectionEvent& event) {
         while (reap()) continue;  // the target's last answers
         return end(describe_close(event, options_.route.target));
     }
-    try {
-        advance(event);
-    } catch (const Error& error) {
-        end(error.what());
-    }
+    with_connection([&](Connection& connection) {
+        static_cast<RdmaConnection&>(connection).advance(event);
+        return true;
+    });
+    start_waiting();
 }
 
-void Queue::advance(const rdma::ConnectionEvent& event) {
-    switch (event.type) {
-    case RDMA_CM_EVENT_ADDR_RESOLVED: return connection_->resolve_route(options_.timeout);
-    case RDMA_CM_EVENT_ROUTE_RESOLVED: return send_request();
-    case RDMA_CM_EVENT_CONNECT_RESPONSE:
-    case RDMA_CM_EVENT_ESTABLISHED: return establish(event);
-    default: return;
-    }
-}
-
-void Queue::send_request() {
+void Queue::routed() {
     path_ = connection_->path();
     state_ = State::connecting;
     timer_.start(options_.timeout);
     host_.defer(this, events_.routed);
-    const spec::CmRequest request{.queue_id = options_.queue_id,
-                                  .host_receive_entries = static_cast<uint16_t>(options_.depth + 1),
-                                  .host_last_send_entry = options_.depth,
-                                  .controller_id = options_.controller_id};
-    std::span<const std::byte> private_data = std::as_bytes(std::span(&request, 1));
-    if (options_.private_data) private_data = *options_.private_data;
-    connection_->request(options_.depth, private_data, options_.read_depths);
 }
 
-void Queue::establish(const rdma::ConnectionEvent& reply) {
-    if (state_ != State::connecting) return;
-    connection_->queue_pair().complete_connect(reply);
-    parse_accept(reply.private_data);
+void Queue::established() {
     state_ = State::connected;
     timer_.cancel();
     host_.defer(this, events_.connected);
-    start_waiting();
 }
 
 void Queue::expire() {
     const double seconds = to_seconds(options_.timeout);
     if (!connected()) {
-        return end(fmt::format(
-            "{} did not answer {} within {:g} s", options_.route.target.to_string(),
-            state_ == State::routing ? "address resolution" : "the RDMA connection request", seconds));
+        const char* const request =
+            options_.route.is_tcp() ? "NVMe/TCP's handshake" : "the RDMA connection request";
+        return end(fmt::format("{} did not answer {} within {:g} s", options_.route.target.to_string(),
+                               state_ == State::routing ? "address resolution" : request, seconds));
     }
+    host_.poll_sockets();
     while (reap()) continue;  // it may be this process that was held up
     Time first = Time::max();
     for (const Slot& slot : slots_) {
@@ -211,68 +193,50 @@ uint16_t Queue::start(Request& request) {
     slot.sent = false;
     slot.reply = {};
     slot.done = std::move(request.done);
-    if (request.buffer.region_ && &request.buffer.region_->device() != &connection_->queue_pair().device()) {
-        end("a command's buffer is registered on another RDMA device");
-        return slot.id;
-    }
 
     const bool open_ended = options_.queue_id == 0 && request.command.opcode == nvme_admin_async_event;
     slot.deadline = open_ended ? Time::max() : host_.poller().clock().now() + options_.timeout;
     if (!open_ended && !timer_.running()) timer_.start_at(slot.deadline);
 
-    slot.capsule = build_capsule(request, slot.id);
-    unposted_.push_back(slot.id & slot_mask);
+    request.command.id = slot.id;
+    choose_placement(request);
+    with_connection([&](Connection& connection) {
+        connection.add(request);
+        return true;
+    });
     return slot.id;
 }
 
-ibv_sge Queue::build_capsule(Request& request, uint16_t id) {
-    spec::Command& command = request.command;
+void Queue::choose_placement(Request& request) const {
+    const spec::Command& command = request.command;
     const Buffer& buffer = request.buffer;
-    std::byte* start = connection_->command_buffer(id & slot_mask);
-    uint32_t length = sizeof command;
-    uint32_t key = connection_->command_key();
-    command.id = id;
+    constexpr size_t id_offset = offsetof(spec::Command, id);
+    if (request.placement == Placement::whole_capsule && buffer.size() >= id_offset + sizeof command.id)
+        std::memcpy(&buffer.bytes()[id_offset], &command.id, sizeof command.id);
+    if (request.placement != Placement::automatic) return;
 
-    if (buffer.region_ && request.placement == Placement::whole_capsule) {
-        constexpr size_t id_offset = offsetof(spec::Command, id);
-        start = buffer.bytes().data();
-        if (buffer.size() >= id_offset + sizeof id) std::memcpy(start + id_offset, &id, sizeof id);
-        return {reinterpret_cast<uintptr_t>(start), buffer.size(), buffer.region_->local_key()};
-    }
-    if (buffer.region_) {
-        const bool fits = command.sends_data() && buffer.size() > 0 && buffer.size() <= in_capsule_limit_;
-        if (request.placement == Placement::in_capsule ||
-            (request.placement == Placement::automatic && fits)) {
-            command.sgl = spec::Sgl::in_capsule(0, buffer.size());
-            start = buffer.bytes().data() - sizeof command;
-            length += buffer.size();
-            key = buffer.region_->local_key();
-        } else {
-            command.sgl = buffer.keyed();
-        }
-    }
-    std::memcpy(start, &command, sizeof command);
-    return {reinterpret_cast<uintptr_t>(start), length, key};
+    const bool is_tcp_admin = options_.route.is_tcp() && (options_.queue_id == 0 || command.is_fabrics());
+    const uint32_t limit = is_tcp_admin ? spec::tcp::admin_capsule_bytes : in_capsule_limit_;
+    const bool fits = command.sends_data() && buffer.size() > 0 && buffer.size() <= limit;
+    request.placement = fits ? Placement::in_capsule : Placement::keyed;
 }
 
-void Queue::take(const ibv_wc& completion) {
-    if (completion.status != IBV_WC_SUCCESS) throw Error(describe_failed_work(completion.status));
-    size_t index = completion.wr_id & slot_mask;
-    if (completion.wr_id & Connection::receive_bit) {
-        const spec::Completion answer = parse_completion(connection_->received(completion));
-        index = answer.command_id & slot_mask;
-        if (index >= slots_.size() || !slots_[index].busy || slots_[index].id != answer.command_id ||
-            slots_[index].reply.answered) {
-            throw Error(fmt::format("the target completed command {:#06x}, which is not outstanding",
-                                    answer.command_id));
-        }
-        slots_[index].reply = {true, answer};
-        connection_->post_receive(completion.wr_id);
-    } else {
-        slots_[index].sent = true;
+/// An answer can overtake the acknowledgement of its capsule, which may yet be sent again.
+void Queue::sent(uint16_t index) {
+    Slot& slot = slots_[index];
+    slot.sent = true;
+    if (slot.reply.answered) finish(slot);
+}
+
+void Queue::answered(const spec::Completion& completion) {
+    const size_t index = completion.command_id & slot_mask;
+    if (index >= slots_.size() || !slots_[index].busy || slots_[index].id != completion.command_id ||
+        slots_[index].reply.answered) {
+        throw Error(fmt::format("the target completed command {:#06x}, which is not outstanding",
+                                completion.command_id));
     }
-    // An answer can overtake the acknowledgement of its capsule, which may yet be sent again.
-    if (Slot& slot = slots_[index]; slot.sent && slot.reply.answered) finish(slot);
+    slots_[index].reply = {true, completion};
+    if (slots_[index].sent) finish(slots_[index]);
 }
 
 void Queue::finish(Slot& slot) {
@@ -282,47 +246,20 @@ void Queue::finish(Slot& slot) {
 }
 
 bool Queue::reap() {
-    if (!connected()) return false;
-    std::array<ibv_wc, 32> batch;
-    const int count = connection_->completions().poll_into(batch);
-    if (count == 0) return false;
-    try {
-        if (count < 0) throw Error("the RDMA completion queue failed");
-        for (const ibv_wc& completion : std::span(batch.data(), count)) take(completion);
-    } catch (const Error& error) {
-        end(error.what());
-    }
+    if (!with_connection([](Connection& connection) { return connection.reap(); })) return false;
     start_waiting();
     return true;
 }
 
-void Queue::add_capsules(rdma::SendBatch auto& batch) {
-    const uint32_t inline_bytes = connection_->queue_pair().capacities().inline_bytes;
-    for (const uint16_t index : unposted_) {
-        const ibv_sge& capsule = slots_[index].capsule;
-        const rdma::WorkId id = Connection::send_bit | index;
-        if (capsule.length && capsule.length <= inline_bytes) {
-            batch.send_inline(id, {reinterpret_cast<const std::byte*>(capsule.addr), capsule.length}, {});
-        } else {
-            batch.send(id, capsule, {});
-        }
-    }
-    unposted_.clear();
-}
-
 bool Queue::flush() {
-    if (unposted_.empty()) return false;
-    const int code = rdma::visit(connection_->queue_pair(), [this](auto& queue_pair) {
-        auto batch = queue_pair.begin_batch();
-        add_capsules(batch);
-        return batch.post();
-    });
-    if (code) end(fmt::format("cannot send a command: {}", errno_text(code)));
-    return true;
+    return with_connection([](Connection& connection) { return connection.flush(); });
 }
 
 void Queue::arm() {
-    if (connected() && !connection_->completions().arm()) end("cannot wait for RDMA completions");
+    with_connection([](Connection& connection) {
+        connection.arm();
+        return true;
+    });
 }
 
 }  // namespace nvmeofd::host

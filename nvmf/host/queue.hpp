@@ -2,26 +2,9 @@
 
 #include <deque>
 
-#include "nvmf/host/buffer.hpp"
 #include "nvmf/host/connection.hpp"
 
 namespace nvmeofd::host {
-
-struct QueueOptions {
-    Route route;
-    uint16_t queue_id = 0;
-    uint16_t controller_id = 0;
-
-    /// Commands on the wire at once, from 1 to Queue::max_depth. The target is told of one more entry.
-    uint16_t depth = 31;
-
-    /// For the handshake and for each command but Asynchronous Event Request. It ends the queue.
-    Duration timeout = std::chrono::seconds(30);
-
-    /// These replace what the handshake would say.
-    std::optional<std::vector<std::byte>> private_data;
-    std::optional<rdma::ReadDepths> read_depths;
-};
 
 /// Each is optional, and comes at most once for a connect().
 struct QueueEvents {
@@ -32,33 +15,15 @@ struct QueueEvents {
     std::function<void(const Failure&)> ended;
 };
 
-/// How a request's buffer travels.
-enum class Placement {
-    automatic,  ///< in the capsule if it is a write's and within the queue's limit, else keyed
-    keyed,
-    in_capsule,
-    whole_capsule,  ///< it is the capsule, of any length; only the command id is written into it
-};
-
-struct Request {
-    /// The queue sets its id and, if there is a buffer, its SGL.
-    spec::Command command;
-    Buffer buffer;
-
-    /// Called exactly once, when the device has finished with the buffer.
-    ReplyHandler done;
-    Placement placement = Placement::automatic;
-};
-
 using DataHandler = std::function<void(const Reply&, std::span<const std::byte> data)>;
 
-/// One RDMA connection that carries commands. It sends nothing by itself, not even Connect.
-class Queue {
+/// One connection that carries commands. It sends nothing by itself, not even Connect.
+class Queue final : private Connection::Events {
 public:
-    static constexpr uint16_t max_depth = 4095;
+    static constexpr uint16_t max_depth = QueueOptions::max_depth;
 
     explicit Queue(Host& host);
-    ~Queue();
+    ~Queue() override;
 
     /// Closes what was there before. Every failure comes through `events.ended`.
     void connect(QueueOptions options, QueueEvents events = {});
@@ -72,10 +37,11 @@ public:
     /// Why the last connection ended, unless it was closed.
     const std::optional<Failure>& failure() const { return failure_; }
 
-    /// Both are known once it is routed; the device is null again when it has ended.
+    /// Both are known once it is routed; the device is null on TCP, and again when it has ended.
     const Path& path() const { return path_; }
     std::shared_ptr<rdma::Device> device() const { return connection_ ? connection_->device() : nullptr; }
 
+    const Route& route() const { return options_.route; }
     uint16_t depth() const { return options_.depth; }
     size_t outstanding() const { return slots_.size() - free_slots_.size() + backlog_.size(); }
     void set_in_capsule_limit(uint32_t bytes) { in_capsule_limit_ = bytes; }
@@ -101,7 +67,6 @@ private:
     enum class State { closed, routing, connecting, connected };
 
     struct Slot {
-        ibv_sge capsule{};
         ReplyHandler done;
         Reply reply;
         Time deadline{};
@@ -116,20 +81,23 @@ private:
     };
 
     void handle(const rdma::ConnectionEvent& event);
-    void advance(const rdma::ConnectionEvent& event);
-    void send_request();
-    void establish(const rdma::ConnectionEvent& reply);
+    void routed() override;
+    void established() override;
+    void sent(uint16_t slot) override;
+    void answered(const spec::Completion& completion) override;
+
+    /// Runs `use` on the connection, if there is one, and ends it if that throws.
+    template <class Use>
+    bool with_connection(Use use);
     void end(std::string reason);
     void expire();
     Step step() const;
 
     uint16_t start(Request& request);
-    ibv_sge build_capsule(Request& request, uint16_t id);
+    void choose_placement(Request& request) const;
     void start_waiting();
-    void take(const ibv_wc& completion);
     void finish(Slot& slot);
     bool reap();
-    void add_capsules(rdma::SendBatch auto& batch);
     bool flush();
     void arm();
 
@@ -143,7 +111,6 @@ private:
     Timer timer_;
     std::vector<Slot> slots_;
     std::vector<uint16_t> free_slots_;
-    std::vector<uint16_t> unposted_;  ///< slots, in the order of starting
     std::deque<Waiting> backlog_;
     std::unique_ptr<Connection> connection_;  ///< last, so that it is destroyed before the handlers' buffers
 };

@@ -49,8 +49,8 @@ std::string describe_status(int status, std::string_view kind) {
     return status < 0 && status > -4096 ? errno_text(-status) : fmt::format("{} {}", kind, status);
 }
 
-Address rdma_address_of(const DiscoveryEntry& entry) {
-    if (entry.transport != NVMF_TRTYPE_RDMA) return {};
+Address ip_address_of(const DiscoveryEntry& entry) {
+    if (entry.transport != NVMF_TRTYPE_RDMA && entry.transport != NVMF_TRTYPE_TCP) return {};
     // An interface name means something only on the target's machine.
     const std::string_view ip = std::string_view(entry.address).substr(0, entry.address.find('%'));
     try {
@@ -144,11 +144,12 @@ std::string describe_refused_connect(const spec::Completion& completion, std::st
     return fmt::format("{}, at byte {} of the {}", text, offset, in_data ? "data" : "command");
 }
 
-ControllerInfo parse_controller(std::span<const std::byte> page, uint64_t capabilities) {
+ControllerInfo parse_controller(std::span<const std::byte> page, uint64_t capabilities, Transport transport) {
     const auto data = read_layout<nvme_id_ctrl>(page, "Identify Controller data");
     constexpr uint32_t keyed_sgls = 1 << 2;
     constexpr uint32_t offset_sgls = 1 << 20;
-    if (!(data.sgls & keyed_sgls)) throw Error("the controller lacks keyed SGLs, which NVMe/RDMA needs");
+    if (transport == Transport::rdma && !(data.sgls & keyed_sgls))
+        throw Error("the controller lacks keyed SGLs, which NVMe/RDMA needs");
 
     constexpr uint64_t largest_shift = 23;
     const uint64_t shift = data.mdts ? 12 + NVME_CAP_MPSMIN(capabilities) + data.mdts : largest_shift;
@@ -213,13 +214,15 @@ std::vector<DiscoveryEntry> parse_discovery_entries(std::span<const std::byte> r
     std::vector<DiscoveryEntry> entries;
     for (; !records.empty(); records = records.subspan(discovery_record_bytes)) {
         const auto record = read_layout<nvmf_disc_log_entry>(records, "discovery log entry");
-        DiscoveryEntry entry{.subtype = record.subtype,
-                             .transport = record.trtype,
-                             .port_id = record.portid,
-                             .nqn = unpadded(record.subnqn),
-                             .address = unpadded(record.traddr),
-                             .service = unpadded(record.trsvcid)};
-        entry.rdma_address = rdma_address_of(entry);
+        DiscoveryEntry entry{
+            .subtype = record.subtype,
+            .transport = record.trtype,
+            .port_id = record.portid,
+            .nqn = unpadded(record.subnqn),
+            .address = unpadded(record.traddr),
+            .service = unpadded(record.trsvcid),
+            .requires_tls = record.trtype == NVMF_TRTYPE_TCP && (record.treq & 3) == NVMF_TREQ_REQUIRED};
+        entry.ip_address = ip_address_of(entry);
         entries.push_back(std::move(entry));
     }
     return entries;

@@ -8,6 +8,7 @@
 #include "core/address.hpp"
 #include "nvmf/spec/capsule.hpp"
 #include "nvmf/spec/rdma_cm.hpp"
+#include "nvmf/spec/transport.hpp"
 
 namespace nvmeofd::rdma {
 struct ConnectionEvent;
@@ -49,7 +50,8 @@ struct ControllerInfo {
 };
 
 /// `capabilities` is the property CAP, whose page size is the unit of the transfer limit.
-ControllerInfo parse_controller(std::span<const std::byte> page, uint64_t capabilities);
+ControllerInfo parse_controller(std::span<const std::byte> page, uint64_t capabilities,
+                                Transport transport = Transport::rdma);
 
 struct NamespaceInfo {
     uint64_t blocks = 0;
@@ -74,8 +76,15 @@ struct DiscoveryEntry {
     std::string address;
     std::string service;
 
-    /// Empty unless it is an RDMA entry with an IP address and a port.
-    Address rdma_address;
+    bool requires_tls = false;
+
+    /// Empty unless it is an RDMA or TCP entry with an IP address and a port.
+    Address ip_address;
+
+    /// Whether this initiator can reach it, and by that transport.
+    bool is_on(Transport wanted) const {
+        return transport == spec::traits_of(wanted).type && !ip_address.empty();
+    }
 };
 
 DiscoveryHeader parse_discovery_header(std::span<const std::byte> header);

@@ -12,23 +12,27 @@ namespace nvmeofd::spec {
 
 static_assert(std::endian::native == std::endian::little, "wire structures are used in place");
 
-/// An SGL descriptor's last byte: type and subtype (section 4.1.2, RDMA Transport Specification).
+/// An SGL descriptor's last byte: type and subtype (section 4.1.2, and the transport specifications).
 enum class SglType : uint8_t {
     in_capsule = 0x01,        ///< `address` is an offset into the capsule's data
     last_segment = 0x31,      ///< the same, and what lies there is a list of descriptors
     keyed = 0x40,             ///< memory on the host
     keyed_invalidate = 0x4f,  ///< the same, and the response may invalidate the key
+    transport = 0x5a,         ///< TCP: the data travels in PDUs of its own
 };
 
 struct Sgl {
     uint64_t address;
-    /// In-capsule: a 32-bit length. Keyed: a 24-bit length, then a 32-bit key. Last, the type.
+    /// In-capsule and transport: a 32-bit length. Keyed: a 24-bit length, then a 32-bit key. Last, the type.
     uint64_t rest;
 
     static constexpr uint32_t max_keyed_length = 0xff'ffff;
 
     static constexpr Sgl in_capsule(uint64_t offset, uint32_t length) {
         return {offset, length | uint64_t{static_cast<uint8_t>(SglType::in_capsule)} << 56};
+    }
+    static constexpr Sgl transport(uint32_t length) {
+        return {0, length | uint64_t{static_cast<uint8_t>(SglType::transport)} << 56};
     }
     static constexpr Sgl keyed(uint64_t address, uint32_t length, uint32_t key,
                                SglType type = SglType::keyed) {
@@ -37,7 +41,7 @@ struct Sgl {
     }
 
     SglType type() const { return field<SglType>(7); }
-    constexpr uint32_t in_capsule_length() const { return static_cast<uint32_t>(rest); }
+    constexpr uint32_t length() const { return static_cast<uint32_t>(rest); }
     constexpr uint32_t keyed_length() const { return rest & max_keyed_length; }
     uint32_t key() const { return field<uint32_t>(3); }
 

@@ -29,6 +29,7 @@ std::string describe(Status status) {
         {abort_requested, "aborted on request"},
         {aborted_with_queue, "aborted with its queue"},
         {capacity_exceeded, "capacity exceeded"},
+        {transient_transport_error, "transient transport error"},
         {of_type(NVME_SCT_GENERIC, NVME_SC_NS_NOT_READY), "namespace not ready"},
         {invalid_log_page, "invalid log page"},
         {connect_format, "incompatible format"},

@@ -43,6 +43,7 @@ inline constexpr Status internal_error = of_type(NVME_SCT_GENERIC, NVME_SC_INTER
 inline constexpr Status abort_requested = of_type(NVME_SCT_GENERIC, NVME_SC_ABORT_REQ);
 inline constexpr Status aborted_with_queue = of_type(NVME_SCT_GENERIC, NVME_SC_ABORT_QUEUE);
 inline constexpr Status capacity_exceeded = of_type(NVME_SCT_GENERIC, NVME_SC_CAP_EXCEEDED);
+inline constexpr Status transient_transport_error = of_type(NVME_SCT_GENERIC, NVME_SC_TRAN_TPORT_ERROR);
 
 inline constexpr Status abort_limit = of_type(NVME_SCT_CMD_SPECIFIC, NVME_SC_ABORT_LIMIT);
 inline constexpr Status event_request_limit = lasting(NVME_SCT_CMD_SPECIFIC, NVME_SC_ASYNC_LIMIT);

@@ -24,8 +24,14 @@ inline constexpr TransportTraits rdma_traits{
     .sgl_descriptors = 16,
     .in_capsule_bytes = 4 * KiB};
 
+inline constexpr TransportTraits tcp_traits{
+    .type = NVMF_TRTYPE_TCP,
+    .sgl_support = 1 << 0 | 1 << 20,  // SGLs; offsets into the capsule
+    .sgl_descriptors = 1,
+    .in_capsule_bytes = 16 * KiB};
+
 constexpr const TransportTraits& traits_of(Transport transport) {
-    constexpr std::array by_transport{&rdma_traits};
+    constexpr std::array by_transport{&rdma_traits, &tcp_traits};
     return *by_transport.at(static_cast<size_t>(transport));
 }
 

@@ -1,7 +1,7 @@
 nvmeofd_layer(target
     SOURCES
         close_reason.cpp command_task.cpp controller.cpp failures.cpp namespace.cpp poll_group.cpp queue.cpp
-        statistics.cpp subsystem.cpp target.cpp
+        resumption.cpp statistics.cpp subsystem.cpp target.cpp
         admin/admin.cpp admin/authentication.cpp admin/connect.cpp admin/discovery_log.cpp admin/events.cpp
         admin/features.cpp admin/identify.cpp admin/log_pages.cpp
         io/buffer_allocator.cpp io/data_path.cpp io/drains.cpp io/io_commands.cpp io/namespace_channels.cpp

@@ -21,4 +21,9 @@ uint64_t ErrorLog::count() const {
     return count_;
 }
 
+void ErrorLog::count_from(uint64_t count) {
+    const std::lock_guard lock(mutex_);
+    count_ = count;
+}
+
 }  // namespace nvmeofd::target

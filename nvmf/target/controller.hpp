@@ -6,6 +6,7 @@
 #include <set>
 
 #include "nvmf/target/poll_group.hpp"
+#include "nvmf/target/saved_controller.hpp"
 #include "nvmf/target/target.hpp"
 
 namespace nvmeofd::target {
@@ -19,6 +20,7 @@ public:
     /// Newest first.
     std::deque<nvme_error_log_page> entries() const;
     uint64_t count() const;
+    void count_from(uint64_t count);
 
 private:
     mutable std::mutex mutex_;
@@ -36,6 +38,8 @@ struct Controller {
     Time since;
     QueueAddress admin;
     bool authenticates = false;
+    Transport transport = Transport::rdma;
+    std::optional<auth::Key> tls_key;  ///< what its admin queue's TLS handshake proved
 
     ErrorLog errors;
     std::atomic<Time> last_admin_command{};  ///< such as Keep Alive
@@ -46,15 +50,6 @@ struct Controller {
 
 private:
     friend class Subsystem;  // which guards these with its lock
-
-    /// A namespace that was removed while this controller was connected. Until the host has seen the removal,
-    /// a new namespace with the same NSID stays hidden, so that writes to the old one cannot reach it.
-    struct Tombstone {
-        Identity identity;
-        uint32_t block_size = 0;
-        bool noticed = false;
-    };
-    using Tombstones = std::map<uint32_t, Tombstone>;
 
     bool enabled_ = false;
     uint16_t io_queue_limit_ = 0;

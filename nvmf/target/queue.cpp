@@ -166,6 +166,12 @@ Route Queue::route(uint32_t nsid) {
 
 void Queue::refuse(Request& request, Status status) {
     arrive(request);
+    // The host may repeat a pair that the transport has damaged, so neither half gets Do Not Retry.
+    const unsigned damaged =
+        status == status::transient_transport_error ? request.command.flags & spec::fuse_mask : 0;
+    if (damaged == spec::fuse_second && !unpaired_.empty())
+        finish(pop_first(unpaired_), status::fused_failed);
+    first_was_damaged_ = damaged == spec::fuse_first;
     end_unpaired_command();
     reject(request, dword(6), status);
 }
@@ -214,12 +220,14 @@ void Queue::dispatch(Request& request) {
 
 void Queue::dispatch_fused(Request& request) {
     const unsigned position = request.command.flags & spec::fuse_mask;
+    const Status alone =
+        std::exchange(first_was_damaged_, false) ? status::fused_failed : status::fused_missing;
     if (position == spec::fuse_second && !unpaired_.empty()) {
         return execute_fused(pop_first(unpaired_), request);
     }
     end_unpaired_command();
     if (position == spec::fuse_first) return unpaired_.push_back(request);
-    finish(request, position == spec::fuse_second ? status::fused_missing : blame(request, 1));
+    finish(request, position == spec::fuse_second ? alone : blame(request, 1));
 }
 
 void Queue::dispatch_fabrics(Request& request) {

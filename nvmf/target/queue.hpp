@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "nvmf/auth/tls_key.hpp"
 #include "nvmf/target/controller.hpp"
 #include "nvmf/target/limits.hpp"
 #include "nvmf/target/transport.hpp"
@@ -11,6 +12,12 @@ namespace nvmeofd::target {
 
 class Admin;
 class Authentication;
+
+/// What a connection's TLS handshake has proved.
+struct TlsProof {
+    auth::TlsNames names;
+    auth::Key key;  ///< the configured one
+};
 
 /// What the transport knows of a queue before its first command.
 struct QueueOrigin {
@@ -22,6 +29,8 @@ struct QueueOrigin {
     std::string peer;                                  ///< ADDRESS:PORT
     std::string local_address;
     Transport transport = Transport::rdma;
+    bool only_discovery = false;
+    std::optional<TlsProof> tls;
 };
 
 /// A queue's cached view of a namespace. It is valid for one generation of the subsystem.
@@ -44,8 +53,10 @@ public:
 
     // For the transport.
 
-    /// Once for each request, before its first use. It has to last as long as the queue.
+    /// Once for each request, before its first use. It has to last as long as the queue, or until
+    /// forget_requests(), for which none may be in use.
     void enroll(Request& request);
+    void forget_requests() { requests_ = std::vector<Request*>(); }
 
     /// Starts a command. In the end it is among the answers or discarded, exactly once.
     void submit(Request& request);
@@ -81,6 +92,23 @@ public:
     Fifo<storage::Io> answers;
 
     Queue* next = nullptr;  ///< among the due ones
+
+    // For a transport that hands its connections to the next process: see resumption.cpp.
+
+    /// Whether the last command was the first of a fused pair, which cannot end without the next.
+    bool awaits_fused_partner() const { return !unpaired_.empty(); }
+
+    /// The Asynchronous Event Requests that wait for an event.
+    std::vector<spec::Command> event_requests() const;
+
+    /// For a queue with no commands but event_requests(), which have to be submitted again after resume().
+    /// Nothing if it is not ready for commands.
+    std::optional<SavedQueue> save() const;
+    std::optional<SavedController> save_controller();
+
+    /// Takes the place of Connect, after Subsystem::readmit().
+    void resume(std::shared_ptr<Subsystem> subsystem, std::shared_ptr<Controller> controller,
+                const SavedController& saved_controller, const SavedQueue& saved);
 
     // For the rest of the target.
 
@@ -183,6 +211,7 @@ private:
     std::vector<Request*> requests_;
     Peer& peer_;
     WaitList unpaired_;  ///< the first of a fused pair, until the next command
+    bool first_was_damaged_ = false;
     WaitList ignored_;
     Timer deadline_;
     std::optional<CloseReason> auth_failure_;

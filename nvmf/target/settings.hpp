@@ -26,6 +26,7 @@ struct PortSettings {
     bool advertised = true;              ///< whether discovery lists it
     std::map<uint32_t, AnaState> ana;    ///< by group; the rest are optimized
     bool discovers_only_itself = false;  ///< discovery through it lists no other port
+    Tls tls = Tls::off;
 
     bool operator==(const PortSettings&) const = default;
 };
@@ -88,7 +89,10 @@ struct SubsystemSettings {
     /// By host NQN. A host with credentials has to authenticate, also where any host is allowed.
     std::map<std::string, std::optional<auth::Credentials>> hosts;
 
-    /// Refuses every host without credentials, also where any host is allowed.
+    /// Those of `hosts` that have a TLS key. They are refused on plain TCP.
+    std::map<std::string, auth::TlsCredentials> tls_hosts;
+
+    /// Refuses every host that neither has credentials nor has come through TLS, also where any is allowed.
     bool require_authentication = false;
 
     std::set<PortId> ports;

@@ -57,6 +57,28 @@ const auth::Credentials* Subsystem::Layout::credentials(const std::string& host)
     return found != subsystem.hosts.end() && found->second ? &*found->second : nullptr;
 }
 
+const auth::TlsCredentials* Subsystem::Layout::tls_credentials(const std::string& host) const {
+    const auto found = subsystem.tls_hosts.find(host);
+    return found == subsystem.tls_hosts.end() ? nullptr : &found->second;
+}
+
+bool Subsystem::Layout::has_current_tls_key(const Controller& controller) const {
+    const auth::TlsCredentials* const configured = tls_credentials(controller.host.nqn);
+    return configured && configured->key == controller.tls_key;
+}
+
+bool Subsystem::Layout::lacks_tls(const Controller& controller) const {
+    if (controller.transport != Transport::tcp || controller.tls_key) return false;
+    const PortSettings* const path = port(controller.port);
+    return tls_credentials(controller.host.nqn) || (path && path->tls == Tls::required);
+}
+
+bool Subsystem::Layout::lacks_authentication(const Controller& controller) const {
+    const std::string& host = controller.host.nqn;
+    return subsystem.require_authentication && !credentials(host) &&
+           !(controller.tls_key && tls_credentials(host));
+}
+
 std::optional<CloseReason> Subsystem::Layout::refusal_for(const Controller& controller) const {
     const auto withdrawn = [](const char* why) { return CloseReason{CloseCode::access_withdrawn, why}; };
     const std::string& host = controller.host.nqn;
@@ -66,20 +88,19 @@ std::optional<CloseReason> Subsystem::Layout::refusal_for(const Controller& cont
     if (!subsystem.allow_any_host && !subsystem.hosts.contains(host))
         return withdrawn("the host is no longer allowed");
     if (credentials(host) && !controller.authenticates) return withdrawn("the host now has to authenticate");
-    if (!credentials(host) && subsystem.require_authentication)
+    if (lacks_tls(controller)) return withdrawn("the host now has to use TLS");
+    if (lacks_authentication(controller))
         return withdrawn("authentication is required, and the host has no key");
     return std::nullopt;
 }
 
 std::optional<NamespaceView> Subsystem::Layout::view_of(const Controller& controller,
-                                                        const Controller::Tombstones& tombstones,
+                                                        const Tombstones& tombstones,
                                                         const Entry& entry) const {
     const NamespaceSettings& settings = entry.listing->settings;
     const Access granted = access_for(settings, controller.host.nqn);
     const auto tombstone = tombstones.find(settings.nsid);
-    const bool mistakable =
-        tombstone != tombstones.end() && (tombstone->second.identity != settings.identity ||
-                                          tombstone->second.block_size != settings.block_size);
+    const bool mistakable = tombstone != tombstones.end() && tombstone->second.differs_from(settings);
     if (granted == Access::none || mistakable) return std::nullopt;
 
     NamespaceView view{.listing = entry.listing, .ana_group = settings.ana_group, .granted = granted};
@@ -174,7 +195,10 @@ Subsystem::Admission Subsystem::admit(const std::shared_ptr<Controller>& control
     if (!settings.ports.contains(controller->port)) return Admission::not_on_this_port;
     if (!settings.allow_any_host && !settings.hosts.contains(controller->host.nqn))
         return Admission::host_not_allowed;
-    if (settings.require_authentication && !has_key) return Admission::host_without_key;
+    if (layout_->lacks_tls(*controller)) return Admission::tls_required;
+    if (controller->tls_key && !is_discovery() && !layout_->has_current_tls_key(*controller))
+        return Admission::tls_key_replaced;
+    if (layout_->lacks_authentication(*controller)) return Admission::host_without_key;
 
     const uint32_t ids = settings.last_controller_id - settings.first_controller_id + 1;
     for (uint32_t tried = 0; tried < ids; ++tried) {
@@ -191,6 +215,12 @@ Subsystem::Admission Subsystem::admit(const std::shared_ptr<Controller>& control
 std::optional<auth::Credentials> Subsystem::credentials(const std::string& host) const {
     const auto now = layout();
     const auth::Credentials* const found = now->credentials(host);
+    return found ? std::optional(*found) : std::nullopt;
+}
+
+std::optional<auth::TlsCredentials> Subsystem::tls_credentials(const std::string& host) const {
+    const auto now = layout();
+    const auth::TlsCredentials* const found = now->tls_credentials(host);
     return found ? std::optional(*found) : std::nullopt;
 }
 
@@ -218,14 +248,17 @@ bool Subsystem::limit_io_queues(Controller& controller, uint16_t count) {
     return true;
 }
 
-Subsystem::Joining Subsystem::join(uint16_t controller_id, const HostIdentity& host, PortId port,
-                                   uint16_t queue_id, QueueAddress queue,
-                                   std::shared_ptr<Controller>& controller) {
+Subsystem::Joining Subsystem::join(uint16_t controller_id, const Joiner& joiner, uint16_t queue_id,
+                                   QueueAddress queue, std::shared_ptr<Controller>& controller) {
     const std::lock_guard lock(mutex_);
     const auto found = controllers_.find(controller_id);
     if (found == controllers_.end()) return Joining::no_controller;
     Controller& wanted = *found->second;
-    if (wanted.host != host || wanted.port != port) return Joining::wrong_host;
+    if (wanted.host != joiner.host || wanted.port != joiner.port) return Joining::wrong_host;
+    // The key may have been rotated between the two handshakes.
+    const auth::TlsCredentials* const configured = layout_->tls_credentials(joiner.host.nqn);
+    const bool has_new_key = wanted.tls_key && configured && configured->key == joiner.tls_key;
+    if (wanted.tls_key != joiner.tls_key && !has_new_key) return Joining::other_security;
     if (!wanted.enabled_) return Joining::not_enabled;
     if (queue_id > wanted.io_queue_limit_) return Joining::bad_queue_id;
     if (!wanted.io_queues_.emplace(queue_id, queue).second) return Joining::queue_id_in_use;
@@ -287,7 +320,11 @@ std::vector<ControllerInfo> Subsystem::controllers() const {
              .io_queues = static_cast<unsigned>(controller->io_queues_.size()),
              .authenticated = controller->authenticates && controller->enabled_,
              .key_outdated = keys && controller->proven_ && replaces_a_key(*keys, *controller->proven_),
-             .since = controller->since});
+             .since = controller->since,
+             .transport = controller->transport,
+             .tls = controller->tls_key.has_value(),
+             .tls_key_outdated =
+                 controller->tls_key && !is_discovery() && !layout_->has_current_tls_key(*controller)});
     }
     return all;
 }
@@ -319,7 +356,7 @@ std::optional<NamespaceView> Subsystem::view(const Controller& controller, uint3
 std::vector<NamespaceView> Subsystem::views(const Controller& controller) const {
     std::unique_lock lock(mutex_);
     const auto now = layout_;
-    const Controller::Tombstones tombstones = controller.tombstones_;
+    const Tombstones tombstones = controller.tombstones_;
     lock.unlock();
 
     std::vector<NamespaceView> all;
@@ -366,6 +403,12 @@ bool Subsystem::mark_tombstones_seen(Controller& controller, uint32_t first, uin
         if (nsid >= first && nsid <= last) news |= !std::exchange(tombstone.noticed, true);
     }
     return news;
+}
+
+bool Subsystem::has_seen_tombstones(const Controller& controller) const {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::any_of(controller.tombstones_,
+                               [](const auto& entry) { return entry.second.noticed; });
 }
 
 void Subsystem::drop_seen_tombstones(Controller& controller) {

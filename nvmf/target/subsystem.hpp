@@ -12,8 +12,31 @@ namespace nvmeofd::target {
 /// the lock is not held for a pass over all namespaces.
 class Subsystem {
 public:
-    enum class Admission { admitted, not_on_this_port, host_not_allowed, host_without_key, no_controller_id };
-    enum class Joining { joined, no_controller, wrong_host, not_enabled, bad_queue_id, queue_id_in_use };
+    enum class Admission {
+        admitted,
+        not_on_this_port,
+        host_not_allowed,
+        host_without_key,
+        tls_required,
+        tls_key_replaced,
+        no_controller_id,
+    };
+    enum class Joining {
+        joined,
+        no_controller,
+        wrong_host,
+        other_security,
+        not_enabled,
+        bad_queue_id,
+        queue_id_in_use,
+    };
+
+    /// Who asks to join a controller with an I/O queue.
+    struct Joiner {
+        const HostIdentity& host;
+        PortId port;
+        const std::optional<auth::Key>& tls_key;
+    };
 
     struct Description {
         std::string serial;
@@ -41,6 +64,7 @@ public:
     /// Gives the controller its id, and says whether it has to authenticate.
     Admission admit(const std::shared_ptr<Controller>& controller);
     std::optional<auth::Credentials> credentials(const std::string& host) const;
+    std::optional<auth::TlsCredentials> tls_credentials(const std::string& host) const;
     void note_authentication(Controller& controller, const auth::Credentials& credentials);
 
     /// Disabling closes the I/O queues.
@@ -49,8 +73,8 @@ public:
     /// Returns false, and changes nothing, if the controller already has I/O queues.
     bool limit_io_queues(Controller& controller, uint16_t count);
 
-    Joining join(uint16_t controller_id, const HostIdentity& host, PortId port, uint16_t queue_id,
-                 QueueAddress queue, std::shared_ptr<Controller>& controller);
+    Joining join(uint16_t controller_id, const Joiner& joiner, uint16_t queue_id, QueueAddress queue,
+                 std::shared_ptr<Controller>& controller);
     void leave(Controller& controller, uint16_t queue_id, uint64_t address_id);
     std::optional<QueueAddress> io_queue(const Controller& controller, uint16_t queue_id) const;
 
@@ -58,6 +82,15 @@ public:
     bool disconnect(uint16_t controller_id);
     void end(Controller& controller, const CloseReason& reason);
     std::vector<ControllerInfo> controllers() const;
+
+    /// Adds what this lock guards of the controller. See resumption.cpp.
+    void save(const Controller& controller, SavedController& saved) const;
+
+    /// Admits a controller of an earlier process, with its I/O queues, if the settings still allow all that
+    /// it has. Otherwise returns why not.
+    std::optional<std::string> readmit(const std::shared_ptr<Controller>& controller,
+                                       const SavedController& saved,
+                                       const std::map<uint16_t, QueueAddress>& io_queues);
 
     // Namespaces
 
@@ -76,6 +109,7 @@ public:
     /// Marks the removed namespaces in this NSID range as reported to the host. Returns whether any was not
     /// marked before. Some time later, drop_seen_tombstones() makes their replacements visible.
     bool mark_tombstones_seen(Controller& controller, uint32_t first, uint32_t last);
+    bool has_seen_tombstones(const Controller& controller) const;
     void drop_seen_tombstones(Controller& controller);
 
     std::optional<NamespaceRecord> record(uint32_t nsid) const;
@@ -105,9 +139,12 @@ private:
         const Entry* find(uint32_t nsid) const;
         const PortSettings* port(PortId id) const;
         const auth::Credentials* credentials(const std::string& host) const;
+        const auth::TlsCredentials* tls_credentials(const std::string& host) const;
+        bool has_current_tls_key(const Controller& controller) const;
+        bool lacks_tls(const Controller& controller) const;
+        bool lacks_authentication(const Controller& controller) const;
         std::optional<CloseReason> refusal_for(const Controller& controller) const;
-        std::optional<NamespaceView> view_of(const Controller& controller,
-                                             const Controller::Tombstones& tombstones,
+        std::optional<NamespaceView> view_of(const Controller& controller, const Tombstones& tombstones,
                                              const Entry& entry) const;
     };
 

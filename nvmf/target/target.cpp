@@ -1,5 +1,6 @@
 #include "nvmf/target/target.hpp"
 
+#include <algorithm>
 #include <tuple>
 
 #include "nvmf/target/subsystem.hpp"
@@ -101,6 +102,16 @@ std::vector<ControllerInfo> Target::controllers(const std::optional<std::string>
         for (ControllerInfo& info : subsystem->controllers()) all.push_back(std::move(info));
     }
     return all;
+}
+
+std::vector<auth::TlsCredentials> Target::tls_credentials(const std::string& host,
+                                                          const std::string& subsystem) const {
+    std::vector<auth::TlsCredentials> keys;
+    for (const auto& each : subsystem == spec::discovery_nqn ? subsystems() : std::vector{find(subsystem)}) {
+        const auto found = each ? each->tls_credentials(host) : std::nullopt;
+        if (found && std::ranges::find(keys, *found) == keys.end()) keys.push_back(*found);
+    }
+    return keys;
 }
 
 bool Target::disconnect(const std::string& subsystem, uint16_t controller_id) {

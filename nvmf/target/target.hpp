@@ -25,6 +25,9 @@ struct ControllerInfo {
     bool authenticated = false;
     bool key_outdated = false;  ///< a key that it last authenticated with has been replaced since
     Time since;
+    Transport transport = Transport::rdma;
+    bool tls = false;
+    bool tls_key_outdated = false;  ///< its TLS key has been replaced or removed since
 };
 
 /// Which writes to wait for. What is not given matches all.
@@ -75,6 +78,10 @@ public:
     /// fails an operation: a cue to check whether it has gone. Set it before the pollers run.
     using DiskFailed = std::function<void(const std::string& subsystem, uint32_t nsid, storage::Outcome)>;
     void on_disk_failure(DiskFailed failed) { disk_failed_ = std::move(failed); }
+
+    /// The keys with which a host may start TLS for a subsystem. For discovery any of the host's will do.
+    std::vector<auth::TlsCredentials> tls_credentials(const std::string& host,
+                                                      const std::string& subsystem) const;
 
     Refusals& refusals() { return refusals_; }
 

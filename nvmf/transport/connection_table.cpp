@@ -49,10 +49,23 @@ void ConnectionTable::Entry::identified(const Identification& who) {
     info_.controller_id = who.controller_id;
 }
 
-void ConnectionTable::Entry::admitted() {
+void ConnectionTable::Entry::set_queue(uint16_t queue_id, uint16_t entries) {
+    info_.queue_id = queue_id;
+    info_.entries = entries;
+    info_.poller = table_.choose_poller(queue_id, -1);
+    if (info_.poller) ++table_.io_pollers_[*info_.poller].connections;
+}
+
+void ConnectionTable::Entry::set_protection(bool tls, bool header_digest, bool data_digest) {
+    info_.tls = tls;
+    info_.header_digest = header_digest;
+    info_.data_digest = data_digest;
+}
+
+void ConnectionTable::Entry::admitted(std::string_view verb) {
     if (info_.subsystem != spec::discovery_nqn) stop_counting_as_pending();
     if (is_logged(info_) && table_.info_limit_.allows(table_.listener_.now()))
-        log::info("{}: connected", who(info_));
+        log::info("{}: {}", who(info_), verb);
 }
 
 void ConnectionTable::Entry::stop_counting_as_pending() {
@@ -79,7 +92,7 @@ void ConnectionTable::Entry::ended(const target::CloseReason& reason) {
 
 /// Anyone can open connections and send nothing, so one address may hold only half of them in that state.
 std::optional<std::string> ConnectionTable::refusal_for(const Address& peer) const {
-    if (entries_.size() >= max_connections_)
+    if (is_full())
         return fmt::format("there are {} already; raise \"rdma\".\"max_connections\"", max_connections_);
     const auto pending = pending_.find(peer.ip());
     if (pending == pending_.end() || pending->second < max_connections_ / 2) return std::nullopt;

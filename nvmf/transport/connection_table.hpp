@@ -33,7 +33,11 @@ public:
         /// The transport's handshake, the Connect command and authentication have succeeded, in this order.
         void accepted() { ++table_.accepted_; }
         void identified(const Identification& who);
-        void admitted();
+        void admitted(std::string_view verb = "connected");
+
+        /// For a transport that learns these after it has accepted the connection.
+        void set_queue(uint16_t queue_id, uint16_t entries);
+        void set_protection(bool tls, bool header_digest, bool data_digest);
 
         void ended(const target::CloseReason& reason);
 
@@ -52,6 +56,9 @@ public:
 
     /// Before any poller runs.
     void add_io_poller(target::PollGroup& poll_group) { io_pollers_.push_back({&poll_group.memory()}); }
+
+    bool is_full() const { return entries_.size() >= max_connections_; }
+    size_t max_connections() const { return max_connections_; }
 
     /// The reason to reject another connection from `peer`, if there is one.
     std::optional<std::string> refusal_for(const Address& peer) const;

@@ -15,14 +15,16 @@ namespace nvmeofd::transport {
 struct ListenerState {
     target::PortId port = 0;
     bool listening = false;
-    std::string device;      ///< empty for a wildcard
-    std::string problem;     ///< while it is not listening: the cause and the remedy
-    bool link_down = false;  ///< it stays bound meanwhile
+    std::string device;             ///< empty for a wildcard
+    std::string problem;            ///< while it is not listening: the cause and the remedy
+    bool link_down = false;         ///< it stays bound meanwhile
+    bool no_device = false;         ///< it is not listening for lack of an RDMA device
+    std::string discovery_problem;  ///< why a TCP listener does not answer on its discovery port
 
     bool operator==(const ListenerState&) const = default;
 };
 
-/// One queue pair. The host, subsystem and controller are set by its Connect command.
+/// One queue pair or TCP connection. The host, subsystem and controller are set by its Connect command.
 struct ConnectionInfo {
     uint64_t id = 0;  ///< never reused
     target::PortId port = 0;
@@ -39,6 +41,11 @@ struct ConnectionInfo {
     std::string host;
     std::string subsystem;
     uint16_t controller_id = 0;
+
+    Transport transport = Transport::rdma;  ///< TCP has no device, provider or traffic class
+    bool tls = false;
+    bool header_digest = false;
+    bool data_digest = false;
 };
 
 struct EndedConnection {
@@ -58,7 +65,7 @@ struct Report {
     std::vector<EndedConnection> recently_ended;  ///< oldest first
     std::array<uint64_t, target::close_code_count> ended_by_reason{};
     uint64_t accepted = 0;
-    uint64_t rejected = 0;             ///< by the connection manager, before any Connect command
+    uint64_t rejected = 0;             ///< for lack of room or for their parameters, before any command
     std::vector<BufferUsage> buffers;  ///< by I/O poller
 };
 

@@ -9,6 +9,7 @@ build_packages=(
     libcli11-dev
     libfmt-dev
     libibverbs-dev
+    libisal-dev
     libnuma-dev
     libnvme-dev
     librdmacm-dev

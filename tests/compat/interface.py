@@ -202,7 +202,7 @@ def programs(daemon: Daemon) -> dict[str, Shape]:
 
     saved = {"ports": [{"portid": 1, "subsystems": [NQN], "addr": {
                  "trtype": kind, "adrfam": "ipv4", "traddr": "127.0.0.1", "trsvcid": "4420"}}
-                 for kind in ("rdma", "tcp")],
+                 for kind in ("rdma", "tcp", "loop")],
              "subsystems": [{"nqn": NQN, "attr": {"allow_any_host": "1"}, "namespaces": [
                  {"nsid": 1, "enable": 1, "device": {"path": "/dev/vg0/db"}}]}]}
     (daemon.folder / "saved.json").write_text(json.dumps(saved))

@@ -239,7 +239,7 @@ TEST_F(Initiator, ReadsALongDiscoveryLogAgainWhenItChanges) {
     const DiscoveryLog log = discover().at(0);
     ASSERT_EQ(log.entries.size(), 101U);
     EXPECT_EQ(log.entries.back().nqn, "nqn.100");
-    EXPECT_EQ(log.entries.back().rdma_address.to_string(), "[2001:db8::1]:4420");
+    EXPECT_EQ(log.entries.back().ip_address.to_string(), "[2001:db8::1]:4420");
 
     target.script = [&](auto&, const auto&) { return !++target.generation; };
     expect_failure(discover().at(0).failure, Step::discovery, "keeps changing");

@@ -26,6 +26,10 @@ public:
     Events& events() { return events_; }
     Features& features() { return features_; }
 
+    /// Nothing unless the controller is ready and not shutting down. See resumption.cpp.
+    std::optional<SavedController> save() const;
+    void resume(const SavedController& saved);
+
     static CommandTask abort(Request& request);
 
 private:

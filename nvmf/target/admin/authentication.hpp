@@ -16,6 +16,7 @@ public:
 
     /// Whether the host has sent any Authentication command.
     bool attempted() const { return attempted_; }
+    bool in_progress() const { return busy_ || exchange_; }
 
 private:
     /// Sets `busy_`, which stops a second command from using the exchange while it may be on a worker.

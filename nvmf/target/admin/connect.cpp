@@ -28,11 +28,13 @@ public:
           command_(std::bit_cast<spec::ConnectCommand>(request.command)),
           data_(payload_as<nvmf_connect_data>(request)),
           nqn_(spec::text_of(data_.subsysnqn)),
-          host_(host_of(data_)) {}
+          host_(host_of(data_)),
+          tls_key_(queue_.origin().tls ? std::optional(queue_.origin().tls->key) : std::nullopt) {}
 
     Status run() {
         if (queue_.subsystem()) return status::sequence_error;  // another Connect's data came first
         if (const Status wrong = check_fields()) return wrong;
+        if (const Status wrong = check_connection()) return wrong;
         subsystem_ = target_.find(nqn_);
         if (const Status refusal = command_.queue_id == 0 ? create_controller() : join_controller())
             return refusal;
@@ -77,6 +79,16 @@ private:
         return status::success;
     }
 
+    Status check_connection() {
+        const QueueOrigin& origin = queue_.origin();
+        if (origin.only_discovery && nqn_ != spec::discovery_nqn)
+            return refuse_subsystem(
+                "this port serves only discovery; use the one that `nvme discover` lists");
+        if (origin.tls && origin.tls->names != auth::TlsNames{host_.nqn, nqn_})
+            return refuse_host("its TLS identity names another host or subsystem");
+        return status::success;
+    }
+
     Status refuse_subsystem(std::string_view why) {
         ++target_.refusals().unknown_subsystem;
         return refuse_data(offsetof(nvmf_connect_data, subsysnqn), why);
@@ -100,6 +112,8 @@ private:
         controller_->peer = queue_.origin().peer;
         controller_->since = queue_.poll_group().poller().now();
         controller_->admin = queue_.address();
+        controller_->transport = queue_.origin().transport;
+        controller_->tls_key = tls_key_;
 
         switch (subsystem_->admit(controller_)) {
         case Subsystem::Admission::admitted: break;
@@ -113,6 +127,11 @@ private:
         case Subsystem::Admission::host_without_key:
             return refuse_host(
                 "\"require_authentication\" is set, and the subsystem's \"hosts\" have no key for it");
+        case Subsystem::Admission::tls_required:
+            return refuse_host(
+                "it has to use TLS, on a listener with \"tls\"; add --tls to \"nvme connect\"");
+        case Subsystem::Admission::tls_key_replaced:
+            return refuse(status::connect_busy, "its TLS key has been replaced since the handshake");
         }
         return status::success;
     }
@@ -124,13 +143,15 @@ private:
         constexpr Status try_again = status::code_of(status::connect_invalid);
         const Joining joining = !subsystem_
                                     ? Joining::no_controller
-                                    : subsystem_->join(data_.cntlid, host_, queue_.origin().port,
+                                    : subsystem_->join(data_.cntlid, {host_, queue_.origin().port, tls_key_},
                                                        command_.queue_id, queue_.address(), controller_);
         switch (joining) {
         case Joining::joined: break;
         case Joining::no_controller:
         case Joining::wrong_host:
             return refuse_data(offsetof(nvmf_connect_data, cntlid), "it has no such controller", try_again);
+        case Joining::other_security:
+            return refuse(try_again, "its admin queue has another TLS key, or only one of the two uses TLS");
         case Joining::not_enabled: return refuse(status::sequence_error, "its controller is not enabled");
         case Joining::bad_queue_id:
             return refuse_field(offsetof(spec::ConnectCommand, queue_id),
@@ -148,6 +169,7 @@ private:
     const nvmf_connect_data data_;
     const std::string nqn_;
     const HostIdentity host_;
+    const std::optional<auth::Key> tls_key_;
     std::shared_ptr<Subsystem> subsystem_;
     std::shared_ptr<Controller> controller_;
 };

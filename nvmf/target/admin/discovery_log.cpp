@@ -26,7 +26,16 @@ std::optional<std::set<std::string>> allowed_hosts(const SubsystemSettings& subs
     if (subsystem.allow_any_host && !subsystem.require_authentication) return std::nullopt;
     std::set<std::string> hosts;
     for (const auto& [nqn, credentials] : subsystem.hosts) {
-        if (credentials || !subsystem.require_authentication) hosts.insert(nqn);
+        if (credentials || subsystem.tls_hosts.contains(nqn) || !subsystem.require_authentication)
+            hosts.insert(nqn);
+    }
+    return hosts;
+}
+
+std::map<std::string, bool> hosts_with_tls(const SubsystemSettings& subsystem) {
+    std::map<std::string, bool> hosts;
+    for (const auto& [nqn, credentials] : subsystem.hosts) {
+        if (subsystem.tls_hosts.contains(nqn)) hosts[nqn] = subsystem.require_authentication && !credentials;
     }
     return hosts;
 }
@@ -39,7 +48,8 @@ nvmf_disc_log_entry DiscoveryLog::Entry::record() const {
     entry.trtype = traits.type;
     entry.adrfam = is_ipv6(address) ? NVMF_ADDR_FAMILY_IP6 : NVMF_ADDR_FAMILY_IP4;
     entry.subtype = type;
-    entry.treq = NVMF_TREQ_NOT_SPECIFIED | NVMF_TREQ_DISABLE_SQFLOW;
+    // Never "not required": releases of libnvme take that as a request for TLS, or for secure concatenation.
+    entry.treq = (tls ? NVMF_TREQ_REQUIRED : NVMF_TREQ_NOT_SPECIFIED) | NVMF_TREQ_DISABLE_SQFLOW;
     entry.portid = port;
     entry.cntlid = spec::any_controller;
     entry.asqsz = spec::admin_queue_entries;
@@ -49,13 +59,22 @@ nvmf_disc_log_entry DiscoveryLog::Entry::record() const {
     spec::set_text(entry.subnqn, nqn ? std::string_view(*nqn) : spec::discovery_nqn);
     spec::set_text(entry.traddr, address);
     std::ranges::copy(traits.address_subtype, entry.tsas.common);
+    if (tls) entry.tsas.tcp.sectype = NVMF_TCP_SECTYPE_TLS13;
     return entry;
+}
+
+std::optional<bool> DiscoveryLog::Offer::uses_tls(const std::string& host, const Endpoint& endpoint,
+                                                  Tls tls) const {
+    const auto keyed = tls_hosts.find(host);
+    if (keyed == tls_hosts.end()) return tls == Tls::required ? std::nullopt : std::optional(false);
+    if (tls != Tls::off) return true;
+    return endpoint.is_tcp() || keyed->second ? std::nullopt : std::optional(false);
 }
 
 bool DiscoveryLog::set_listeners(const PortTable& table) {
     Listeners next{.referrals = table.referrals};
     for (const PortSettings& port : table.ports) {
-        if (port.advertised) next.ports[port.id] = port.endpoint;
+        if (port.advertised) next.ports[port.id] = {port.endpoint, port.tls};
         if (port.discovers_only_itself) next.self_only.insert(port.id);
     }
     if (next == *listeners_) return false;
@@ -83,11 +102,15 @@ bool DiscoveryLog::apply(const Update& update) {
         auto& offer = named->second;
         if (added) offer = offers_.insert(offers_.end(), Offer{std::make_shared<std::string>(subsystem.nqn)});
         Hosts hosts = allowed_hosts(subsystem);
-        if (!added && offer->hosts == hosts && offer->ports == subsystem.ports) continue;
+        TlsHosts tls_hosts = hosts_with_tls(subsystem);
+        if (!added && offer->hosts == hosts && offer->ports == subsystem.ports &&
+            offer->tls_hosts == tls_hosts)
+            continue;
         note_change_for(offer->hosts);
         note_change_for(hosts);
         offer->hosts = std::move(hosts);
         offer->ports = subsystem.ports;
+        offer->tls_hosts = std::move(tls_hosts);
     }
     if (!changed) return false;
     ++generation_;
@@ -95,37 +118,39 @@ bool DiscoveryLog::apply(const Update& update) {
     return true;
 }
 
-bool DiscoveryLog::refresh(View& view, const std::string& host, PortId port,
-                           std::string_view local_address) const {
+bool DiscoveryLog::refresh(View& view, const Reader& reader) const {
     const std::lock_guard lock(mutex_);
     const uint64_t missed = generation_ - std::exchange(view.checked, generation_);
     const auto former = std::exchange(view.listeners, listeners_);  // the old entries point into it
-    const bool same_offers = missed == 0 || (missed == 1 && affected_ && !affected_->contains(host));
+    const bool same_offers = missed == 0 || (missed == 1 && affected_ && !affected_->contains(reader.host));
     if (same_offers && former == listeners_) return false;
 
-    const std::vector<Entry> before = std::exchange(view.entries, entries_for(host, port, local_address));
+    const std::vector<Entry> before = std::exchange(view.entries, entries_for(reader));
     if (before == view.entries) return false;
     view.generation = generation_;
     return true;
 }
 
-std::vector<DiscoveryLog::Entry> DiscoveryLog::entries_for(const std::string& host, PortId port,
-                                                           std::string_view local_address) const {
+std::vector<DiscoveryLog::Entry> DiscoveryLog::entries_for(const Reader& reader) const {
     std::vector<Entry> entries;
-    const bool only_this_port = listeners_->self_only.contains(port);
-    const auto add = [&](nvme_subsys_type type, const std::shared_ptr<const std::string>& nqn, PortId id) {
-        if (only_this_port && id != port) return;
+    const bool only_this_port = listeners_->self_only.contains(reader.port);
+    // Without an offer it is the entry of this discovery subsystem.
+    const auto add = [&](const Offer* offer, PortId id) {
+        if (only_this_port && id != reader.port) return;
         const auto found = listeners_->ports.find(id);
         if (found == listeners_->ports.end()) return;
-        if (const auto address = reachable(found->second.address, local_address)) {
-            entries.push_back({type, found->second.transport, id, found->second.port, nqn, *address});
-        }
+        const auto& [endpoint, tls] = found->second;
+        const auto address = reachable(endpoint.address, reader.local_address);
+        const auto uses_tls = offer ? offer->uses_tls(reader.host, endpoint, tls) : reader.through_tls;
+        if (!address || !uses_tls) return;
+        entries.push_back({offer ? NVME_NQN_NVME : NVME_NQN_CURR, endpoint.transport, id, endpoint.port,
+                           offer ? offer->nqn : nullptr, *address, *uses_tls});
     };
 
-    add(NVME_NQN_CURR, nullptr, port);
+    add(nullptr, reader.port);
     for (const Offer& offer : offers_) {
-        if (offer.hosts && !offer.hosts->contains(host)) continue;
-        for (const PortId id : offer.ports) add(NVME_NQN_NVME, offer.nqn, id);
+        if (offer.hosts && !offer.hosts->contains(reader.host)) continue;
+        for (const PortId id : offer.ports) add(&offer, id);
     }
     for (const Endpoint& referral : listeners_->referrals) {
         entries.push_back({NVME_NQN_DISC, referral.transport, 0, referral.port, nullptr, referral.address});

@@ -20,6 +20,7 @@ public:
         uint16_t service;
         std::shared_ptr<const std::string> nqn;  ///< null for a discovery subsystem
         std::string_view address;
+        bool tls = false;  ///< this host has to use it there
 
         bool operator==(const Entry&) const = default;
         nvmf_disc_log_entry record() const;
@@ -32,17 +33,28 @@ public:
         std::shared_ptr<const Listeners> listeners;
     };
 
+    /// A host that reached us at `local_address` through `port`.
+    struct Reader {
+        const std::string& host;
+        PortId port;
+        std::string_view local_address;
+        bool through_tls;
+    };
+
     /// Returns whether the contents changed, which moves the generation on by one.
     bool apply(const Update& update);
 
-    /// For a host that reached us at `local_address` through `port`. Returns whether its entries changed.
-    bool refresh(View& view, const std::string& host, PortId port, std::string_view local_address) const;
+    /// Returns whether the reader's entries changed.
+    bool refresh(View& view, const Reader& reader) const;
 
 private:
     using Hosts = std::optional<std::set<std::string>>;  ///< nullopt means any host
 
+    /// The hosts that have a TLS key. True where no other transport admits the host.
+    using TlsHosts = std::map<std::string, bool>;
+
     struct Listeners {
-        std::map<PortId, Endpoint> ports;
+        std::map<PortId, std::pair<Endpoint, Tls>> ports;
         std::set<PortId> self_only;
         std::vector<Endpoint> referrals;
 
@@ -53,11 +65,14 @@ private:
         std::shared_ptr<const std::string> nqn;
         Hosts hosts{std::in_place};
         std::set<PortId> ports;
+        TlsHosts tls_hosts;
+
+        /// Whether `host` has to use TLS on such a port. Nothing if it would be refused there.
+        std::optional<bool> uses_tls(const std::string& host, const Endpoint& endpoint, Tls tls) const;
     };
 
     bool set_listeners(const PortTable& table);
-    std::vector<Entry> entries_for(const std::string& host, PortId port,
-                                   std::string_view local_address) const;
+    std::vector<Entry> entries_for(const Reader& reader) const;
 
     mutable std::mutex mutex_;
     std::shared_ptr<const Listeners> listeners_ = std::make_shared<Listeners>();

@@ -12,20 +12,27 @@ namespace {
 constexpr uint32_t discovery_changes = 1U << 31;
 constexpr size_t kept_notifications = 255;
 
+struct EventKind {
+    uint8_t log_page;
+    uint8_t type;
+    uint8_t information;
+    uint32_t enabled_by;  ///< bits of the configuration; 0 if always
+};
+
+constexpr std::array event_kinds{
+    EventKind{NVME_LOG_LID_CHANGED_NS, NVME_AER_NOTICE, NVME_AER_NOTICE_NS_CHANGED, NVME_CTRL_OAES_NA},
+    EventKind{NVME_LOG_LID_ANA, NVME_AER_NOTICE, NVME_AER_NOTICE_ANA, NVME_CTRL_OAES_ANA},
+    EventKind{NVME_LOG_LID_DISCOVER, NVME_AER_NOTICE, NVME_AER_NOTICE_DISC_CHANGED, discovery_changes},
+    EventKind{NVME_LOG_LID_RESERVATION, NVME_AER_CSS, 0, 0},
+};
+
 /// The time that a host gets to remove its block device after it has seen that the namespace is gone.
 constexpr std::chrono::seconds time_to_remove_device{2};
 
 }  // namespace
 
 Events::Events(Queue& queue)
-    : queue_(queue),
-      events_{{
-          {NVME_LOG_LID_CHANGED_NS, NVME_AER_NOTICE, NVME_AER_NOTICE_NS_CHANGED, NVME_CTRL_OAES_NA},
-          {NVME_LOG_LID_ANA, NVME_AER_NOTICE, NVME_AER_NOTICE_ANA, NVME_CTRL_OAES_ANA},
-          {NVME_LOG_LID_DISCOVER, NVME_AER_NOTICE, NVME_AER_NOTICE_DISC_CHANGED, discovery_changes},
-          {NVME_LOG_LID_RESERVATION, NVME_AER_CSS, 0, 0},
-      }},
-      tombstone_timer_(queue.poll_group().poller(), [this] {
+    : queue_(queue), tombstone_timer_(queue.poll_group().poller(), [this] {
           queue_.subsystem()->drop_seen_tombstones(*queue_.controller());
           look_for_changes();
       }) {
@@ -38,7 +45,7 @@ uint32_t Events::supported() const {
 }
 
 void Events::configure(uint32_t configuration) {
-    configuration_ = configuration;
+    state_.configuration = configuration;
     deliver();
 }
 
@@ -48,11 +55,21 @@ void Events::reset() {
         request.unanswered = true;
         finish(request, status::aborted_with_queue);
     }
-    for (Event& event : events_) event.pending = event.masked = false;
-    configuration_ = 0;
-    changed_.clear();
-    notifications_.clear();
-    reservation_masks.clear();
+    state_.pending.clear();
+    state_.masked.clear();
+    state_.configuration = 0;
+    state_.changed.clear();
+    state_.notifications.clear();
+    state_.reservation_masks.clear();
+}
+
+void Events::resume(const EventState& state) {
+    state_ = state;
+    // The discovery log is not saved, so its host reads it again.
+    if (queue_.subsystem()->is_discovery()) return raise(NVME_LOG_LID_DISCOVER);
+    look_for_changes();
+    if (queue_.subsystem()->has_seen_tombstones(*queue_.controller()))
+        tombstone_timer_.start(time_to_remove_device);
 }
 
 void Events::take_request(Request& request) {
@@ -61,22 +78,17 @@ void Events::take_request(Request& request) {
     deliver();
 }
 
-Events::Event* Events::find(uint8_t log_page) {
-    auto* const found = std::ranges::find(events_, log_page, &Event::log_page);
-    return found == events_.end() ? nullptr : found;
-}
-
 void Events::raise(uint8_t log_page) {
-    find(log_page)->pending = true;
+    state_.pending.insert(log_page);
     deliver();
 }
 
 void Events::deliver() {
-    for (Event& event : events_) {
-        const bool enabled = (configuration_ & event.enabled_by) == event.enabled_by;
-        if (!event.pending || event.masked || !enabled || requests_.empty()) continue;
-        event.pending = false;
-        event.masked = true;
+    for (const EventKind& event : event_kinds) {
+        const bool enabled = (state_.configuration & event.enabled_by) == event.enabled_by;
+        if (!enabled || requests_.empty() || state_.masked.contains(event.log_page)) continue;
+        if (!state_.pending.erase(event.log_page)) continue;
+        state_.masked.insert(event.log_page);
         Request& request = pop_first(requests_);
         request.completion.result = event.type | event.information << 8 | event.log_page << 16;
         finish(request, status::success);
@@ -84,12 +96,12 @@ void Events::deliver() {
 }
 
 void Events::acknowledge(uint8_t log_page, bool read_from_start) {
-    Event* const event = find(log_page);
-    if (!event) return;
-    event->masked = false;
+    state_.masked.erase(log_page);
 
     // An event raised between two partial reads of a long log stays pending.
-    if (read_from_start) event->pending = log_page == NVME_LOG_LID_RESERVATION && !notifications_.empty();
+    if (read_from_start) state_.pending.erase(log_page);
+    if (read_from_start && log_page == NVME_LOG_LID_RESERVATION && !state_.notifications.empty())
+        state_.pending.insert(log_page);
     deliver();
 }
 
@@ -101,13 +113,14 @@ void Events::look_for_changes() {
 void Events::look_at_discovery_log() {
     const DiscoveryLog& source = queue_.poll_group().target().discovery_log();
     const QueueOrigin& origin = queue_.origin();
-    if (source.refresh(discovery_, queue_.controller()->host.nqn, origin.port, origin.local_address))
+    if (source.refresh(discovery_, {queue_.controller()->host.nqn, origin.port, origin.local_address,
+                                    origin.tls.has_value()}))
         raise(NVME_LOG_LID_DISCOVER);
 }
 
 void Events::look_at_namespaces() {
-    std::map<uint32_t, Seen> seen;
-    std::map<uint32_t, Group> groups;
+    std::map<uint32_t, EventState::Seen> seen;
+    std::map<uint32_t, EventState::Group> groups;
     for (const NamespaceView& view : queue_.views()) {
         const NamespaceSettings& settings = view.settings();
         seen[settings.nsid] = {settings.identity, settings.block_size, settings.geometry,
@@ -121,18 +134,18 @@ void Events::look_at_namespaces() {
         for (const auto& [nsid, attributes] : these) {
             const auto other = from.find(nsid);
             if (other != from.end() && other->second == attributes) continue;
-            changed_.insert(nsid);
+            state_.changed.insert(nsid);
             any = true;
         }
     };
-    note_missing(seen, seen_);
-    note_missing(seen_, seen);
-    seen_.swap(seen);
+    note_missing(seen, state_.seen);
+    note_missing(state_.seen, seen);
+    state_.seen.swap(seen);
     if (any) raise(NVME_LOG_LID_CHANGED_NS);
 
-    if (groups == groups_) return;
-    groups_.swap(groups);
-    ++ana_changes_;
+    if (groups == state_.groups) return;
+    state_.groups.swap(groups);
+    ++state_.ana_changes;
     raise(NVME_LOG_LID_ANA);
 }
 
@@ -143,28 +156,32 @@ void Events::reported_absent(uint32_t first_nsid, uint32_t last_nsid) {
 }
 
 void Events::note_reservation(uint32_t nsid, uint8_t type) {
-    const auto mask = reservation_masks.find(nsid);
-    if (mask != reservation_masks.end() && (mask->second >> type & 1)) return;
-    ++notification_count_;  // a gap in the count tells the host of those that did not fit
-    if (notifications_.size() < kept_notifications) notifications_.push_back({.rnlpt = type, .nsid = nsid});
-    notifications_.back().lpc = notification_count_;
+    const auto mask = state_.reservation_masks.find(nsid);
+    if (mask != state_.reservation_masks.end() && (mask->second >> type & 1)) return;
+    if (state_.notifications.size() < kept_notifications)
+        state_.notifications.push_back({.nsid = nsid, .type = type});
+    // A gap in the numbers tells the host of those that did not fit.
+    state_.notifications.back().number = ++state_.notification_count;
     raise(NVME_LOG_LID_RESERVATION);
 }
 
 std::vector<std::byte> Events::take_reservation_notification() {
     nvme_resv_notification_log page{};
-    if (!notifications_.empty()) {
-        page = notifications_.front();
-        notifications_.pop_front();
-        page.nalp = notifications_.size();
+    if (!state_.notifications.empty()) {
+        const EventState::Notification first = state_.notifications.front();
+        state_.notifications.erase(state_.notifications.begin());
+        page = {.lpc = first.number,
+                .rnlpt = first.type,
+                .nalp = static_cast<uint8_t>(state_.notifications.size()),
+                .nsid = first.nsid};
     }
     return bytes_of(page);
 }
 
 std::vector<std::byte> Events::take_changed_namespaces() {
     nvme_ns_list list{};
-    if (changed_.size() > std::size(list.ns)) changed_ = {NVME_NSID_ALL};
-    std::ranges::copy(std::exchange(changed_, {}), list.ns);
+    if (state_.changed.size() > std::size(list.ns)) state_.changed = {NVME_NSID_ALL};
+    std::ranges::copy(std::exchange(state_.changed, {}), list.ns);
     return bytes_of(list);
 }
 
@@ -184,10 +201,10 @@ std::vector<std::byte> Events::ana_log(bool groups_only) const {
     static_assert(sizeof(Header) == sizeof(nvme_ana_log) &&
                   sizeof(Descriptor) == sizeof(nvme_ana_group_desc));
 
-    std::vector<std::byte> log = bytes_of(Header{ana_changes_, groups_.size()});
-    for (const auto& [id, group] : groups_) {
+    std::vector<std::byte> log = bytes_of(Header{state_.ana_changes, state_.groups.size()});
+    for (const auto& [id, group] : state_.groups) {
         const auto nsids = std::span(group.nsids).first(groups_only ? 0 : group.nsids.size());
-        append(log, Descriptor{id, static_cast<uint32_t>(nsids.size()), ana_changes_, group.state, {}});
+        append(log, Descriptor{id, static_cast<uint32_t>(nsids.size()), state_.ana_changes, group.state, {}});
         for (const uint32_t nsid : nsids) append(log, nsid);
     }
     log.resize(sizeof(Header) + sizeof(Descriptor) * limits::offline_ana_group + 4 * spec::max_nsid);

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <deque>
-#include <map>
-#include <set>
-
 #include "core/poller.hpp"
 #include "nvmf/target/admin/discovery_log.hpp"
 #include "nvmf/target/namespace.hpp"
+#include "nvmf/target/saved_controller.hpp"
 
 namespace nvmeofd::target {
 
@@ -19,7 +16,7 @@ public:
     void take_request(Request& request);
 
     /// Feature 0x0B. An event that is not enabled waits until it is.
-    uint32_t configuration() const { return configuration_; }
+    uint32_t configuration() const { return state_.configuration; }
     void configure(uint32_t configuration);
     uint32_t supported() const;
 
@@ -34,7 +31,7 @@ public:
     void note_reservation(uint32_t nsid, uint8_t type);
 
     /// Feature 0x82: a set bit suppresses the notification of that type.
-    std::map<uint32_t, uint32_t> reservation_masks;
+    uint32_t& reservation_mask(uint32_t nsid) { return state_.reservation_masks[nsid]; }
 
     /// The two take_ functions clear what they return.
     std::vector<std::byte> take_changed_namespaces();
@@ -48,53 +45,22 @@ public:
     /// The log was read without Retain Asynchronous Event, so its event may come again.
     void acknowledge(uint8_t log_page, bool read_from_start);
 
+    const EventState& state() const { return state_; }
+    const WaitList& requests() const { return requests_; }
+
+    /// Goes on from another process's state(), and raises an event for whatever has changed since.
+    void resume(const EventState& state);
+
 private:
-    struct Event {
-        uint8_t log_page;
-        uint8_t type;
-        uint8_t information;
-        uint32_t enabled_by;  ///< bits of the configuration; 0 if always
-        bool pending = false;
-        bool masked = false;
-    };
-
-    struct Seen {
-        Identity identity;
-        uint32_t block_size;
-        storage::Geometry geometry;
-        bool write_protected;
-        bool reservations;
-
-        bool operator==(const Seen&) const = default;
-    };
-
-    struct Group {
-        AnaState state = AnaState::optimized;
-        std::vector<uint32_t> nsids;
-
-        bool operator==(const Group&) const = default;
-    };
-
     void look_at_namespaces();
     void look_at_discovery_log();
-    Event* find(uint8_t log_page);
     void raise(uint8_t log_page);
     void deliver();
 
     Queue& queue_;
-    std::array<Event, 4> events_;
-    uint32_t configuration_ = 0;
+    EventState state_;
     WaitList requests_;
-
-    std::map<uint32_t, Seen> seen_;
-    std::set<uint32_t> changed_;
-    std::map<uint32_t, Group> groups_;
-    uint64_t ana_changes_ = 0;
     Timer tombstone_timer_;
-
-    std::deque<nvme_resv_notification_log> notifications_;
-    uint64_t notification_count_ = 0;
-
     DiscoveryLog::View discovery_;
 };
 

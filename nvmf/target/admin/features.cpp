@@ -145,7 +145,7 @@ uint32_t Features::current(const Request& request, uint8_t id, uint32_t initial)
     switch (id) {
     case NVME_FEAT_FID_ASYNC_EVENT: return admin.events().configuration();
     case NVME_FEAT_FID_KATO: return admin.keep_alive_ms();
-    case NVME_FEAT_FID_RESV_MASK: return admin.events().reservation_masks[nsid];
+    case NVME_FEAT_FID_RESV_MASK: return admin.events().reservation_mask(nsid);
     case NVME_FEAT_FID_RESV_PERSIST: return record().reservations.persist;
     case NVME_FEAT_FID_WRITE_PROTECT: return record().write_protected;
     default: break;
@@ -195,7 +195,7 @@ Status Features::change(Request& request, uint8_t id) {
         return status::success;
     case NVME_FEAT_FID_RESV_MASK:
         for (const uint32_t nsid : named_namespaces(request))
-            admin.events().reservation_masks[nsid] = value & 0xe;
+            admin.events().reservation_mask(nsid) = value & 0xe;
         return status::success;
     default: return status::sequence_error;  // the host id, which Connect has set
     }
@@ -208,7 +208,7 @@ Status Features::change_queue_count(Request& request) {
     if (submission == 0xffff || completion == 0xffff) return blame(request, dword(11));
 
     // The first allocation stays in force until a controller reset.
-    const Key key{NVME_FEAT_FID_NUM_QUEUES, 0};
+    const FeatureValues::key_type key{NVME_FEAT_FID_NUM_QUEUES, 0};
     const uint32_t count =
         remembered_.contains(key)
             ? (remembered_[key] & 0xffff) + 1

@@ -50,7 +50,9 @@ void Drains::start(const DrainScope& scope, std::function<void()> done) {
 }
 
 bool Drains::has_ended(const Write& write) const {
-    if (!poll_group_.queues().contains(write.queue)) return true;
+    const auto queue = poll_group_.queues().find(write.queue);
+    if (queue == poll_group_.queues().end() || !std::ranges::count(queue->second->requests(), write.request))
+        return true;
     const Request& request = *write.request;
     return !is_modifying(request) || request.generation != write.generation ||
            request.arrived != write.arrived;

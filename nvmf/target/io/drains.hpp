@@ -21,7 +21,7 @@ public:
     void start(const DrainScope& scope, std::function<void()> done);
 
 private:
-    /// Requests are reused, and freed with their queue, so the pointer alone does not name a command.
+    /// Requests are reused and freed, so the pointer alone does not name a command.
     struct Write {
         uint64_t queue;
         const Request* request;

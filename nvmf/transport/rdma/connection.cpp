@@ -68,7 +68,7 @@ spec::Status Connection::take_capsule_data(Command& command, Receive& receive, u
     if (!is_list && sgl.type() != spec::SglType::in_capsule) return spec::status::sgl_type_invalid;
 
     // The bounds checks matter: the rest of the page may hold another host's data.
-    const uint32_t length = sgl.in_capsule_length();
+    const uint32_t length = sgl.length();
     if (sgl.address > data_bytes) return spec::status::sgl_offset_invalid;
     if (length > data_bytes - sgl.address) return spec::status::sgl_length_invalid;
     if (is_list) return take_segments(command, {ring_->page_of(receive) + sgl.address, length});

@@ -63,7 +63,7 @@ private:
         } catch (const Error& error) {
             if (state.problem != error.what())
                 log::warning("listener {} is waiting: {}", name(), error.what());
-            state = {.port = settings.port, .problem = error.what()};
+            state = {.port = settings.port, .problem = error.what(), .no_device = error.code() == ENODEV};
         }
     }
 
@@ -164,7 +164,7 @@ void Listeners::check_all() {
 
 void Listeners::report_changes() {
     const std::vector<ListenerState> before = std::exchange(reported_, states());
-    if (before != reported_ && changed_) changed_(reported_);
+    if (before != reported_ && changed_) changed_();
 }
 
 void Listeners::schedule_check() {

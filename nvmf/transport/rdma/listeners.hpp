@@ -34,7 +34,7 @@ public:
     void take(const rdma::Device& device, const rdma::DeviceEvent& event);
 
     std::vector<ListenerState> states() const;
-    void on_change(OnListeners changed) { changed_ = std::move(changed); }
+    void on_change(std::function<void()> changed) { changed_ = std::move(changed); }
 
 private:
     class Listener;
@@ -49,7 +49,7 @@ private:
     Workers& workers_;
     const Requested requested_;
     const Bound bound_;
-    OnListeners changed_;
+    std::function<void()> changed_;
     std::optional<rdma::EventChannel> channel_;  ///< there is none before the first device
     std::optional<Watch> events_;
     std::map<target::PortId, std::unique_ptr<Listener>> listeners_;

@@ -8,6 +8,7 @@ struct Parcel {
     Bytes data;
     rdma::MemoryRegion region;
     std::optional<host::BufferPool> capsule;
+    host::Buffer copy;  ///< of `data`, on TCP
 };
 
 void describe_keyed(World& world, host::Queue& queue, const Order& order, Parcel& parcel,
@@ -37,13 +38,18 @@ host::Request prepare(World& world, host::Queue& queue, Order order, AnswerHandl
     host::Request request{.command = order.command};
     request.done = [parcel, done = std::move(done)](const host::Reply& reply) {
         parcel->region = {};
+        if (parcel->copy && reply.answered) std::ranges::copy(parcel->copy.bytes(), parcel->data.begin());
         done({reply, std::move(parcel->data)});
     };
-    if (!queue.device()) return request;
+    if (!queue.device() && !queue.route().is_tcp()) return request;
 
     const bool in_capsule = order.carriage == Carriage::in_capsule;
     if (in_capsule) {
         request.command.sgl = spec::Sgl::in_capsule(0, parcel->data.size());
+    } else if (!parcel->data.empty() && queue.route().is_tcp()) {
+        request.buffer = parcel->copy = parcel->capsule.emplace(nullptr, 1, parcel->data.size())[0];
+        std::ranges::copy(parcel->data, parcel->copy.bytes().begin());
+        request.placement = host::Placement::keyed;
     } else if (!parcel->data.empty()) {
         describe_keyed(world, queue, order, *parcel, request.command);
     }
@@ -58,6 +64,12 @@ host::Request prepare(World& world, host::Queue& queue, Order order, AnswerHandl
         request.placement = host::Placement::in_capsule;
     }
     return request;
+}
+
+template <class Options>
+Options with_transport(const World& world, Options options) {
+    options.route.transport = world.transport_at(options.route.target);
+    return options;
 }
 
 }  // namespace
@@ -106,7 +118,7 @@ host::ControllerOptions options_of(unsigned host, target::PortId port) {
 
 Client::Client(World& world, host::ControllerOptions options, bool wants_notices)
     : world_(world),
-      controller_(world.hosts(), std::move(options),
+      controller_(world.hosts(), with_transport(world, std::move(options)),
                   {.notice = wants_notices ? [this](uint32_t result) { notices.push_back(result); }
                                            : std::function<void(uint32_t)>()}) {
     connect();
@@ -120,7 +132,7 @@ bool Client::connect() {
 }
 
 BareQueue::BareQueue(World& world, host::QueueOptions options)
-    : world_(world), options_(std::move(options)), queue_(world.hosts()) {
+    : world_(world), options_(with_transport(world, std::move(options))), queue_(world.hosts()) {
     queue_.connect(options_);
     world_.run_until([this] { return queue_.connected() || queue_.closed(); });
 }
@@ -136,12 +148,7 @@ Answer BareQueue::enable() {
 }
 
 std::vector<uint32_t> connections_of(World& world, unsigned host, target::PortId port) {
-    const std::string address = host_address(host, port);
-    std::vector<uint32_t> numbers;
-    for (const ConnectionInfo& connection : world.fabric().connections()) {
-        if (connection.source_address == address) numbers.push_back(connection.id);
-    }
-    return numbers;
+    return world.connections(host_address(host, port));
 }
 
 }  // namespace nvmeofd::sim

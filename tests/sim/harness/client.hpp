@@ -59,7 +59,7 @@ host::ControllerOptions options_of(unsigned host, target::PortId port = 1);
 /// A well-behaved host's controller, with calls that run the world until they are done.
 class Client {
 public:
-    /// Connects, or fails to: see ready() and failure().
+    /// Connects by the network's transport, or fails to: see ready() and failure().
     explicit Client(World& world, host::ControllerOptions options = options_of(0),
                     bool wants_notices = false);
 
@@ -105,7 +105,7 @@ private:
     host::Queue queue_;
 };
 
-/// The fabric's numbers for a host's connections on a network, oldest first.
+/// The world's numbers for a host's connections on a network, oldest first.
 std::vector<uint32_t> connections_of(World& world, unsigned host, target::PortId port = 1);
 
 }  // namespace nvmeofd::sim

@@ -47,6 +47,7 @@ World::World(const WorldOptions& options)
       random_(dice_.next()),
       host_random_(dice_.next()),
       fabric_(std::in_place, dice_.next()),
+      wire_(std::in_place, Dice::scramble(options.seed)),
       jobs_(dice_.next()),
       host_loop_(std::in_place, clock_) {
     capture_log();
@@ -62,6 +63,7 @@ World::World(const WorldOptions& options)
         for (const uint64_t burst = dice_.between(1, 8); steps < burst && fabric_->step();) ++steps;
         return steps > 0;
     });
+    if (std::ranges::count(options.transports, Transport::tcp)) add_runner([this] { return wire_->step(); });
     if (!options.threaded) {
         for (Actor& actor : target_actors()) add_runner(std::move(actor));
     }
@@ -82,8 +84,41 @@ void World::add_network(target::PortId port) {
     fabric_->add_device(target_device(port), profile,
                         {target_address(port), fmt::format("fd00:{}::1", port)});
     fabric_->add_device(host_device(port), profile, host_addresses);
-    settings.ports.push_back({.id = port, .endpoint = {.address = target_address(port)}});
+    for (const std::string& address : host_addresses) wire_->add_address(address);
+    for (const std::string& address : {target_address(port), fmt::format("fd00:{}::1", port)})
+        wire_->add_address(address);
+    settings.ports.push_back(
+        {.id = port, .endpoint = {target_address(port), default_port, options_.transports.at(port - 1)}});
     subsystem().ports.insert(port);
+}
+
+Transport World::transport_at(const Address& target) const {
+    return options_.transports.at(target.ip() == target_address(2) || target.ip() == "fd00:2::1");
+}
+
+std::vector<uint32_t> World::connections(const std::string& source) {
+    std::vector<uint32_t> numbers = wire_->connections(source);
+    for (const ConnectionInfo& connection : fabric_->connections()) {
+        if (source.empty() || connection.source_address == source) numbers.push_back(connection.id);
+    }
+    return numbers;
+}
+
+void World::drop(uint32_t connection) {
+    connection >= Wire::first_id ? wire_->drop(connection) : fabric_->drop(connection);
+}
+
+void World::black_hole(uint32_t connection) {
+    connection >= Wire::first_id ? wire_->black_hole(connection) : fabric_->black_hole(connection);
+}
+
+void World::pause(uint32_t connection, bool paused) {
+    connection >= Wire::first_id ? wire_->pause(connection, paused) : fabric_->pause(connection, paused);
+}
+
+void World::time_out() {
+    fabric_->time_out();
+    wire_->time_out();
 }
 
 bool World::tracing() {
@@ -151,8 +186,10 @@ void World::start_applying() {
 void World::start_listening() {
     std::vector<transport::ListenerSettings> listeners;
     for (const target::PortSettings& port : settings.ports) {
-        listeners.push_back({port.id, port.endpoint});
+        listeners.push_back({port.id, port.endpoint, port.tls,
+                             port.endpoint.is_tcp() ? default_discovery_port : uint16_t{0}});
     }
+    if (!saved.associations.empty()) server_->resume(std::exchange(saved, {}), listeners);
     server_->listen(std::move(listeners), [](const std::vector<transport::ListenerState>&) {});
 }
 
@@ -250,11 +287,12 @@ void World::let_go() {
     for (ModelDisk& disk : disks_) disk.stall(false);
 }
 
-void World::stop_target(Duration grace) {
+void World::stop_target(Duration grace, bool keeps_connections) {
     let_go();
     std::atomic<bool> became_idle = false;
+    const transport::OnSaved keep = [this](transport::SavedConnections kept) { saved = std::move(kept); };
     server_->stop(
-        grace, [] {}, [&] { became_idle = true; });
+        grace, [] {}, [&] { became_idle = true; }, keeps_connections ? keep : nullptr);
     NVMEOFD_ASSERT(run_until([&] { return became_idle.load(); }, grace + std::chrono::seconds(60)));
     settle();
     crew_.reset();
@@ -266,6 +304,7 @@ void World::stop_target(Duration grace) {
 std::vector<std::string> World::finish() {
     if (server_) stop_target();
     settings = {};
+    saved = {};
     hosts_.reset();
     while (jobs_.step()) {
     }
@@ -279,6 +318,7 @@ std::vector<std::string> World::finish() {
     }
     if (std::ranges::any_of(disks_, &ModelDisk::is_open)) problems.emplace_back("a disk was never closed");
     fabric_.reset();
+    wire_.reset();
     if (const size_t now = count_descriptors(); now != descriptors_before_) {
         problems.push_back(
             fmt::format("{} descriptors are open, and {} were before", now, descriptors_before_));

@@ -7,6 +7,7 @@
 #include "tests/sim/fabric/fabric.hpp"
 #include "tests/sim/harness/actors.hpp"
 #include "tests/sim/harness/model_disk.hpp"
+#include "tests/sim/harness/wire.hpp"
 #include "tests/support/doubles.hpp"
 #include "tests/support/settings.hpp"
 
@@ -36,6 +37,7 @@ inline const char* most_direct_provider() {
 struct WorldOptions {
     uint64_t seed = 1;
     std::array<Profile, 2> profiles{Profile::mlx5(), Profile::mlx5()};  ///< of each network's NICs
+    std::array<Transport, 2> transports{};                              ///< of each network's port
     size_t io_pollers = 2;
     transport::Options transport{
         .buffer_bytes = 16 * MiB, .shared_receives = 64, .storage = {.use_io_uring = false}};
@@ -46,8 +48,8 @@ struct WorldOptions {
     bool threaded = false;
 };
 
-/// The target, its hosts, their disks and the fabric, taking turns in a seeded order on a clock that
-/// stands still until nothing else can happen. NVMEOFD_TRACE=1 prints the log.
+/// The target, its hosts, their disks, the fabric and the wire, taking turns in a seeded order on a clock
+/// that stands still until nothing else can happen. NVMEOFD_TRACE=1 prints the log.
 ///
 /// Its end stops the target and checks that everything was given back. Destroy its clients first.
 class World {
@@ -89,9 +91,21 @@ public:
     transport::Report report();
     std::vector<target::Usage> usage();
 
-    /// Like a restart of the daemon. Disks and `settings` stay; the new target needs apply().
-    void stop_target(Duration grace = std::chrono::seconds(1));
+    /// Like a restart of the daemon. Disks and `settings` stay; the new target needs apply(). With
+    /// `keeps_connections` they go to `saved`, and that apply() resumes them.
+    void stop_target(Duration grace = std::chrono::seconds(1), bool keeps_connections = false);
     void start_target();
+    transport::SavedConnections saved;
+
+    /// These pass a connection's number on to the fabric or the wire.
+    std::vector<uint32_t> connections(const std::string& source = {});
+    void drop(uint32_t connection);
+    void black_hole(uint32_t connection);
+    void pause(uint32_t connection, bool paused = true);
+    void time_out();
+
+    /// That of the network which has this address of the target.
+    Transport transport_at(const Address& target) const;
 
     /// Returns what is wrong: leaks, and misuse of the fabric. The world is of no use afterwards.
     std::vector<std::string> finish();
@@ -101,6 +115,7 @@ public:
     static bool tracing();
 
     Fabric& fabric() { return *fabric_; }
+    Wire& wire() { return *wire_; }
     test::ManualClock& clock() { return clock_; }
     Random& random() { return random_; }
     Jobs& workers() { return jobs_; }
@@ -141,6 +156,7 @@ private:
     std::vector<std::string> log_;
 
     std::optional<Fabric> fabric_;
+    std::optional<Wire> wire_;
     std::deque<ModelDisk> disks_;
     Jobs jobs_;
     std::deque<Loop> loops_;

@@ -23,8 +23,12 @@ void Scenario::apply_settings() {
         world_.settings.ports.push_back(std::move(port));
     }
     subsystem.hosts.clear();
+    subsystem.tls_hosts.clear();
     for (unsigned host = 0; host < host_count_; ++host) {
-        if (!is_imposed(unwelcome_.at(host))) subsystem.hosts[host_nqn(host)] = credentials_.at(host);
+        if (is_imposed(unwelcome_.at(host))) continue;
+        subsystem.hosts[host_nqn(host)] = credentials_.at(host);
+        if (tls_credentials_.at(host))
+            subsystem.tls_hosts.emplace(host_nqn(host), *tls_credentials_.at(host));
     }
     subsystem.namespaces.clear();
     for (ModelNamespace& model : models_) {
@@ -192,8 +196,9 @@ void Scenario::disconnect_controller() {
     const uint16_t id = path.controller->info().id;
     path.disturbed.flash(journal_);
     if (!world_.target().disconnect(subsystem_nqn, id)) return;
-    ask_for_drain(disconnected_[id], {.subsystem = subsystem_nqn, .host = host_nqn(path.host)});
-    at_next_rest_.emplace_back([this, id] { disconnected_[id].set(journal_, true); });
+    Condition& disconnected = path.disconnected.back();
+    ask_for_drain(disconnected, {.subsystem = subsystem_nqn, .host = host_nqn(path.host)});
+    at_next_rest_.emplace_back([this, &disconnected] { disconnected.set(journal_, true); });
 }
 
 auth::Credentials Scenario::choose_credentials() {

@@ -13,7 +13,7 @@ std::optional<uint32_t> Scenario::doom_a_connection(Path& path) {
 }
 
 void Scenario::drop_connection() {
-    if (const auto connection = doom_a_connection(dice_.pick(paths_))) world_.fabric().drop(*connection);
+    if (const auto connection = doom_a_connection(dice_.pick(paths_))) world_.drop(*connection);
 }
 
 /// At any step from the first request to the last I/O queue's Connect.
@@ -24,19 +24,19 @@ void Scenario::drop_while_connecting() {
     if (dice_.one_in(3)) return path.controller->connect();  // the host loses timeout
     const auto connection = doom_a_connection(path);
     if (!connection) return;
-    dice_.one_in(4) ? world_.fabric().black_hole(*connection) : world_.fabric().drop(*connection);
+    dice_.one_in(4) ? world_.black_hole(*connection) : world_.drop(*connection);
 }
 
 void Scenario::black_hole_host() {
     Path& path = dice_.pick(paths_);
     path.disturbed.flash(journal_);
     for (const uint32_t connection : connections_of(world_, path.host, path.port))
-        world_.fabric().black_hole(connection);
+        world_.black_hole(connection);
 }
 
 void Scenario::pause_connection() {
-    const std::vector<ConnectionInfo> connections = world_.fabric().connections();
-    if (!connections.empty()) world_.fabric().pause(paused_.emplace_back(dice_.pick(connections).id));
+    const std::vector<uint32_t> connections = world_.connections();
+    if (!connections.empty()) world_.pause(paused_.emplace_back(dice_.pick(connections)));
 }
 
 void Scenario::reconnect() {
@@ -65,7 +65,7 @@ void Scenario::fail_over() {
     if (dice_.one_in(2)) {
         // The target does not even learn that the host has left.
         for (const uint32_t connection : connections_of(world_, old_path->host, old_path->port)) {
-            world_.fabric().black_hole(connection);
+            world_.black_hole(connection);
         }
     }
     old_path->controller->close();
@@ -73,6 +73,31 @@ void Scenario::fail_over() {
     if (new_path.controller->ready()) submit_operation(new_path, model, write);
     later([&model] { return model.disk.stall(false), true; });
     later([old_path] { return old_path->controller->connect(), true; });
+}
+
+/// The next target resumes the plain TCP controllers that came to rest. The data has to be right either way.
+void Scenario::restart_target() {
+    // A drain that has not ended when its target stops never does.
+    for (ModelNamespace& model : models_) model.disk.stall(false);
+    const auto is_done = [](const auto& done) { return done->load(std::memory_order_relaxed); };
+    if (!world_.run_until([&] { return std::ranges::all_of(drains_, is_done); })) return;
+
+    for (const target::PortId port : all_ports) port_in_trouble_[port].begin_spell(journal_);
+    target_is_down_ = true;
+    world_.stop_target(std::chrono::milliseconds(dice_.any_of({0, 1000, 1000})), true);
+    for (const transport::SavedAssociation& association : world_.saved.associations) {
+        journal_.count("controllers handed over");
+        for (const transport::SavedConnection& connection : association.connections) {
+            if (connection.queue.id && !connection.capsules.empty())
+                journal_.count("queues handed over with commands");
+        }
+    }
+    if (dice_.one_in(8)) world_.advance(transport::SavedConnections::lifetime + std::chrono::milliseconds(1));
+    world_.start_target();
+    for (ModelNamespace& model : models_) model.settings.record = model.store->saved();
+    apply_settings();
+    target_is_down_ = false;
+    for (const target::PortId port : all_ports) end_trouble_at_rest(port);
 }
 
 void Scenario::end_trouble_at_rest(target::PortId port) {

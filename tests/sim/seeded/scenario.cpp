@@ -49,8 +49,10 @@ Scenario::Scenario(uint64_t seed, bool threaded)
     add_model(256 * KiB, 4096);
     add_model(192 * KiB, 512);
     register_all_hosts();
-    if (dice_.one_in(4)) ports_[1].endpoint = {"0.0.0.0", default_port + 1};
-    if (dice_.one_in(2)) world_.settings.referrals = {{target_address(2), ports_[1].endpoint.port}};
+    Endpoint& second = ports_[1].endpoint;
+    if (dice_.one_in(4)) second = {"0.0.0.0", default_port + 1, second.transport};
+    if (dice_.one_in(2)) world_.settings.referrals = {{target_address(2), second.port, second.transport}};
+    for (target::PortSettings& port : ports_) port.tls = port.endpoint.is_tcp() ? Tls::optional : Tls::off;
     for (unsigned host = 0; host < host_count_; ++host) add_host(host);
     apply_settings();
     world_.settle();
@@ -67,8 +69,13 @@ WorldOptions Scenario::choose_world(uint64_t seed, bool threaded) {
     options.transport.drivers.rdma_core =
         rdma::Version{std::min(options.profiles[0].rdma_core, options.profiles[1].rdma_core), 0};
     if (dice_.one_in(2)) options.host_provider = *rdma::parse_provider(options.transport.provider);
-    journal_.note("provider {} on {} and {}; {} pollers", options.transport.provider,
-                  options.profiles[0].name, options.profiles[1].name, options.io_pollers);
+    // The first network is on TCP only if both are.
+    if (dice_.one_in(3))
+        options.transports = {dice_.any_of({Transport::rdma, Transport::tcp}), Transport::tcp};
+    options.transport.sockets_use_io_uring = dice_.one_in(2);
+    journal_.note("provider {} on {} and {}; {} and {}; {} pollers", options.transport.provider,
+                  options.profiles[0].name, options.profiles[1].name, name_of(options.transports[0]),
+                  name_of(options.transports[1]), options.io_pollers);
     return options;
 }
 
@@ -86,6 +93,7 @@ std::vector<const Scenario::Action*> Scenario::choose_actions() {
         {"reconnect", &Scenario::reconnect, 2},
         {"shut down", &Scenario::shut_down, 1},
         {"fail over", &Scenario::fail_over, 3},
+        {"restart target", &Scenario::restart_target, 2},
         {"fail verbs", &Scenario::fail_verbs, 4},
         {"remove device", &Scenario::remove_device, 1},
         {"change address", &Scenario::change_address, 1},
@@ -129,6 +137,8 @@ void Scenario::add_model(uint64_t bytes, uint32_t block_size) {
 
 void Scenario::add_host(unsigned host) {
     if (host == 0 && dice_.one_in(2)) credentials_[host] = choose_credentials();
+    if (host == 2 && dice_.one_in(2))
+        tls_credentials_[host] = {auth::Key::generate(auth::tls_format, world_.random())};
     for (const target::PortId port : all_ports) {
         Path& path = paths_.emplace_back();
         path.host = host;
@@ -139,6 +149,9 @@ void Scenario::add_host(unsigned host) {
 void Scenario::open(Path& path) {
     host::ControllerOptions options = options_of(path.host, path.port);
     options.route.target = options.route.target.with_port(ports_.at(path.port - 1).endpoint.port);
+    options.route.transport = world_.transport_at(options.route.target);
+    if (options.route.is_tcp())
+        options.route.tcp = {dice_.one_in(2), dice_.one_in(2), tls_credentials_.at(path.host)};
     options.credentials = credentials_.at(path.host);
     options.io_queues = dice_.between(1, 3);
     options.depth = dice_.any_of({2, 7, 32, 127});
@@ -149,12 +162,16 @@ void Scenario::open(Path& path) {
     host::ControllerEvents events;
     events.ready = [this, &path] {
         journal_.count("associations");
+        if (path.controller->options().route.is_tcp())
+            journal_.count(tls_credentials_.at(path.host) ? "associations with TLS"
+                                                          : "associations on plain TCP");
         for (ModelNamespace& model : models_) {
             if (model.being_replaced) model.obstacles.replaced[{path.host, path.port}].doubt(journal_);
         }
     };
     events.failed = [this, &path](const host::Failure& failure, bool reconnecting) {
         judge_failure(path, failure);
+        path.disconnected.emplace_back();
         if (!reconnecting) later([&path] { return retry(path), true; });
     };
     events.notice = [this](uint32_t) { journal_.count("asynchronous events"); };
@@ -163,6 +180,7 @@ void Scenario::open(Path& path) {
         path.controller->close();
         world_.settle();
     }
+    path.disconnected.emplace_back();
     path.controller.emplace(world_.hosts(), std::move(options), std::move(events)).connect();
 }
 
@@ -186,7 +204,7 @@ void Scenario::judge_failure(Path& path, const host::Failure& failure) {
     }
     // A listener that was lost takes its time to come back.
     const bool unreachable =
-        failure.step <= host::Step::rdma_connect && port_in_trouble_[path.port].possible_since(0);
+        failure.step < host::Step::fabrics_connect && port_in_trouble_[path.port].possible_since(0);
     if (unreachable || may_end(path, since)) return;
     journal_.problem("host {} lost port {} for no reason: {}", path.host, path.port, failure.reason);
 }
@@ -215,7 +233,7 @@ RunResult Scenario::run() {
     if (journal_.problems.empty() && !dice_.one_in(8)) wind_down();
 
     journal_.note("-- stop");
-    stopping_ = true;
+    target_is_down_ = true;
     for (const target::PortId port : all_ports) port_in_trouble_[port].set(journal_, true);
     world_.stop_target(std::chrono::milliseconds(dice_.any_of({0, 1000})));
     discovery_.reset();
@@ -233,18 +251,18 @@ void Scenario::let_things_happen() {
     resume_connections();
     const bool long_wait = dice_.one_in(8);
     world_.advance(std::chrono::milliseconds(dice_.below(long_wait ? 7000 : 30)));
-    if (long_wait) world_.fabric().time_out();
+    if (long_wait) world_.time_out();
 }
 
 void Scenario::resume_connections() {
-    for (const uint32_t connection : std::exchange(paused_, {})) world_.fabric().pause(connection, false);
+    for (const uint32_t connection : std::exchange(paused_, {})) world_.pause(connection, false);
 }
 
 void Scenario::note_rest() {
     for (const std::function<void()>& act : std::exchange(at_next_rest_, {})) act();
     for (ModelNamespace& model : models_) {
         model.note_rest();
-        if (!stopping_) check_record(model);
+        if (!target_is_down_) check_record(model);
     }
 }
 
@@ -265,7 +283,7 @@ void Scenario::expect(const char* what, const std::function<bool()>& condition) 
         world_.settle();
         if (condition()) return;
         if (world_.clock().now() > end) return journal_.problem("it never came about that {}", what);
-        world_.fabric().time_out();
+        world_.time_out();
         world_.advance(std::chrono::milliseconds(250));
     }
 }
@@ -319,8 +337,8 @@ void Scenario::check_all_is_back() {
     for (Path& path : paths_) path.controller->close();
     discovery_.reset();
     expect("the target lets go of every connection", [this] {
-        return world_.fabric().census().queue_pairs == 0 && world_.report().connections.empty() &&
-               world_.target().controllers().empty();
+        return world_.fabric().census().queue_pairs == 0 && world_.wire().connections().empty() &&
+               world_.report().connections.empty() && world_.target().controllers().empty();
     });
     for (const target::Usage& usage : world_.usage()) {
         if (usage.activity.in_flight)

@@ -16,6 +16,9 @@ struct Path {
     Condition disturbed;
     Tick last_failure = 0;
 
+    /// The administrator has ended it. Each association has its own.
+    std::deque<Condition> disconnected;
+
     /// The queue id and command id of a recent command.
     std::optional<std::pair<uint16_t, uint16_t>> recent;
 };
@@ -91,6 +94,7 @@ private:
     void reconnect();
     void shut_down();
     void fail_over();
+    void restart_target();
     void end_trouble_at_rest(target::PortId port);
     void fail_verbs();
     void remove_device();
@@ -144,15 +148,15 @@ private:
     std::set<const Condition*> imposed_;
     std::vector<target::PortSettings> ports_;
     std::array<std::optional<auth::Credentials>, most_hosts> credentials_;
+    std::array<std::optional<auth::TlsCredentials>, most_hosts> tls_credentials_;
     unsigned reauthenticating_ = 0;
     unsigned identifying_ = 0;
     uint8_t reservation_type_ = 0;
-    bool stopping_ = false;
+    bool target_is_down_ = false;
 
     std::map<target::PortId, Condition> port_in_trouble_;
     std::map<target::PortId, Condition> listener_removed_;
     std::array<Condition, most_hosts> unwelcome_;
-    std::map<uint16_t, Condition> disconnected_;  ///< by controller id, of which a run reuses none
     std::vector<std::shared_ptr<std::atomic<bool>>> drains_;
 };
 

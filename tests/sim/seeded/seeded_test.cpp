@@ -91,14 +91,29 @@ TEST_P(Seeded, KeepsEveryPromise) {
     EXPECT_GT(tally["checks that were decisive"], 5 * tally["checks that allowed success and refusal"]);
     EXPECT_GT(tally["had to be refused: fenced"], count);
     if (count < enough_to_see_all) return;
-    for (const char* what :
-         {"asynchronous events", "changes to a record that were lost", "commands lost",
-          "compares that differed", "could be refused: aborted", "discovery logs", "drains by a host",
-          "drains that waited for a disk", "failed by the disk", "fused writes",
-          "had to be refused: a flush has failed", "had to be refused: another identity",
-          "had to be refused: no disk", "had to be refused: no such namespace", "had to be refused: masked",
-          "hung disks beside healthy ones", "reauthentications", "referrals followed",
-          "writes that landed after being given up"}) {
+    for (const char* what : {"associations on plain TCP",
+                             "associations with TLS",
+                             "controllers handed over",
+                             "queues handed over with commands",
+                             "asynchronous events",
+                             "changes to a record that were lost",
+                             "commands lost",
+                             "compares that differed",
+                             "could be refused: aborted",
+                             "discovery logs",
+                             "drains by a host",
+                             "drains that waited for a disk",
+                             "failed by the disk",
+                             "fused writes",
+                             "had to be refused: a flush has failed",
+                             "had to be refused: another identity",
+                             "had to be refused: no disk",
+                             "had to be refused: no such namespace",
+                             "had to be refused: masked",
+                             "hung disks beside healthy ones",
+                             "reauthentications",
+                             "referrals followed",
+                             "writes that landed after being given up"}) {
         EXPECT_GT(tally[what], 0U) << what;
     }
     for (const std::string cause : {"beyond the end", "fenced", "fenced from reading", "host may only read",

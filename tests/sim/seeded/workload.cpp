@@ -140,7 +140,7 @@ Operation& Scenario::begin(const Path& path, ModelNamespace& model, Operation wa
     wanted.port = path.port;
     wanted.association_may_end = [this, &path, since = path.last_failure] { return may_end(path, since); };
     wanted.ends_association = {&unwelcome_.at(path.host), &listener_removed_[path.port],
-                               &disconnected_[path.controller->info().id]};
+                               &path.disconnected.back()};
     Operation& operation = model.begin(std::move(wanted));
     if (World::tracing()) journal_.note("namespace {}: {}", model.nsid, operation.describe());
     return operation;
@@ -186,8 +186,9 @@ Order Scenario::order_for(const ModelNamespace& model, const Operation& operatio
 }
 
 Order Scenario::with_any_carriage(Order order, bool on_io_queue) {
-    const bool fits = on_io_queue && order.command.sends_data() && !order.data.empty() &&
-                      order.data.size() <= spec::rdma_traits.in_capsule_bytes;
+    const bool fits =
+        on_io_queue && order.command.sends_data() && !order.data.empty() &&
+        order.data.size() <= spec::traits_of(world_options_.transports.front()).in_capsule_bytes;
     order.carriage = fits && !dice_.one_in(3) ? Carriage::in_capsule
                                               : dice_.any_of({Carriage::keyed, Carriage::keyed_invalidate});
     return order;

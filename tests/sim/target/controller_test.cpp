@@ -494,7 +494,7 @@ TEST_F(DiscoveryService, CanKeepToTheListenerThatWasAsked) {
 }
 
 TEST_F(DiscoveryService, GivesAWildcardAsTheAddressThatTheHostUsed) {
-    world.settings.ports = {{.id = 1, .endpoint = {.address = "0.0.0.0"}}};
+    world.settings.ports = {{.id = 1, .endpoint = world.settings.ports[0].endpoint.wildcard()}};
     world.apply();
     Client client(world, for_discovery(0, 2));
     EXPECT_EQ(entries(client), (Lines{"3 discovery 10.0.2.1", "2 disks 10.0.2.1"}));

@@ -125,7 +125,7 @@ protected:
         loop.hold();
         send();
         world.settle();
-        world.fabric().pause(connection);
+        world.pause(connection);
         loop.hold(false);
         world.settle();
     }
@@ -266,11 +266,11 @@ TEST_F(Isolation, ASilentHostWithManyNamespacesLeavesOthersServed) {
         silent.start_io(read_of(largest, 2 + index));
     world.settle();
     const uint32_t connection = connections_of(world, 0).at(1);
-    world.fabric().pause(connection);
+    world.pause(connection);
     array->resume();
     world.advance(2s);
     expect_service(neighbour);
-    world.fabric().pause(connection, false);
+    world.pause(connection, false);
 }
 
 TEST_F(Isolation, AThousandPairsOfSilentHostsLeaveOthersServed) {
@@ -282,8 +282,7 @@ TEST_F(Isolation, AThousandPairsOfSilentHostsLeaveOthersServed) {
         clients.emplace_back(world, with_queues(host, 2, 128));
     const auto set_silent = [&](bool silent) {
         for (unsigned host = 0; host < silent_hosts; ++host) {
-            for (const uint32_t connection : connections_of(world, host))
-                world.fabric().pause(connection, silent);
+            for (const uint32_t connection : connections_of(world, host)) world.pause(connection, silent);
         }
     };
     array->hangs = [](const storage::Io&) { return true; };

@@ -59,12 +59,12 @@ TEST_F(Pressure, ASilentHostLeavesOthersOfItsDiskTheirShare) {
     disk.stall();
     for (int count = 0; count < 40; ++count) silent.start_io(read_of(largest));
     world.settle();
-    world.fabric().pause(connections_of(world, 0).at(1));
+    world.pause(connections_of(world, 0).at(1));
     disk.stall(false);
     world.settle();
     expect_service(neighbour, 1);
     expect_service(neighbour, 2);
-    world.fabric().pause(connections_of(world, 0).at(1), false);
+    world.pause(connections_of(world, 0).at(1), false);
 }
 
 TEST_F(Pressure, AVanishedHostLeavesNothingBehindAfterItsKeepAliveTime) {
@@ -75,7 +75,7 @@ TEST_F(Pressure, AVanishedHostLeavesNothingBehindAfterItsKeepAliveTime) {
         Client vanishing(world, with_queues(0, 3, 100));
         swamp(vanishing);
         world.run_until([&] { return disk.history().size() > 60; });
-        for (const uint32_t connection : connections_of(world, 0)) world.fabric().black_hole(connection);
+        for (const uint32_t connection : connections_of(world, 0)) world.black_hole(connection);
     }
     world.advance(4s);
     EXPECT_EQ(world.target().controllers().size(), 2);

@@ -12,9 +12,12 @@ testing::AssertionResult consists_of(std::span<const std::byte> bytes, uint8_t v
     return testing::AssertionFailure() << "byte " << other - bytes.begin() << " is not " << int{value};
 }
 
-WorldOptions with_chosen_seed(WorldOptions options) {
+WorldOptions as_environment_says(WorldOptions options) {
     if (const char* const seed = std::getenv("NVMEOFD_FIRST_SEED"))
         options.seed = std::strtoull(seed, nullptr, 10);
+    if (const char* const transport = std::getenv("NVMEOFD_TRANSPORT");
+        transport && transport == name_of(Transport::tcp))
+        options.transports.fill(Transport::tcp);
     return options;
 }
 
@@ -92,7 +95,8 @@ void Stream::send(const std::shared_ptr<State>& state) {
     });
 }
 
-Served::Served(const WorldOptions& options) : world(with_chosen_seed(options)), disk(world.add_namespace(1)) {
+Served::Served(const WorldOptions& options)
+    : world(as_environment_says(options)), disk(world.add_namespace(1)) {
     world.apply();
 }
 

@@ -61,6 +61,7 @@ private:
 };
 
 /// A target that serves namespace 1 to any host. Tests hold for any seed; NVMEOFD_FIRST_SEED picks one.
+/// NVMEOFD_TRANSPORT=tcp puts both ports on TCP.
 class Served : public testing::Test {
 protected:
     explicit Served(const WorldOptions& options = {});

@@ -12,13 +12,28 @@ TEST(ImportNvmet, AHostSeesWhatItSaw) {
     const Imported imported = import_nvmetcli();
     ASSERT_EQ(imported.error_text(), "");
     expect_host_sees(imported.config, "nvmetcli.seen.txt");
-    EXPECT_EQ(imported.config.listeners.size(), 2U);
+    EXPECT_EQ(imported.config.listeners.size(), 3U);
     const Subsystem& scratch = imported.config.subsystems.at(0);
-    EXPECT_EQ(scratch.listeners, std::vector<std::string>{"192.0.2.1:4420"});
+    EXPECT_EQ(scratch.listeners, (std::vector<std::string>{"tcp://192.0.2.1:4421", "192.0.2.1:4420"}));
+    const Listener& tcp = *imported.config.find_listener("tcp://192.0.2.1:4421");
+    EXPECT_EQ(tcp.discovery_port, 0);
+    EXPECT_FALSE(tcp.offers("nqn.2026-12.io.example:later"));
     EXPECT_EQ(scratch.namespaces.at(0).size, std::nullopt);  // a missing file must not be created
     EXPECT_FALSE(imported.config.subsystems.at(1).admits("nqn.2026-12.io.example:host2"));
-    for (const char* const part : {"\"tcp\"", "/dev/vg0/old", "inline_data_size", "firmware"}) {
+    for (const char* const part : {"/dev/vg0/old", "inline_data_size", "firmware"}) {
         EXPECT_TRUE(mentions(imported.left_out, part));
+    }
+}
+
+TEST(ImportNvmet, ATcpPortHasTlsOnlyWithTsas) {
+    for (const auto& [address, tls] :
+         std::map<std::string, Tls>{{R"("treq": "required")", Tls::off},
+                                    {R"("tsas": "tls1.3")", Tls::optional},
+                                    {R"("tsas": "tls1.3", "treq": "required")", Tls::required}}) {
+        const std::string text = R"({"subsystems": [{"nqn": "a"}], "ports": [{"subsystems": ["a"], "addr": {
+            "trtype": "tcp", "traddr": "192.0.2.1", )" +
+                                 address + "}}]}";
+        EXPECT_EQ(import_json({"f", text}, without_disks()).config.listeners.at(0).tls, tls) << address;
     }
 }
 
@@ -71,7 +86,7 @@ TEST(ImportNvmet, TakesOldAndHandWrittenFiles) {
                 {"nsid": 2, "type": "block", "path": "/dev/sdc"}]},
             {"nqn": "b", "model": "Linux", "allow_any_host": true, "listeners": []}]})"));
     EXPECT_TRUE(mentions(imported.left_out, "hosts[0]: no subsystem admits"));
-    EXPECT_TRUE(mentions(imported.left_out, "\"b\" was on no RDMA listener"));
+    EXPECT_TRUE(mentions(imported.left_out, "\"b\" was on no RDMA or TCP listener"));
     EXPECT_TRUE(mentions(imported.warnings, "no keys are recorded"));
     EXPECT_TRUE(mentions(imported.warnings, "no UUID is recorded"));
 }

@@ -151,9 +151,24 @@ TEST(ImportSpdk, KeepsADiscoveryFilterAndNoReferralToASubsystem) {
     EXPECT_TRUE(imported.config.referrals.empty());
 }
 
-TEST(ImportSpdk, ASubsystemOnTcpIsServedNowhere) {
+TEST(ImportSpdk, KeepsTcpListenersAndTlsKeys) {
     const Imported imported = import_calls(
-        {{"nvmf_subsystem_add_listener", R"("listen_address": {"trtype": "TCP", "traddr": "192.0.2.1"})"}});
+        {{"keyring_file_add_key", R"("name": "k", "path": "/etc/k")"},
+         {"nvmf_subsystem_add_host", R"("host": "h", "psk": "k")"},
+         {"nvmf_subsystem_add_listener",
+          R"("listen_address": {"trtype": "TCP", "traddr": "192.0.2.1"}, "secure_channel": true)"}});
+    EXPECT_EQ(imported.error_text(), "");
+    const Config expected = valid(R"({
+        "listeners": [{"transport": "tcp", "address": "192.0.2.1", "tls": "required", "discovery_port": 0,
+                       "subsystems": []}],
+        "subsystems": [{"nqn": "s", "serial": "00000000000000000000", "model": "SPDK bdev Controller",
+            "listeners": ["tcp://192.0.2.1:4420"], "hosts": [{"nqn": "h", "tls_key": {"file": "/etc/k"}}]}]})");
+    EXPECT_EQ(serialize(imported.config, Secrets::reveal), serialize(expected, Secrets::reveal));
+}
+
+TEST(ImportSpdk, ASubsystemOnAnotherTransportIsServedNowhere) {
+    const Imported imported = import_calls(
+        {{"nvmf_subsystem_add_listener", R"("listen_address": {"trtype": "VFIOUSER", "traddr": "/run/a"})"}});
     EXPECT_EQ(imported.error_text(), "");
     EXPECT_EQ(imported.config.subsystems.at(0).listeners, std::vector<std::string>{});
 }

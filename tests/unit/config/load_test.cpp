@@ -114,20 +114,20 @@ TEST(Keys, ComeFromFilesAndCredentials) {
     folder.write("controller", test::sha384_key);
     const Host host{"h", KeyFile{folder.write("host", test::plain_key + "\n")}, KeyCredential{"controller"},
                     auth::Hash::sha384};
-    EXPECT_EQ(read_credentials(host, folder.path()),
+    EXPECT_EQ(read_keys(host, folder.path()).dhchap,
               (auth::Credentials{auth::Key::parse(test::plain_key), auth::Key::parse(test::sha384_key),
                                  auth::Hash::sha384}));
-    EXPECT_EQ(read_credentials({"h"}, {}), std::nullopt);
-    EXPECT_THROW(read_credentials(host, {}), Error);
+    EXPECT_EQ(read_keys({"h"}, {}), HostKeys{});
+    EXPECT_THROW(read_keys(host, {}), Error);
     folder.write("host", "");
-    EXPECT_THROW(read_credentials(host, folder.path()), Error);
+    EXPECT_THROW(read_keys(host, folder.path()), Error);
 }
 
 TEST(Keys, AFileIsReadAsPeopleSaveIt) {
     const ScratchFolder folder;
     const auto read = [&](const std::string& text) -> std::string {
         try {
-            const auto keys = read_credentials({"h", KeyFile{folder.write("key", text)}}, {});
+            const auto keys = read_keys({"h", KeyFile{folder.write("key", text)}}, {}).dhchap;
             return keys ? keys->host_key.reveal() : "";
         } catch (const Error& error) {
             EXPECT_EQ(std::string_view(error.what()).find("AAEC"), std::string_view::npos);

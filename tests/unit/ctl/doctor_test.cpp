@@ -41,7 +41,7 @@ protected:
     }
 
     std::filesystem::path root() const override { return folder; }
-    std::vector<doctor::InterfaceAddress> addresses() const override {
+    std::vector<InterfaceAddress> addresses() const override {
         return {{"eth0.7", "192.0.2.1"}, {"eth0.7", "fe80::1%eth0.7"}, {other_interface, "198.51.100.1"}};
     }
     std::optional<doctor::DevicePort> rdma_port_of(const std::string& address) const override {
@@ -110,6 +110,19 @@ TEST_F(Doctor, Devices) {
     EXPECT_THAT(findings(Level::error), HasSubstr("modprobe rdma_ucm"));
     std::filesystem::remove_all(folder / nic);
     EXPECT_THAT(findings(Level::error), HasSubstr("there is no RDMA device"));
+}
+
+TEST_F(Doctor, AServerWithOnlyTcpNeedsNoRdmaDevice) {
+    std::filesystem::remove(folder / "dev/infiniband/rdma_cm");
+    std::filesystem::remove_all(folder / nic);
+    listener().transport = Transport::tcp;
+    EXPECT_EQ(findings(Level::error), "");
+    EXPECT_THAT(findings(Level::ok), HasSubstr("tcp://192.0.2.1:4420 is reachable"));
+    EXPECT_THAT(findings(Level::warning), HasSubstr("anyone who reaches tcp://192.0.2.1:4420"));
+    loaded.config.subsystems[0].allow_any_host = false;
+    EXPECT_THAT(findings(Level::warning), Not(HasSubstr("anyone")));
+    listener().address = "203.0.113.1";
+    EXPECT_THAT(findings(Level::error), HasSubstr("does not have that address"));
 }
 
 TEST_F(Doctor, Provider) {

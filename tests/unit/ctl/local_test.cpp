@@ -19,7 +19,7 @@ TEST_F(Nvmeofctl, ImportPrintsOnlyTheConfigurationOnStandardOutput) {
     const std::string saved = put("nvmet.json", R"({"hosts": [], "ports": [
         {"portid": 1, "addr": {"trtype": "rdma", "adrfam": "ipv4", "traddr": "192.0.2.1", "trsvcid": "4420"},
          "subsystems": ["testnqn"]},
-        {"portid": 2, "addr": {"trtype": "tcp", "adrfam": "ipv4", "traddr": "192.0.2.1", "trsvcid": "4420"},
+        {"portid": 2, "addr": {"trtype": "loop", "adrfam": "ipv4", "traddr": "192.0.2.1", "trsvcid": "4420"},
          "subsystems": ["testnqn"]}],
       "subsystems": [{"nqn": "testnqn", "attr": {"allow_any_host": "1"}, "allowed_hosts": [],
         "namespaces": [{"nsid": 1, "enable": 1, "device": {"path": ")" +

@@ -114,6 +114,25 @@ TEST_F(Nvmeofctl, ExportPrintsCommandsThatAreSafeToPaste) {
     EXPECT_THAT(out, HasSubstr(R"(nvmeofctl allow 'nqn.x; rm '\''a'\''' HOST_NQN)"));
 }
 
+TEST_F(Nvmeofctl, ExportPrintsOnlyTheCommandsThatAHostCanUse) {
+    Json result = documented("export");
+    result.update(Json::parse(R"({"allow_any_host": false, "require_authentication": true, "hosts": ["h"],
+        "authentication": [{"host": "h", "authentication": "none", "tls": true}],
+        "listeners": [{"address": "192.0.2.1", "port": 4420, "transport": "rdma", "tls": "off"},
+                      {"address": "192.0.2.1", "port": 4421, "transport": "tcp", "tls": "off"},
+                      {"address": "192.0.2.1", "port": 4422, "transport": "tcp", "tls": "optional"}]})"));
+    run_on(result, {"export", "/a"});
+    EXPECT_THAT(
+        out,
+        ContainsRegex("run:\n  nvme connect -t tcp -a 192.0.2.1 -s 4422 [^\n]* --tls --tls-key=[^\n]*\n$"));
+    result["listeners"].erase(2);
+    run_on(result, {"export", "/a"});
+    EXPECT_THAT(out, HasSubstr("fits its keys"));
+    result["listeners"].clear();
+    run_on(result, {"export", "/a"});
+    EXPECT_THAT(out, HasSubstr("--listen tcp://"));
+}
+
 TEST_F(Nvmeofctl, ChangesSayWhetherAnythingChanged) {
     Json result = documented("unexport");
     run_on(result, {"deny", "nqn.x", "h"});

@@ -1,7 +1,7 @@
 nvmeofd_test(daemon_test
     SOURCES commands_test.cpp editing_test.cpp identity_test.cpp lost_drop_ins_test.cpp metrics_test.cpp
             process_test.cpp protocol_test.cpp reload_test.cpp rig.cpp scale_test.cpp state_test.cpp
-            withdrawal_test.cpp
+            tcp_test.cpp withdrawal_test.cpp
     LIBRARIES nvmeofd_protocol nvmeofd_metrics nvmeofd_process nlohmann_json::nlohmann_json PkgConfig::verbs
               GTest::gmock)
 # Nearly all of the compiler's time would go into JSON and GoogleTest, once for each file.
@@ -18,3 +18,9 @@ endforeach()
 add_test(NAME Program.RunsAsAProcess
     COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/program_test.py $<TARGET_FILE:nvmeofd>)
 set_tests_properties(Program.RunsAsAProcess PROPERTIES LABELS unit TIMEOUT 300)
+add_test(NAME Program.ServesTcp
+    COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/tcp_program_test.py $<TARGET_FILE_DIR:nvmeofd>)
+set_tests_properties(Program.ServesTcp PROPERTIES
+    LABELS unit TIMEOUT 300 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/bench)
+add_test(NAME Demo.Native COMMAND bash ${PROJECT_SOURCE_DIR}/scripts/lib/demo-native.sh $<TARGET_FILE_DIR:nvmeofd>)
+set_tests_properties(Demo.Native PROPERTIES LABELS unit TIMEOUT 60)

@@ -284,7 +284,7 @@ TEST_F(Editing, ExportTakesTheKeysOfOneHost) {
             EXPECT_TRUE(subsystem.hosts.at(host1));
     };
     EXPECT_EQ(ask("export", disk("a", keys))["authentication"],
-              Json::array({{{"host", host1}, {"authentication", "mutual"}}}));
+              Json::array({{{"host", host1}, {"authentication", "mutual"}, {"tls", false}}}));
     EXPECT_EQ(ask("export", disk("a", keys))["changed"], false);
     EXPECT_THAT(refusal("export", disk("b", {{"hosts", {host1, host2}}, {"dhchap_key", plain_key}})),
                 HasSubstr("bad_request: a key belongs to one host"));

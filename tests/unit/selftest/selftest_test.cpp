@@ -131,7 +131,7 @@ protected:
         return {{.program = script("nvmeofd", body),
                  .folder = folder_ / "target",
                  .listener = Address::parse("127.0.0.1:40001"),
-                 .provider = rdma::Provider::verbs_ex,
+                 .variant = rdma::Provider::verbs_ex,
                  .subsystem_nqn = "nqn.2026-12.io.example:disks",
                  .host_nqn = "nqn.2026-12.io.example:host",
                  .timeout = timeout},
@@ -219,7 +219,7 @@ TEST(Ports, EachGetsItsBestAddress) {
     EXPECT_EQ(named.driver.name, "mlx5");
     EXPECT_TRUE(named.active);
     EXPECT_THAT(named.link, StartsWith("RoCE"));
-    EXPECT_NE(with_unused_port(named.address).port(), 0);
+    EXPECT_NE(with_unused_port(named).port(), 0);
     EXPECT_THAT([] { port_with(Address::parse("203.0.113.1")); },
                 ThrowsMessage<Error>(HasSubstr("203.0.113.1")));
     EXPECT_EQ(fabric.census(), sim::Census{});
