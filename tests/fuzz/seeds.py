@@ -130,9 +130,73 @@ def reply_seeds() -> Seeds:
     }
 
 
+def crc32c(data: bytes) -> bytes:
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return pack("<I", crc ^ 0xFFFFFFFF)
+
+
+def pdu(digests: int, kind: int, fields: bytes, data: bytes = b"", padding: int = 0) -> bytes:
+    flags = digests & (3 if data else 1)
+    offset = 8 + len(fields) + 4 * (flags & 1) + padding
+    tail = data + (crc32c(data) if flags & 2 else b"")
+    header = pack("<4BI", kind, flags, 8 + len(fields), offset if data else 0, offset + len(tail)) + fields
+    return header + (crc32c(header) if flags & 1 else b"") + bytes(padding) + tail
+
+
+def command_pdu(digests: int, opcode: int, outside: int = 0, data: bytes = b"") -> bytes:
+    command = pack("<BBHI24xI3xB24x", opcode, 0x40, 7, 1, len(data) or outside, 0x01 if data else 0x5A)
+    return pdu(digests, 4, command, data)
+
+
+def data_pdu(digests: int, kind: int, offset: int, data: bytes, padding: int = 0) -> bytes:
+    return pdu(digests, kind, pack("<2H3I", 7, 0, offset, len(data), 0), data, padding)
+
+
+def pdu_seeds() -> Seeds:
+    seeds = {}
+    for digests in range(4):
+        seeds[f"host-{digests}"] = (
+            bytes([digests]) + command_pdu(digests, 2, 512) + command_pdu(digests, 1, data=b"in the capsule")
+            + data_pdu(digests, 6, 0, b"asked for", padding=4) + pdu(0, 2, bytes(16), b"a header"))
+        seeds[f"controller-{digests}"] = (
+            bytes([digests | 4]) + pdu(digests, 9, bytes(16)) + data_pdu(digests, 7, 0, b"read", padding=8)
+            + pdu(digests, 5, bytes(16)) + pdu(0, 3, bytes(16), b"a header"))
+    return seeds
+
+
+def stream_seeds() -> Seeds:
+    nothing, read, stall_disk, free_disk, wait, restart = range(6)
+
+    def pieces(data: bytes, after: int) -> bytes:
+        """What comes after applies to the last."""
+        *first, last = (string(data[start:start + 255]) for start in range(0, len(data), 255))
+        return b"".join(bytes([nothing]) + piece for piece in first) + bytes([after]) + last
+
+    request = pack("<4BI120x", 0, 0, 128, 0, 128)
+    seeds = {"initialize": b"\0" + pieces(request, read) + pieces(command_pdu(0, 0x18), read),
+             "tls": b"\0" + pieces(b"\x16\3\1\0\x20\1\0\0\x1c\3\3" + bytes(26), wait),
+             "unconnected": b"\1" + pieces(command_pdu(0, 0x7F, 1024), restart),
+             "admin": b"\2" + pieces(command_pdu(0, 0x06, 4096), read)}
+    for digests in (0, 3):
+        io_queue, block = bytes([3 | digests << 2]), b"x" * 512
+        seeds[f"in-capsule-{digests}"] = (
+            io_queue + pieces(command_pdu(digests, 2, 512), stall_disk)
+            + pieces(command_pdu(digests, 1, data=block), restart) + pieces(command_pdu(digests, 0), read))
+        seeds[f"r2t-{digests}"] = (
+            io_queue + pieces(command_pdu(digests, 1, 512), read)
+            + pieces(data_pdu(digests, 6, 0, block[:200]), stall_disk)
+            + pieces(data_pdu(digests, 6, 200, block[200:]), free_disk))
+    return seeds
+
+
 def main(name: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    builders = {"capsule": capsule_seeds, "handshake": handshake_seeds, "reply": reply_seeds}
+    builders = {"capsule": capsule_seeds, "handshake": handshake_seeds, "pdu": pdu_seeds,
+                "reply": reply_seeds, "stream": stream_seeds}
     if name in builders:
         for seed, data in builders[name]().items():
             (folder / seed).write_bytes(data)

@@ -59,7 +59,9 @@ private:
         options.depth = 2;
 
         sim::ModelDisk& disk = world.add_disk(4 * KiB);
-        world.settings.ports.push_back({.id = port, .endpoint = {sim::target_address(1), service}});
+        world.settings.ports.push_back(
+            {.id = port,
+             .endpoint = {sim::target_address(1), service, world.transport_at(options.route.target)}});
         target::SubsystemSettings& subsystem = world.settings.subsystems.emplace_back();
         subsystem.nqn = options.subsystem_nqn;
         subsystem.allow_any_host = true;
