@@ -3,7 +3,7 @@
 # at depths 1 and 32. The two take turns, and each figure is the median of its runs. Those are many and
 # short (41 of 200 ms), as an emulated guest changes its pace from one second to the next.
 #
-#   tests/lab/bench.sh [--bin FOLDER] [--runs N] [--milliseconds N | --seconds N]
+#   tests/lab/bench.sh [--bin FOLDER] [--transport rdma|tcp] [--runs N] [--milliseconds N | --seconds N]
 #
 # Unless the guest has KVM, emulation sets the pace and only the ratios mean anything.
 # shellcheck disable=SC2034,SC2119,SC2154 # the helpers share variables
@@ -11,11 +11,12 @@ set -euo pipefail
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "$0")/../../scripts/lib/common.sh"
 
-bin=$root/build/bin runs=41 milliseconds=200
+bin=$root/build/bin way=rdma runs=41 milliseconds=200
 while (($# > 0)); do
     case $1 in
     -h | --help) usage && exit ;;
     --bin | --runs | --milliseconds) declare "${1#--}=${2:?$1 needs a value}" ;;
+    --transport) way=${2:?$1 needs a value} ;;
     --seconds) milliseconds=${2:?$1 needs a value}000 ;;
     *) die "unknown argument $1; see --help" ;;
     esac
@@ -23,12 +24,13 @@ while (($# > 0)); do
 done
 [[ $runs$milliseconds =~ ^[0-9]+$ && $runs -gt 0 && $milliseconds -gt 0 ]] ||
     die "--runs, --milliseconds and --seconds take positive whole numbers"
+[[ $way == rdma || $way == tcp ]] || die "--transport takes rdma or tcp, not '$way'"
 [[ -x $bin/nvmeofd ]] || die "nvmeofd is not in $bin; run scripts/build"
 
 if [[ -z ${LAB_OUT:-} ]]; then
     install_packages "${scenario_packages[@]}"
     exec "$root/scripts/lab" --timeout $((120 + runs * 4 * (milliseconds / 1000 + 3))) \
-        "$0" --bin "$(realpath "$bin")" --runs "$runs" --milliseconds "$milliseconds"
+        "$0" --bin "$(realpath "$bin")" --transport "$way" --runs "$runs" --milliseconds "$milliseconds"
 fi
 
 # shellcheck source=tests/lab/lib/all.sh
@@ -50,6 +52,7 @@ median() {
 
 new_scratch bench
 stop_at_errors
+[[ $way == rdma ]] || over tcp true
 modprobe null_blk nr_devices=1 irqmode=0
 configure "$(ns 1 null 1GiB)" '' "$one_poller"
 start_daemon
@@ -60,7 +63,7 @@ start_nvmet /dev/nullb0
 connect
 theirs=$disk
 
-printf '%-22s %9s %9s %7s\n' '4 KiB reads, IOPS' nvmeofd nvmet ratio
+printf '%-22s %9s %9s %7s\n' "4 KiB reads, $way IOPS" nvmeofd nvmet ratio
 for depth in 1 32; do
     take_turns "$depth" >"$scratch/runs"
     mapfile -t our_runs < <(sed -n 's/^nvmeofd;//p' "$scratch/runs")

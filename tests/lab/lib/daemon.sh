@@ -16,13 +16,14 @@ configure() {
 
 # subsystem NQN NAMESPACES [KEYS]: prints one.
 subsystem() {
-    echo "{\"nqn\": \"$1\", ${3:-\"allow_any_host\": true}, \"namespaces\": [$2]}"
+    echo "{\"nqn\": \"$1\", $(with_tls_keys "${3:-\"allow_any_host\": true}"), \"namespaces\": [$2]}"
 }
 
 # configure_subsystems SUBSYSTEMS [TOP_LEVEL_KEYS]
 configure_subsystems() {
-    local default="{\"address\": \"$address\"}"
-    echo "{\"listeners\": [${listeners:-$default}], \"rdma\": {\"provider\": \"$provider\"},
+    local all="{\"address\": \"$address\"}" key='"address":'
+    all=${listeners:-$all}
+    echo "{\"listeners\": [${all//"$key"/"$listener_keys$key"}], \"rdma\": {\"provider\": \"$provider\"},
            \"subsystems\": [$1]${2:+, $2}}" >"$scratch/config.json"
 }
 
@@ -95,21 +96,34 @@ logged() {
     return 1
 }
 
-# Sets resident_kib, descriptors and queue_pairs to what the daemon holds.
+# Sets resident_kib, descriptors and connections to what the daemon holds.
 measure_daemon() {
-    local open=("/proc/$daemon/fd"/*) line
+    local open=("/proc/$daemon/fd"/*)
     descriptors=${#open[@]}
     [[ $(<"/proc/$daemon/status") =~ VmRSS:[[:space:]]*([0-9]+) ]] && resident_kib=${BASH_REMATCH[1]}
-    queue_pairs=0
+    count_connections
+}
+
+# Sets connections to the number of its queue pairs, or of its sockets.
+count_connections() {
+    local line port state inode
+    connections=0
+    if [[ $transport == tcp ]]; then
+        # Those of port 4420 that do not listen, and that a process has open.
+        while read -r _ port _ state _ _ _ _ _ inode _; do
+            [[ $port != *:1144 || $state == 0A || $inode == 0 ]] || connections=$((connections + 1))
+        done <<<"$(</proc/net/tcp)"
+        return
+    fi
     # The "pid" is that of the thread that made it.
     while read -r line; do
         if [[ $line =~ \ pid\ ([0-9]+) && -d /proc/$daemon/task/${BASH_REMATCH[1]} ]]; then
-            queue_pairs=$((queue_pairs + 1))
+            connections=$((connections + 1))
         fi
     done <<<"$(rdma resource show qp)"
 }
 
-holds_queue_pairs() {
-    measure_daemon
-    ((queue_pairs == $1))
+holds_connections() {
+    count_connections
+    ((connections == $1))
 }

@@ -6,7 +6,7 @@ host2=nqn.2026-12.io.example:host2
 as_host2=(--hostnqn "$host2" --hostid 00000000-0000-4000-8000-000000000002)
 
 discover() {
-    nvme discover -t rdma -a "$address" -s 4420 "$@"
+    nvme_fabrics discover "$@"
 }
 
 # attach [NVME_CONNECT_OPTION...]: connects to $nqn at $address; sets $controller, such as nvme0.
@@ -14,8 +14,7 @@ attach() {
     local before=(/sys/class/nvme/*) path
     defer disconnect_all
     # A stall of the emulator must not look like a dead target, hence the long keep-alive time.
-    nvme connect -t rdma -a "$address" -s 4420 -n "$nqn" ${host_address:+-w "$host_address"} \
-        --reconnect-delay 1 --keep-alive-tmo 30 "$@" || return
+    nvme_fabrics connect -n "$nqn" ${host_address:+-w "$host_address"} --reconnect-delay 1 --keep-alive-tmo 30 "$@" || return
     for path in /sys/class/nvme/*; do
         [[ " ${before[*]} " == *" $path "* ]] || controller=${path##*/}
     done

@@ -44,12 +44,17 @@ allow_failed_work_requests() {
 allow_reconnects() {
     local prefix
     controller_prefix "$@"
-    # A connection is rejected where nothing listens (8), or by rdma_cm for a listener that is going (28).
-    allow_kernel "${prefix}starting error recovery" "${prefix}Failed reconnect attempt" \
-        "${prefix}Connect rejected: status (8 \(|28 \(consumer defined\) nvme status 0 )" \
-        "${prefix}rdma connection establishment failed \(-(104|110)\)"
-    # Flushed; sent to a process whose memory went before its queue pair; or never acknowledged.
-    allow_failed_work_requests '5|11|12' "$@"
+    allow_kernel "${prefix}starting error recovery" "${prefix}Failed reconnect attempt"
+    if [[ $transport == tcp ]]; then
+        # EPIPE, ECONNRESET, ETIMEDOUT and ECONNREFUSED.
+        allow_kernel "${prefix}(failed to (connect socket:|send request|send icreq, error|receive icresp, error)|receive failed: ) -(32|104|110|111)\$"
+    else
+        # A connection is rejected where nothing listens (8), or by rdma_cm for a listener that is going (28).
+        allow_kernel "${prefix}Connect rejected: status (8 \(|28 \(consumer defined\) nvme status 0 )" \
+            "${prefix}rdma connection establishment failed \(-(104|110)\)"
+        # Flushed; sent to a process whose memory went before its queue pair; or never acknowledged.
+        allow_failed_work_requests '5|11|12' "$@"
+    fi
     allow_cancelled_commands "$@"
     allow_requeues "$@"
     # udev reads a disk whenever fio closes it. Linux does not retry read-ahead (flag 0x80000) that it has aborted.
@@ -63,6 +68,11 @@ expect_reconnects() {
     allow_reconnects "$@"
     for name in "${@:-$controller}"; do required+=("nvme $name: starting error recovery"); done
     expect_kernel "${required[@]}"
+}
+
+# expect_restart: the service restarts. A host on plain TCP keeps its connections, and has nothing to log.
+expect_restart() {
+    [[ $transport == tcp && -z $tls ]] || expect_reconnects "$controller"
 }
 
 # allow_timeouts [CONTROLLER...]: commands may time out, upon which the host reconnects. After io_timeout

@@ -23,12 +23,25 @@ scenario() {
     printf -v "command_of[$1]" '%q ' "${@:3}"
 }
 
-# tier quick|soak SCENARIO...: those in "quick" run with --quick too, and those in "soak" only with --full
+# also_over tcp|digests|tls SCENARIO...: repeats each as SCENARIO-WAY, in the tier "soak". See transports.sh.
+# A provider's name is left out, as TCP has none.
+also_over() {
+    local name copy
+    for name in "${@:2}"; do
+        [[ -n ${suite_of[$name]:-} ]] || { echo "no scenario is called $name" >&2 && exit 1; }
+        current_suite=${suite_of[$name]} copy=${name%-verbs}-$1
+        scenario "$copy" "${seconds_of[$name]}" over "$1"
+        command_of[$copy]+=${command_of[$name]}
+        tier_of[$copy]=soak
+    done
+}
+
+# tier quick|default|soak SCENARIO...: those in "quick" run with --quick too, and those in "soak" only with --full
 # or when they are named. Any other is in "default".
 tier() {
     local name
     for name in "${@:2}"; do
-        [[ $1 =~ ^(quick|soak)$ && -n ${suite_of[$name]:-} ]] || { echo "cannot put $name in tier $1" >&2 && exit 1; }
+        [[ $1 =~ ^(quick|default|soak)$ && -n ${suite_of[$name]:-} ]] || { echo "cannot put $name in tier $1" >&2 && exit 1; }
         tier_of[$name]=$1
     done
 }

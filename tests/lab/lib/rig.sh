@@ -66,7 +66,7 @@ new_ext4() {
 }
 
 # Gives target and host an RDMA device each, rxe_target and rxe_host, joined by a veth pair on
-# which packets can be dropped. Sets $address and $host_address.
+# which packets can be dropped. Sets $address and $host_address. TCP between those two goes through "lo".
 two_devices() {
     local interface
     address=198.51.100.1 host_address=198.51.100.2
@@ -83,7 +83,7 @@ IP
     defer ip link delete target0
     # Before there is traffic: changing a qdisc fails the sends of that moment, and Soft-RoCE then gives
     # up the queue pair for good, be it the connection manager's.
-    tc -batch - <<<$'qdisc add dev target0 clsact\nqdisc add dev host0 clsact'
+    tc -batch - <<<$'qdisc add dev target0 clsact\nqdisc add dev host0 clsact\nqdisc replace dev lo clsact'
     for interface in all target0 host0; do
         echo 1 >"/proc/sys/net/ipv4/conf/$interface/accept_local"
         echo 0 >"/proc/sys/net/ipv4/conf/$interface/rp_filter"
@@ -103,6 +103,11 @@ drop_packets() {
     local action="pass random netrand drop $1"
     (($1 > 1)) || action=drop
     defer pass_packets
+    if [[ $transport == tcp ]]; then
+        # shellcheck disable=SC2086 # the action is words
+        tc filter add dev lo ingress protocol ip u32 match ip dst 198.51.100.0/24 action gact $action
+        return
+    fi
     tc -batch - <<TC
 filter add dev target0 ingress matchall action gact $action
 filter add dev host0 ingress matchall action gact $action
@@ -110,19 +115,19 @@ TC
 }
 
 pass_packets() {
-    tc -batch - <<<$'filter delete dev target0 ingress\nfilter delete dev host0 ingress' 2>/dev/null
+    tc -batch - <<<$'filter delete dev target0 ingress\nfilter delete dev host0 ingress\nfilter delete dev lo ingress' 2>/dev/null
 }
 
 # start_nvmet DEVICE [PORT]: the kernel's target serves it as namespace 1 of $nqn at $address.
 start_nvmet() {
     local subsystem=/sys/kernel/config/nvmet/subsystems/$nqn port=/sys/kernel/config/nvmet/ports/1
-    load_modules nvmet_rdma
+    load_modules "nvmet_$transport"
     defer stop_nvmet "$nqn"
     mkdir "$subsystem" "$subsystem/namespaces/1" "$port"
     echo 1 >"$subsystem/attr_allow_any_host"
     echo -n "$1" >"$subsystem/namespaces/1/device_path"
     echo 1 >"$subsystem/namespaces/1/enable"
-    echo rdma >"$port/addr_trtype"
+    echo "$transport" >"$port/addr_trtype"
     echo ipv4 >"$port/addr_adrfam"
     echo "$address" >"$port/addr_traddr"
     echo "${2:-4420}" >"$port/addr_trsvcid"

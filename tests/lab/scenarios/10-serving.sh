@@ -34,12 +34,13 @@ discovery() {
     end_step
     eventually 5 logged "$host2"
 
-    nvme connect-all -t rdma -a 192.0.2.2 -s 4421 --keep-alive-tmo 30
+    nvme_fabrics connect-all -a 192.0.2.2 -s 4421 --keep-alive-tmo 30
     await_disk 1
     put "$disk" 0 a
     block_is "$disk" 0 a
     matches "$(nvme list-subsys)" 'traddr=192.0.2.1,trsvcid=4420[^ ]* live' 'traddr=192.0.2.2,trsvcid=4421[^ ]* live'
-    matches "$(ctl connections --json)" "\"provider\": *\"$provider\""
+    matches "$(ctl connections --json)" "\"transport\": *\"$transport\""
+    [[ $transport == tcp ]] || matches "$(ctl connections --json)" "\"provider\": *\"$provider\""
     disconnect_all
     stop_daemon
 }
@@ -118,7 +119,7 @@ reset_and_disconnect_under_load() {
     disconnect
     eventually 20 has_ended "$load"
     end_step
-    eventually 20 holds_queue_pairs 0
+    eventually 20 holds_connections 0
     connect
     verify "$disk" --size=128k
     disconnect

@@ -19,17 +19,21 @@ as_nobody() {
 }
 
 tools_against() {
-    local writing=(perf "$address" --pattern randwrite --depth 8 --queues 2 --duration 0.5 --verify --json)
+    local writing=(perf "$(endpoint)" --pattern randwrite --depth 8 --queues 2 --duration 0.5 --verify --json)
+    local other_way=(--header-digest --data-digest)
     new_loop backing 4M
     "$1" "$backing"
-    matches "$(as_nobody probe "$address")" "$nqn"
-    matches "$(ctl probe "$address" --provider verbs_ex --tos 104)" 'provider verbs_ex' 'traffic class 104' 'ok +full_mtu'
-    refused 'FAILED +rdma_connect.*nothing listens' ctl probe "$address:4429"
+    matches "$(as_nobody probe "$(endpoint)")" "$nqn"
+    if [[ $transport == rdma ]]; then
+        other_way=(--provider verbs_ex)
+        matches "$(ctl probe "$address" "${other_way[@]}" --tos 104)" 'provider verbs_ex' 'traffic class 104' 'ok +full_mtu'
+    fi
+    refused "FAILED +${transport}_connect.*nothing listens" ctl probe "$(endpoint "$address:4429")"
 
     refused 'allow-writes' ctl "${writing[@]}"
     cmp -n $((4 << 20)) backing.img /dev/zero
     matches "$(as_nobody "${writing[@]}" --allow-writes)" '"verified_bytes": *[1-9]'
-    matches "$(ctl "${writing[@]}" --allow-writes --size 128KiB --provider verbs_ex)" '"verified_bytes": *[1-9]'
+    matches "$(ctl "${writing[@]}" --allow-writes --size 128KiB "${other_way[@]}")" '"verified_bytes": *[1-9]'
     refused differ cmp -n $((4 << 20)) backing.img /dev/zero
 }
 
@@ -37,7 +41,7 @@ scenario tools-authenticate-to-nvmet 60 tools_authenticate_to_nvmet
 tools_authenticate_to_nvmet() {
     local nvmet=/sys/kernel/config/nvmet
     new_loop backing 4M
-    load_modules nvmet_rdma
+    load_modules nvmet
     mkdir "$nvmet/hosts/$host1"
     defer rmdir "$nvmet/hosts/$host1"
     start_nvmet "$backing"
@@ -49,8 +53,8 @@ tools_authenticate_to_nvmet() {
     echo 0 >"$nvmet/subsystems/$nqn/attr_allow_any_host"
     ln -s "$nvmet/hosts/$host1" "$nvmet/subsystems/$nqn/allowed_hosts/"
     defer rm "$nvmet/subsystems/$nqn/allowed_hosts/$host1"
-    ctl probe "$address" --nqn "$nqn" --dhchap-key-file host.key --dhchap-ctrl-key-file controller.key
-    refused '[Aa]uthenticat' ctl probe "$address" --nqn "$nqn"
+    ctl probe "$(endpoint)" --nqn "$nqn" --dhchap-key-file host.key --dhchap-ctrl-key-file controller.key
+    refused '[Aa]uthenticat' ctl probe "$(endpoint)" --nqn "$nqn"
 }
 
 scenario tools-as-released 120 tools_print_what_they_did

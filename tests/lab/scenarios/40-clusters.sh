@@ -86,13 +86,13 @@ scenario referrals 60 referrals_are_followed
 referrals_are_followed() {
     new_loop backing 4M
     address=192.0.2.2 start_nvmet "$backing" 4430
-    configure_subsystems '' '"referrals": [{"address": "192.0.2.2", "port": 4430}]'
+    configure_subsystems '' "\"referrals\": [{$listener_keys\"address\": \"192.0.2.2\", \"port\": 4430}]"
     start_daemon
     matches "$(discover)" 'subtype: +discovery subsystem referral' 'trsvcid: +4430'
-    matches "$(ctl status)" 'Referral to 192.0.2.2:4430'
-    matches "$(ctl probe "$address")" "$nqn"
+    matches "$(ctl status)" "Referral to $(endpoint 192.0.2.2:4430)"
+    matches "$(ctl probe "$(endpoint)")" "$nqn"
     defer disconnect_all
-    nvme connect-all -t rdma -a "$address" -s 4420 --keep-alive-tmo 30
+    nvme_fabrics connect-all --keep-alive-tmo 30
     await_disk 1
 }
 

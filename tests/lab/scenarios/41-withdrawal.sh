@@ -8,15 +8,15 @@ withdrawals_wait() {
     new_mapping held "0 8192 linear $backing 0"
     configure_subsystems ''
     start_daemon
-    drop_in=$(ctl export "$held" --subsystem "$nqn" --host "$host1" --json | jq -r .file)
+    drop_in=$(ctl export "$held" --subsystem "$nqn" --host "$host1" --listen "$(endpoint)" --json | jq -r .file)
     cp "$drop_in" exported.json
     connect --nr-io-queues 1
     defer dmsetup resume held
     # The host repeats nothing that nvme-cli sends, and logs nothing when it fails.
     allow_requeues
 
-    waits_for_a_write 1 'is drained' ctl drain "$address" --force
-    ctl undrain "$address"
+    waits_for_a_write 1 'is drained' ctl drain "$(endpoint)" --force
+    ctl undrain "$(endpoint)"
     eventually 20 path_is "$controller" optimized
 
     jq '.subsystems[0].namespaces[0].hosts = [{nqn: $host, read_only: true}]' --arg host "$host1" \

@@ -50,7 +50,7 @@ dhchap_refusals() {
 
     echo "$key" >host.key
     echo "$controller_key" >controller.key
-    matches "$(ctl probe "$address" --dhchap-key-file host.key --dhchap-ctrl-key-file controller.key)" \
+    matches "$(ctl probe "$(endpoint)" --dhchap-key-file host.key --dhchap-ctrl-key-file controller.key)" \
         'DH-HMAC-CHAP, mutual'
 
     { ctl status --json && ctl connections --json && ctl config show; } >shown

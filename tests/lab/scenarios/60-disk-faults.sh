@@ -165,6 +165,7 @@ successor_waits_for_the_disk() {
     kill -TERM "$predecessor"
     eventually 20 logged 'has not finished; the next daemon will wait'
     lacks "$(rdma resource show qp)" ' pid '
+    holds_connections 0
     start_daemon
     makes_progress "$neighbour"
     host_waits_for waiting

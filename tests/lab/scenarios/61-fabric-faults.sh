@@ -40,20 +40,20 @@ serve_across_a_link() {
 measure_closely() {
     measure_daemon
     # The kernel's own have no pid.
-    cm_ids=$(rdma resource show cm_id | grep -c ' pid ')
+    cm_ids=$(rdma resource show cm_id | grep -c ' pid ') || true
     heap_kib=$(awk '/^Anonymous:/ { kib = $2 } /^VmFlags:/ && !/ dd/ { sum += kib } END { print sum }' \
         "/proc/$daemon/smaps")
 }
 
 take_baseline() {
-    eventually 30 holds_queue_pairs "$(<"/sys/class/nvme/$controller/queue_count")"
+    eventually 30 holds_connections "$(<"/sys/class/nvme/$controller/queue_count")"
     measure_closely
-    declare -gA baseline=([queue_pairs]=$queue_pairs [cm_ids]=$cm_ids [descriptors]=$descriptors
+    declare -gA baseline=([connections]=$connections [cm_ids]=$cm_ids [descriptors]=$descriptors
         [heap_kib]=$heap_kib [resident_kib]=$resident_kib)
 }
 
 back_to_baseline() {
-    holds_queue_pairs "${baseline[queue_pairs]}" && measure_closely &&
+    holds_connections "${baseline[connections]}" && measure_closely &&
         ((cm_ids <= baseline[cm_ids] && descriptors <= baseline[descriptors])) &&
         ((resident_kib <= baseline[resident_kib] + 8192))
 }
@@ -61,7 +61,7 @@ back_to_baseline() {
 nothing_leaked() {
     eventually 90 back_to_baseline
     holds "$heap_kib <= ${baseline[heap_kib]} + 1024" "the heap's KiB"
-    note "$queue_pairs queue pairs and $descriptors descriptors; heap KiB ${baseline[heap_kib]}, then $heap_kib;" \
+    note "$connections connections and $descriptors descriptors; heap KiB ${baseline[heap_kib]}, then $heap_kib;" \
         "resident KiB ${baseline[resident_kib]}, then $resident_kib"
 }
 
@@ -102,7 +102,7 @@ churn_side_by_side() {
 
 # It asks the kernel as nvme-cli would, which is slow to start. The load is on the path when it is cut.
 connect_reset_disconnect() {
-    local fabrics reply path options=transport=rdma,traddr=$address,trsvcid=4420,nqn=$nqn
+    local fabrics reply path options=transport=$transport,traddr=$address,trsvcid=4420,nqn=$nqn
     options+=,hostnqn=$host1,hostid=$(</etc/nvme/hostid),keep_alive_tmo=30,queue_size=16,duplicate_connect
     exec {fabrics}<>/dev/nvme-fabrics
     printf %s "$options" >&"$fabrics"
@@ -182,7 +182,8 @@ vanished_host() {
     serve_across_a_link
     expect_reconnects
     drop_packets 1
-    baseline[cm_ids]=$((baseline[cm_ids] - baseline[queue_pairs])) baseline[queue_pairs]=0
+    [[ $transport == tcp ]] || baseline[cm_ids]=$((baseline[cm_ids] - baseline[connections]))
+    baseline[connections]=0
     # Well before the minute after which a queue without a controller would be closed anyway.
     eventually 20 back_to_baseline
     json_holds "$(ctl connections --json)" \

@@ -43,7 +43,7 @@ sigkill() {
     serve_many "$(pick 4 24)" 2MiB "$two_pollers" --queue-size 16
     before=$(identities)
     measure_daemon
-    queues=$queue_pairs
+    queues=$connections
     controllers=(/sys/class/nvme/*)
     start_load "${disks[0]}" --filename="$(IFS=: && echo "${disks[*]:1}")" --size="${#disks[@]}M" --iodepth=16
     start_ledger "${disks[@]}"
@@ -68,7 +68,7 @@ all_have_reconnected() {
     local path
     not has_ended "$daemon" || fail "the daemon has exited"
     for path in /sys/class/nvme/*; do is_live "${path##*/}" || return; done
-    holds_queue_pairs "$1"
+    holds_connections "$1"
 }
 
 # No load stops before all have written and verified 32 MiB, so a queue that is starved never would.

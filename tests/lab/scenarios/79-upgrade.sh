@@ -26,7 +26,7 @@ restart_keeps_a_ram_disk() {
     put "$disk" 1000 r
     for ((round = $(count 1 10); round > 0; round--)); do
         timed_load "$disk"
-        expect_reconnects
+        expect_restart
         systemctl restart nvmeofd
         note_pause 'systemctl restart'
         end_step
@@ -43,6 +43,42 @@ restart_keeps_a_ram_disk() {
     block_is "$disk" 1000 0
 }
 
+# What a controller has agreed on, and has outstanding, is as before. Any line from the kernel fails the scenario.
+scenario restart-unnoticed 90 over tcp restart_goes_unnoticed
+restart_goes_unnoticed() {
+    local key id hosts
+    key=$(new_key 1)
+    hosts="\"hosts\": [{\"nqn\": \"$host1\", \"dhchap_key\": \"$key\"}]"
+    configure "$(ns 1 file /srv/a.img '"size": "8MiB"')" "$hosts" "$two_pollers"
+    defer rm -f /srv/a.img
+    start_service
+    connect --dhchap-secret "$key" --keep-alive-tmo 10
+    id=$(controller_id)
+    nvme resv-register "$disk" --nrkey 0xa1
+    nvme resv-acquire "$disk" --crkey 0xa1 --rtype 1
+    start_ledger "$disk"
+    start_load "$disk" --bsrange=4k-256k --iodepth=16
+    systemctl restart nvmeofd
+    makes_progress "$disk"
+    stop_load
+    stop_ledger
+    matches "$(nvme resv-report "$disk" --eds)" 'rtype +: 1' 'rkey +: a1'
+
+    # The host learns of this through the event request that the first process got.
+    configure "$(ns 1 file /srv/a.img '"size": "8MiB"'), $(ns 2 ram 4MiB)" "$hosts" "$two_pollers"
+    reload_service
+    await_disk 2
+    equals "$(controller_id)" "$id" "the controller's id"
+    authenticated 1 && not authenticated 2
+    eventually 10 says '^1$' unit_property NFileDescriptorStore # the RAM disk
+
+    # A stop closes what nobody will take over.
+    settle_udev
+    expect_reconnects
+    systemctl stop nvmeofd
+    eventually 10 not is_live
+}
+
 scenario restart-with-a-slow-write 90 restart_lets_commands_finish
 restart_lets_commands_finish() {
     local writer
@@ -55,7 +91,7 @@ restart_lets_commands_finish() {
     io write "$disk" 0 &
     writer=$!
     eventually 10 says 'delay 0 1 ' dmsetup status slow
-    expect_reconnects
+    expect_reconnects # on TCP too, as the write outlasts the hand-over's two seconds
     systemctl restart nvmeofd
     wait "$writer"
     cmp -n 4096 "$scratch/data" "$disk"
@@ -81,7 +117,7 @@ upgrade_checks_first() {
     equals "$(unit_property MainPID)" "$pid" 'after two refusals, the process'
 
     timed_load "$disk"
-    expect_reconnects
+    expect_restart
     run_dpkg --configure nvmeofd
     note_pause 'package upgrade'
     end_step

@@ -10,6 +10,11 @@ tier quick ana-multipath reservations masking qos dhchap-refusals dhchap-rotatio
 tier quick power-cut-block hung-device stuck-write-path-silent disk-errors swapped-disks
 tier quick blackouts device-removal sigkill state-damaged
 tier quick fresh-install export upgrade-and-purge ceph-gateways
+tier quick data-digests both-transports
+
+# Of those that are repeated on TCP, the ones that CI runs.
+tier default tools-against-nvmet-tcp data-tls reset-tcp reservations-digests dhchap-rotation-tls
+tier default stuck-write-path-silent-digests sigkill-digests restart-digests upgrade-and-purge-tcp
 
 # Slow ones, each with those of its kind that stay in the default tier.
 tier soak filesystems-verbs_ex                      # filesystems-verbs, data-verbs_ex
