@@ -44,7 +44,15 @@ target_include_directories(bare_loop PRIVATE ${LIBNVME_INCLUDE_DIR})
 target_compile_options(bare_loop PRIVATE -O2)
 target_link_libraries(bare_loop PRIVATE PkgConfig::verbs)
 
-set_target_properties(null_nic soft_connectx bare_loop PROPERTIES
+add_executable(bare_socket_loop bare_socket_loop.cpp)
+target_include_directories(bare_socket_loop PRIVATE ${PROJECT_SOURCE_DIR} ${LIBNVME_INCLUDE_DIR})
+target_compile_options(bare_socket_loop PRIVATE -O2)
+
+add_library(socket_meter MODULE socket_meter.cpp)
+target_include_directories(socket_meter PRIVATE ${VALGRIND_INCLUDE_DIR})
+target_compile_options(socket_meter PRIVATE -O2)
+
+set_target_properties(null_nic soft_connectx bare_loop bare_socket_loop socket_meter PROPERTIES
     PREFIX ""
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -14,8 +14,10 @@ import sections
 from ceph import rbd
 from measure import Bench, BenchError, processors
 from table import Row, render
+from tcp import tcp, tcp_budgets
 
 ROOT = Path(__file__).resolve().parents[2]
+NATIVE = sections.ON_A_STAND_IN | {"tcp-budgets": tcp_budgets, "tcp": tcp}
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -42,7 +44,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
             parser.error("nic takes the target's address, and no other section")
         options.address = options.sections.pop()
     else:
-        known = [*sections.ON_A_STAND_IN, "lab"]
+        known = [*NATIVE, "lab"]
         options.sections = options.sections or known.copy()
         known.append("rbd")
         for unknown in set(options.sections) - set(known):
@@ -64,7 +66,7 @@ def main() -> int:
     bench = Bench(build, options.seconds, options.runs, (options.folder or build).resolve(), options.profiles,
                   options.spdk and options.spdk.resolve())
     known: dict[str, Callable[[Bench], Iterator[Row]]] = {
-        **sections.ON_A_STAND_IN,
+        **NATIVE,
         "rbd": rbd,
         "nic": partial(sections.nic, address=options.address, perf_arguments=options.passed_on)}
 
@@ -82,8 +84,9 @@ def main() -> int:
     if options.chart:
         options.chart.write_text(chart.draw(rows))
     if "lab" in options.sections:
-        lab = [str(ROOT / "tests/lab/bench.sh"), "--bin", str(build / "bin"), *options.passed_on]
-        failed |= subprocess.run(lab).returncode != 0
+        for transport in ("rdma", "tcp"):
+            lab = [str(ROOT / "tests/lab/bench.sh"), "--bin", str(build / "bin"), "--transport", transport]
+            failed |= subprocess.run([*lab, *options.passed_on]).returncode != 0
     return int(failed or any(row.fails() for row in rows))
 
 

@@ -1,10 +1,17 @@
-"""Splits a callgrind profile between the target, the provider and the soft ConnectX."""
+"""Takes a callgrind profile, and splits it between the target, the provider and the soft ConnectX."""
 
 from collections import Counter
 from pathlib import Path
 
 # The card's functions that only pass a call of the target's on to the C library.
 PASSED_ON = ("clock_gettime", "sched_yield", "write", "close")
+
+
+def callgrind(profile: Path) -> list[str]:
+    """What goes before a command. The count starts when a preloaded library asks for it."""
+    return ["valgrind", "-q", "--tool=callgrind", "--fair-sched=yes", "--instr-atstart=no",
+            "--collect-bus=yes", "--compress-strings=no", "--compress-pos=no",
+            f"--callgrind-out-file={profile}"]
 
 
 def owner(path: str) -> str:

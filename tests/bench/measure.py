@@ -203,10 +203,7 @@ class Bench:
             start_file = Path(scratch, "start")
             settings = workload.environment() | {"COMMANDS": commands, "START_FILE": start_file}
             profile = (self.profiles or Path(scratch)) / f"{name}.callgrind"
-            callgrind = ["valgrind", "-q", "--tool=callgrind", "--fair-sched=yes", "--instr-atstart=no"]
-            callgrind += ["--collect-bus=yes"]
-            callgrind += ["--compress-strings=no", "--compress-pos=no", f"--callgrind-out-file={profile}"]
-            with self.start(target, settings, callgrind, "soft_connectx") as run:
+            with self.start(target, settings, instructions.callgrind(profile), "soft_connectx") as run:
                 if not target.bare:
                     run.await_line(spdk.READY if target.spdk else " info: ready: ")
                 start_file.touch()
