@@ -150,13 +150,9 @@ void from_stored(const Json& json, T& value, std::map<uint64_t, net::Socket>& so
     } else if constexpr (std::same_as<T, std::vector<std::byte>>) {
         value.resize(json.get_ref<const std::string&>().size() / 2);
         read_bytes(json, {reinterpret_cast<uint8_t*>(value.data()), value.size()});
-    } else if constexpr (Pair<T>) {
-        from_stored(json.at(0), value.first, sockets);
-        from_stored(json.at(1), value.second, sockets);
     } else if constexpr (requires { typename T::mapped_type; }) {
-        std::vector<std::pair<typename T::key_type, typename T::mapped_type>> entries;
-        from_stored(json, entries, sockets);
-        value.insert(entries.begin(), entries.end());
+        for (const Json& pair : json)
+            from_stored(pair.at(1), value[pair.at(0).get<typename T::key_type>()], sockets);
     } else if constexpr (std::ranges::range<T>) {
         for (const Json& stored : json) {
             typename T::value_type item{};

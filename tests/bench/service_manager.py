@@ -8,8 +8,9 @@ import os
 import signal
 import socket
 import threading
+import time
 from pathlib import Path
-from queue import Queue
+from queue import Empty, Queue
 from typing import Self
 
 TIMEOUT_SECONDS = 60
@@ -77,8 +78,15 @@ class ServiceManager:
         return os.waitstatus_to_exitcode(status)
 
     def _await(self, line: str) -> None:
-        while line not in self._notices.get(timeout=TIMEOUT_SECONDS):
-            pass
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                if line in self._notices.get(timeout=0.1):
+                    return
+            except Empty:
+                if self.pid and os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    break
+        raise OSError(f"the daemon has not sent {line}: {self.log.read_text()}")
 
     def _receive(self) -> None:
         while (message := socket.recv_fds(self._socket, 65536, 253))[0]:

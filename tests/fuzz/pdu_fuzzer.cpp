@@ -1,6 +1,7 @@
 // Any stream into the PDU reader, which has to find the same PDUs in it wherever it is cut.
 
-#include <fmt/format.h>
+#include <utility>
+#include <vector>
 
 #include "core/error.hpp"
 #include "nvmf/spec/pdu_reader.hpp"

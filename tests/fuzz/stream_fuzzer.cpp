@@ -17,7 +17,7 @@ enum class After { nothing, read, stall_disk, free_disk, wait, restart, count };
 void run(Input input) {
     const uint8_t choice = input.take();
     sim::WorldOptions options{
-        .seed = choice, .io_pollers = 1, .transports = {Transport::tcp, Transport::tcp}};
+        .seed = choice, .transports = {Transport::tcp, Transport::tcp}, .io_pollers = 1};
     options.transport.sockets_use_io_uring = choice & 0x80;
     sim::World world(options);
     sim::ModelDisk& disk = world.add_namespace(1, 256 * KiB);

@@ -175,8 +175,8 @@ void Acceptor::resume(SavedConnections saved, const std::vector<ListenerSettings
         }
     }
     // Admin queues first, so that they exist when a command of another host raises an event on them.
-    std::ranges::stable_partition(setups,
-                                  [](const ConnectionSetup& setup) { return setup.origin.queue_id == 0; });
+    std::stable_partition(setups.begin(), setups.end(),
+                          [](const ConnectionSetup& setup) { return setup.origin.queue_id == 0; });
     for (ConnectionSetup& setup : setups) {
         Peer& peer = *peers_.at(setup.origin.id);
         hand_to_poller(peer, std::move(setup));
