@@ -44,7 +44,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
             parser.error("nic takes the target's address, and no other section")
         options.address = options.sections.pop()
     else:
-        known = [*NATIVE, "lab"]
+        known = [*NATIVE, "system", "lab"]
         options.sections = options.sections or known.copy()
         known.append("rbd")
         for unknown in set(options.sections) - set(known):
@@ -83,6 +83,9 @@ def main() -> int:
         print(f"{describe_machine()}\n\n{render(rows)}", flush=True)
     if options.chart:
         options.chart.write_text(chart.draw(rows))
+    if "system" in options.sections:
+        system = [str(ROOT / "tests/lab/whole_system.sh"), "--bin", str(build / "bin")]
+        failed |= subprocess.run(system).returncode != 0
     if "lab" in options.sections:
         for transport in ("rdma", "tcp"):
             lab = [str(ROOT / "tests/lab/bench.sh"), "--bin", str(build / "bin"), "--transport", transport]
