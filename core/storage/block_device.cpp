@@ -23,7 +23,8 @@ KernelDisk::Traits traits_of_device(const sysfs::Path& folder) {
     return {.kind = KernelDisk::Kind::block_device,
             .plain = sysfs::is_passthrough(folder),
             .submission_may_block = !sysfs::submits_without_blocking(folder),
-            .discard_zeroes = sysfs::zeroes_by_unmapping(folder)};
+            .discard_zeroes = sysfs::zeroes_by_unmapping(folder),
+            .has_poll_queues = sysfs::number(sysfs::whole_disk(folder) / "queue/io_poll") != 0};
 }
 
 class BlockDevice final : public KernelDisk {

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/storage/blocking_io.hpp"
+#include "core/units.hpp"
 
 namespace nvmeofd::storage {
 namespace {
@@ -14,6 +15,14 @@ namespace {
 constexpr unsigned most_in_ring = 256;
 constexpr unsigned transfer_workers = 16;
 constexpr unsigned range_workers = 2;
+
+/// A disk is polled while its transfers end this often, judged over each period. The poller then spins
+/// between them anyway, so polling takes no processor time that a sleep would have saved.
+constexpr Duration busy_gap = std::chrono::microseconds(25);
+constexpr Duration busy_period = std::chrono::milliseconds(1);
+
+/// The kernel does not poll a transfer that it has to split, and an interrupt adds little to a large one.
+constexpr uint64_t largest_polled = 32 * KiB;
 
 /// Whether a worker should retry the transfer: the result may be specific to io_uring, or mean that the disk
 /// has shrunk. A media error is not retried, as it would only take as long again.
@@ -47,6 +56,7 @@ KernelChannel::KernelChannel(KernelDisk& disk, Engine& engine)
       disk_(disk),
       engine_(engine),
       ring_(engine.ring()),
+      may_poll_(ring_ && disk.has_poll_queues() && !disk.submission_may_block() && ring_->enable_polling()),
       transfers_(make_work_queue(transfer_workers)),
       buffered_writes_(make_work_queue(1)),
       range_operations_(make_work_queue(range_workers)),
@@ -96,6 +106,15 @@ bool KernelChannel::file_still_holds(const Io& io) {
     return io.offset + io.length <= file_size_;
 }
 
+bool KernelChannel::is_worth_polling(const Io& io) {
+    const Duration elapsed = engine_.poller().now() - counting_since_;
+    if (elapsed >= busy_period) [[unlikely]] {
+        busy_ = std::exchange(completed_, 0) * busy_gap >= elapsed;
+        counting_since_ += elapsed;
+    }
+    return busy_ && io.length <= largest_polled && !io.durable;
+}
+
 void KernelChannel::transfer(Io& io) {
     if (!ring_) return transfer_without_ring(io);
     if (in_ring_ == most_in_ring) return waiting_for_ring_.push(io);
@@ -103,7 +122,7 @@ void KernelChannel::transfer(Io& io) {
         io.operation == Operation::write && disk_.kind() != KernelDisk::Kind::block_device;
     if (could_extend && !file_still_holds(io)) return transfers_.push(io);
     ++in_ring_;
-    ring_->submit(io, *this);
+    may_poll_&& is_worth_polling(io) ? ring_->submit_polled(io, *this) : ring_->submit(io, *this);
 }
 
 void KernelChannel::transferred(Io& io, int result) {
@@ -111,8 +130,12 @@ void KernelChannel::transferred(Io& io, int result) {
     while (in_ring_ < most_in_ring && !waiting_for_ring_.empty()) transfer(waiting_for_ring_.pop());
 
     if (result == static_cast<int>(io.length)) [[likely]] {
+        ++completed_;
         finish(io, 0);
     } else if (deserves_second_try(result)) {
+        // If the poll queues are full or frozen, the next transfers would fail too.
+        busy_ = false;
+        completed_ = 0;
         transfers_.push(io);
     } else {
         finish(io, -result);

@@ -19,6 +19,7 @@ private:
     WorkQueue make_work_queue(unsigned width);
     void write(Io& io);
     bool file_still_holds(const Io& io);
+    bool is_worth_polling(const Io& io);
     void transfer(Io& io);
     void transfer_without_ring(Io& io);
     void transferred(Io& io, int result) override;
@@ -31,6 +32,11 @@ private:
 
     unsigned in_ring_ = 0;
     Fifo<Io> waiting_for_ring_;
+
+    const bool may_poll_;
+    bool busy_ = false;
+    unsigned completed_ = 0;  ///< since `counting_since_`
+    Time counting_since_;
 
     uint64_t file_size_ = 0;
     uint64_t file_size_batch_ = 0;  ///< the ring's batch for which file_size_ was read

@@ -25,6 +25,7 @@ public:
         bool plain = false;
         bool submission_may_block = false;
         bool discard_zeroes = false;
+        bool has_poll_queues = false;
     };
 
     std::unique_ptr<Channel> attach(Engine& engine) final;
@@ -42,6 +43,8 @@ public:
 
     /// Whether starting a transfer can block, though the kernel is asked not to.
     bool submission_may_block() const { return traits_.submission_may_block; }
+
+    bool has_poll_queues() const { return traits_.has_poll_queues; }
 
     /// See Geometry::discard_zeroes.
     bool discard_zeroes() const { return traits_.discard_zeroes; }

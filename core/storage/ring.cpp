@@ -1,11 +1,10 @@
 #include "core/storage/ring.hpp"
 
-#include <liburing.h>
-
 #include <array>
 #include <climits>
 
-#include "core/error.hpp"
+#include "core/log.hpp"
+#include "core/storage/polled_ring.hpp"
 
 namespace nvmeofd::storage {
 namespace {
@@ -15,17 +14,9 @@ constexpr unsigned submission_entries = 1024;
 /// Not a limit on what is outstanding, which hung disks could use up: the kernel keeps the overflow.
 constexpr unsigned completion_entries = 4096;
 
-constexpr MemoryKey memory_slots = 4096;
-
 int set_up_ring(io_uring& ring, unsigned flags) {
     io_uring_params parameters{.cq_entries = completion_entries, .flags = flags | IORING_SETUP_CQSIZE};
     return io_uring_queue_init_params(submission_entries, &ring, &parameters);
-}
-
-bool replace_buffer(io_uring& ring, MemoryKey key, std::span<std::byte> memory) {
-    const iovec buffer{.iov_base = memory.data(), .iov_len = memory.size()};
-    const __u64 no_tag = 0;
-    return io_uring_register_buffers_update_tag(&ring, key, &buffer, &no_tag, 1) == 1;
 }
 
 }  // namespace
@@ -61,17 +52,42 @@ Ring::Ring(Poller& poller) : poller_(poller), ring_(create()), watch_(poller, ri
     for (int key = memory_slots - 1; key >= 0; --key) free_keys_.push_back(static_cast<MemoryKey>(key));
 }
 
+Ring::~Ring() = default;
+
 MemoryKey Ring::register_memory(std::span<std::byte> memory) {
     if (free_keys_.empty() || !replace_buffer(*ring_, free_keys_.back(), memory)) return unregistered_memory;
     const MemoryKey key = free_keys_.back();
     free_keys_.pop_back();
+    registered_[key] = memory;
+    if (polled_) polled_->set_memory(key, memory);
     return key;
 }
 
 void Ring::unregister_memory(MemoryKey key) {
     // Should this fail, the slot's next use releases the pages.
     replace_buffer(*ring_, key, {});
+    if (polled_) polled_->set_memory(key, {});
+    registered_.erase(key);
     free_keys_.push_back(key);
+}
+
+bool Ring::enable_polling() {
+    if (polled_) return true;
+    try {
+        polled_ = std::make_unique<PolledRing>(poller_);
+    } catch (const Error& error) {
+        log::debug("{}", error.what());
+        return false;
+    }
+    for (const auto& [key, memory] : registered_) polled_->set_memory(key, memory);
+    return true;
+}
+
+void Ring::submit_polled(Io& io, Client& client) {
+    if (!polled_->has_room()) return submit(io, client);
+    io.scratch[0] = reinterpret_cast<uintptr_t>(&client);
+    ++outstanding_;
+    polled_->submit(io, client.descriptor_);
 }
 
 void Ring::submit(Io& io, Client& client) {
@@ -86,19 +102,9 @@ void Ring::submit(Io& io, Client& client) {
 
 void Ring::prepare(Io& io) {
     const Client& client = *reinterpret_cast<Client*>(io.scratch[0]);
-    const bool writing = io.operation == Operation::write;
-    io_uring_sqe* const entry = io_uring_get_sqe(ring_.get());
-    if (io.memory == unregistered_memory) {
-        const int opcode = writing ? IORING_OP_WRITE : IORING_OP_READ;
-        io_uring_prep_rw(opcode, entry, client.descriptor_, io.data, io.length, io.offset);
-    } else {
-        const int opcode = writing ? IORING_OP_WRITE_FIXED : IORING_OP_READ_FIXED;
-        io_uring_prep_rw(opcode, entry, client.descriptor_, io.data, io.length, io.offset);
-        entry->buf_index = io.memory;
-    }
-    if (writing && io.durable && client.writes_through_) entry->rw_flags = RWF_DSYNC;
-    if (client.may_block_) entry->flags = IOSQE_ASYNC;
-    io_uring_sqe_set_data(entry, &io);
+    io_uring_sqe& entry = queue_transfer(*ring_, io, client.descriptor_, io.memory);
+    if (io.durable && io.operation == Operation::write && client.writes_through_) entry.rw_flags = RWF_DSYNC;
+    if (client.may_block_) entry.flags = IOSQE_ASYNC;
 }
 
 bool Ring::poll() {
@@ -111,30 +117,16 @@ bool Ring::poll() {
     if (entering) enter();
     // Any outstanding transfer may be waiting for one of the kernel's threads, not just a new one.
     if (threads_.share_the_pollers_processor()) poller_.give_way_soon();
-    return reap() || entering;
+    unsigned count = reap_ring(*ring_, transferred);
+    if (polled_ && !polled_->idle()) count += polled_->poll(transferred);
+    outstanding_ -= count;
+    return count > 0 || entering;
 }
 
 void Ring::enter() {
     ++batch_;
     threads_.place(*ring_);
-    const int error = -io_uring_submit_and_get_events(ring_.get());
-    // After a transient error the entries are still queued, and the next turn submits them again.
-    const bool passing = error == EAGAIN || error == EBUSY || error == EINTR || error == ENOMEM;
-    if (error > 0 && !passing) throw_errno("cannot submit to io_uring", error);
-}
-
-bool Ring::reap() {
-    unsigned count = 0;
-    unsigned head = 0;
-    const io_uring_cqe* completion = nullptr;
-    io_uring_for_each_cqe(ring_.get(), head, completion) {
-        Io& io = *static_cast<Io*>(io_uring_cqe_get_data(completion));
-        reinterpret_cast<Client*>(io.scratch[0])->transferred(io, completion->res);
-        ++count;
-    }
-    io_uring_cq_advance(ring_.get(), count);
-    outstanding_ -= count;
-    return count > 0;
+    enter_ring(*ring_);
 }
 
 }  // namespace nvmeofd::storage

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -13,6 +14,8 @@
 struct io_uring;
 
 namespace nvmeofd::storage {
+
+class PolledRing;
 
 /// One poller's io_uring. It carries only reads and writes, and does not interpret their results.
 class Ring {
@@ -41,12 +44,20 @@ public:
 
     /// Throws Error where the kernel refuses io_uring.
     explicit Ring(Poller& poller);
+    ~Ring();
 
     MemoryKey register_memory(std::span<std::byte> memory);
     void unregister_memory(MemoryKey key);
 
     /// Queues a read or write for the next poll(). Uses io.scratch[0].
     void submit(Io& io, Client& client);
+
+    /// Prepares for submit_polled(). Returns whether the kernel allows it.
+    bool enable_polling();
+
+    /// As submit(), to the disk's poll queues if there is room. The result may be EAGAIN. Not for durable
+    /// writes.
+    void submit_polled(Io& io, Client& client);
 
     KernelThreads& threads() { return threads_; }
 
@@ -66,16 +77,20 @@ private:
     static Handle create();
     void prepare(Io& io);
     void enter();
-    bool reap();
+    static void transferred(Io& io, int result) {
+        reinterpret_cast<Client*>(io.scratch[0])->transferred(io, result);
+    }
 
     Poller& poller_;
     Handle ring_;
     Watch watch_;
     KernelThreads threads_;
-    size_t outstanding_ = 0;
+    size_t outstanding_ = 0;  ///< in both rings
     uint64_t batch_ = 1;
     Fifo<Io> waiting_for_room_;
     std::vector<MemoryKey> free_keys_;
+    std::map<MemoryKey, std::span<std::byte>> registered_;
+    std::unique_ptr<PolledRing> polled_;
 };
 
 }  // namespace nvmeofd::storage

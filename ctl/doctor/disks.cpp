@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/storage/place.hpp"
+#include "core/storage/sysfs.hpp"
 #include "ctl/doctor/checks.hpp"
 #include "ctl/doctor/subprocess.hpp"
 
@@ -70,6 +71,20 @@ void check_name(Scan& scan, const config::Namespace& disk) {
                     better == disk.path ? "a name under /dev/disk/by-id, or one from a udev rule" : better));
 }
 
+/// Of an NVMe SSD, or a partition of one. A volume on top inherits them.
+void check_poll_queues(Scan& scan, const config::Namespace& disk) {
+    namespace sysfs = storage::sysfs;
+    const std::string name = sysfs::resolve(scan.locate(disk.path)).filename();
+    const sysfs::Path folder = sysfs::whole_disk(sysfs::resolve(scan.locate("/sys/class/block/" + name)));
+    if (sysfs::text(folder / "device/transport") != "pcie") return;
+    if (sysfs::number(folder / "queue/io_poll")) return scan.ok("polling", disk.path + " has poll queues");
+    scan.note(
+        "polling",
+        disk.path + " has no poll queues, which save a quarter of the instructions when it is busy",
+        "put `options nvme poll_queues=N`, with N the number of pollers, in /etc/modprobe.d/nvme.conf, run "
+        "`update-initramfs -u` and reboot");
+}
+
 void check_memory(Scan& scan, const config::Namespace& disk) {
     const auto look = [&] { return storage::is_in_memory(scan.locate(disk.path)) ? "memory" : ""; };
     try {
@@ -90,6 +105,7 @@ void check_disks(Scan& scan) {
         if (disk->type == config::NamespaceType::file) check_memory(scan, *disk);
         if (disk->type != config::NamespaceType::block) continue;
         check_name(scan, *disk);
+        check_poll_queues(scan, *disk);
         block_devices.push_back(disk);
     }
     if (!block_devices.empty()) check_claims(scan, block_devices);

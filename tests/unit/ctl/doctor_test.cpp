@@ -125,6 +125,16 @@ TEST_F(Doctor, AServerWithOnlyTcpNeedsNoRdmaDevice) {
     EXPECT_THAT(findings(Level::error), HasSubstr("does not have that address"));
 }
 
+TEST_F(Doctor, SaysHowAnSsdGetsPollQueues) {
+    put("sys/class/block/sdb/device/transport", "pcie");
+    put("sys/class/block/sdb/queue/io_poll", "0");
+    EXPECT_THAT(findings(Level::note),
+                ContainsRegex("/dev/db has no poll queues.*options nvme poll_queues="));
+    put("sys/class/block/sdb/queue/io_poll", "1");
+    EXPECT_EQ(findings(Level::note), "");
+    EXPECT_THAT(findings(Level::ok), HasSubstr("/dev/db has poll queues"));
+}
+
 TEST_F(Doctor, Provider) {
     can = doctor::Capabilities{};
     EXPECT_THAT(findings(Level::ok), HasSubstr("provider verbs; SRQ no, XRC no, extended verbs no"));

@@ -1,6 +1,6 @@
 nvmeofd_test(storage_test
     SOURCES alignment_test.cpp block_device_test.cpp contract_test.cpp engine_test.cpp failure_test.cpp
-            kernel_threads_test.cpp memory_test.cpp open_test.cpp place_test.cpp rig.cpp
+            kernel_threads_test.cpp memory_test.cpp open_test.cpp place_test.cpp polling_test.cpp rig.cpp
             sysfs_test.cpp
     LIBRARIES nvmeofd_storage)
 # /tmp may be tmpfs, which has no direct I/O.

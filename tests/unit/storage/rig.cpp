@@ -34,8 +34,10 @@ void ThreadWorkers::run(Task job) {
 
 ScratchFolder::ScratchFolder() : ScratchFolder(scratch_parent()) {}
 
-Rig::Rig(const EngineOptions& options, Workers* workers)
-    : engine(poller, workers ? *workers : threads, options), key(engine.register_memory(memory.bytes())) {
+Rig::Rig(const EngineOptions& options, Workers* workers, const Clock* other_clock)
+    : poller(other_clock ? *other_clock : clock),
+      engine(poller, workers ? *workers : threads, options),
+      key(engine.register_memory(memory.bytes())) {
     poller.add(*this);
 }
 
@@ -50,7 +52,7 @@ std::vector<Io*> Rig::await(size_t count) {
         if (poller.turn() || !poller.arm()) continue;
         // Returning would leave the kernel writing to a dead stack.
         const bool woken_in_time = poller.sleep(std::chrono::seconds(60));
-        NVMEOFD_ASSERT(woken_in_time);
+        NVMEOFD_ASSERT(woken_in_time || poller.next_deadline());  // a sleep may end just before a timer
     }
     const auto end = returned_.begin() + static_cast<ptrdiff_t>(count);
     std::vector<Io*> first(returned_.begin(), end);

@@ -46,7 +46,8 @@ public:
 class Rig final : private Source {
 public:
     /// Without `workers`, jobs run on threads.
-    explicit Rig(const EngineOptions& options = {}, Workers* workers = nullptr);
+    explicit Rig(const EngineOptions& options = {}, Workers* workers = nullptr,
+                 const Clock* other_clock = nullptr);
 
     /// Takes turns until `count` more operations have come back, and returns them in that order.
     std::vector<Io*> await(size_t count);
@@ -64,7 +65,7 @@ public:
     Io transfer(Operation operation, uint64_t offset, uint64_t length, size_t memory_offset = 0) const;
 
     SystemClock clock;
-    Poller poller{clock};
+    Poller poller;
     ThreadWorkers threads;
     Mapping memory{MiB};
     Engine engine;
