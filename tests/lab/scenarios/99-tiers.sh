@@ -9,12 +9,12 @@ tier quick tools-against-nvmeofd tools-against-nvmet
 tier quick ana-multipath reservations masking qos dhchap-refusals dhchap-rotation
 tier quick power-cut-block hung-device stuck-write-path-silent disk-errors swapped-disks
 tier quick blackouts device-removal sigkill state-damaged
-tier quick fresh-install export upgrade-and-purge ceph-gateways
+tier quick fresh-install export upgrade-and-purge-tcp ceph-gateways
 tier quick data-digests both-transports
 
 # Of those that are repeated on TCP, the ones that CI runs.
 tier default tools-against-nvmet-tcp data-tls reset-tcp reservations-digests dhchap-rotation-tls
-tier default stuck-write-path-silent-digests sigkill-digests restart-digests upgrade-and-purge-tcp
+tier default stuck-write-path-silent-digests sigkill-digests restart-digests
 
 # Slow ones, each with those of its kind that stay in the default tier.
 tier soak filesystems-verbs_ex                      # filesystems-verbs, data-verbs_ex
@@ -37,5 +37,6 @@ tier soak ddf-arrays btrfs-snapshot                 # copied-filesystem
 tier soak frozen-state-directory                    # state-full
 tier soak watchdog boot-order shutdown-order        # fresh-install, sandbox
 tier soak reload-refusals reload-under-load         # export, masking
-tier soak move-a-disk migrate-from-nvmet            # swapped-disks, upgrade-and-purge
+tier soak move-a-disk migrate-from-nvmet            # swapped-disks, upgrade-and-purge-tcp
+tier soak upgrade-and-purge                         # restart, upgrade-and-purge-tcp
 tier soak restart-with-a-slow-write                 # restart
