@@ -154,8 +154,9 @@ Progress wait_at_gate(Request& request);
     if (engine_.finished().empty()) return worked;
 
     const Time now = poller_.now();
-    engine_.finished().consume(
-        [&](storage::Io& io) { steps::back_from_disk(static_cast<Request&>(io), *this, now); });
+    // Not consume(), whose callback the compiler would keep as one function for both transports.
+    for (storage::Io* io = engine_.finished().take_all(); io;)
+        steps::back_from_disk(static_cast<Request&>(*std::exchange(io, io->next)), *this, now);
     return true;
 }
 
