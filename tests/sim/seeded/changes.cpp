@@ -196,7 +196,7 @@ void Scenario::disconnect_controller() {
     const uint16_t id = path.controller->info().id;
     path.disturbed.flash(journal_);
     if (!world_.target().disconnect(subsystem_nqn, id)) return;
-    Condition& disconnected = path.disconnected.back();
+    Condition& disconnected = path.disconnected();
     ask_for_drain(disconnected, {.subsystem = subsystem_nqn, .host = host_nqn(path.host)});
     at_next_rest_.emplace_back([this, &disconnected] { disconnected.set(journal_, true); });
 }

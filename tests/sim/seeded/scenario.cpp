@@ -171,7 +171,7 @@ void Scenario::open(Path& path) {
     };
     events.failed = [this, &path](const host::Failure& failure, bool reconnecting) {
         judge_failure(path, failure);
-        path.disconnected.emplace_back();
+        path.controller_id.reset();
         if (!reconnecting) later([&path] { return retry(path), true; });
     };
     events.notice = [this](uint32_t) { journal_.count("asynchronous events"); };
@@ -180,7 +180,7 @@ void Scenario::open(Path& path) {
         path.controller->close();
         world_.settle();
     }
-    path.disconnected.emplace_back();
+    path.controller_id.reset();
     path.controller.emplace(world_.hosts(), std::move(options), std::move(events)).connect();
 }
 

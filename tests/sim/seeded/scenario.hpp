@@ -16,8 +16,16 @@ struct Path {
     Condition disturbed;
     Tick last_failure = 0;
 
-    /// The administrator has ended it. Each association has its own.
-    std::deque<Condition> disconnected;
+    /// The administrator has ended it. Each association has its own: see disconnected().
+    mutable std::deque<Condition> disconnections;
+    mutable std::optional<uint16_t> controller_id;  ///< of the last of them; a restarted target may reuse it
+
+    /// Of the present association.
+    Condition& disconnected() const {
+        const uint16_t id = controller->info().id;
+        if (std::exchange(controller_id, id) != id) disconnections.emplace_back();
+        return disconnections.back();
+    }
 
     /// The queue id and command id of a recent command.
     std::optional<std::pair<uint16_t, uint16_t>> recent;

@@ -140,7 +140,7 @@ Operation& Scenario::begin(const Path& path, ModelNamespace& model, Operation wa
     wanted.port = path.port;
     wanted.association_may_end = [this, &path, since = path.last_failure] { return may_end(path, since); };
     wanted.ends_association = {&unwelcome_.at(path.host), &listener_removed_[path.port],
-                               &path.disconnected.back()};
+                               &path.disconnected()};
     Operation& operation = model.begin(std::move(wanted));
     if (World::tracing()) journal_.note("namespace {}: {}", model.nsid, operation.describe());
     return operation;
