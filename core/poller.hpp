@@ -95,6 +95,12 @@ public:
     /// thread on the same CPU.
     void give_way_soon();
 
+    /// Whether its settings and the other threads on its CPU allow that.
+    bool may_spin_for(Duration length) const { return spin_.longest() >= length && !spin_.contended(now_); }
+
+    /// For a caller that takes the turns itself, instead of run().
+    void set_spin(const Spin& spin) { spin_ = spin; }
+
     /// Arms every source and takes one more turn. Returns whether it is safe to sleep.
     bool arm();
 

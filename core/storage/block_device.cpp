@@ -19,12 +19,19 @@
 namespace nvmeofd::storage {
 namespace {
 
+/// Device-mapper inherits poll queues, but completes one polled transfer in each system call, and most of its
+/// targets refuse a transfer that must not wait.
+bool has_useful_poll_queues(const sysfs::Path& folder) {
+    const sysfs::Path disk = sysfs::whole_disk(folder);
+    return sysfs::number(disk / "queue/io_poll") != 0 && !disk.filename().native().starts_with("dm-");
+}
+
 KernelDisk::Traits traits_of_device(const sysfs::Path& folder) {
     return {.kind = KernelDisk::Kind::block_device,
             .plain = sysfs::is_passthrough(folder),
             .submission_may_block = !sysfs::submits_without_blocking(folder),
             .discard_zeroes = sysfs::zeroes_by_unmapping(folder),
-            .has_poll_queues = sysfs::number(sysfs::whole_disk(folder) / "queue/io_poll") != 0};
+            .has_poll_queues = has_useful_poll_queues(folder)};
 }
 
 class BlockDevice final : public KernelDisk {

@@ -109,7 +109,7 @@ bool KernelChannel::file_still_holds(const Io& io) {
 bool KernelChannel::is_worth_polling(const Io& io) {
     const Duration elapsed = engine_.poller().now() - counting_since_;
     if (elapsed >= busy_period) [[unlikely]] {
-        busy_ = std::exchange(completed_, 0) * busy_gap >= elapsed;
+        busy_ = std::exchange(completed_, 0) * busy_gap >= elapsed && engine_.poller().may_spin_for(busy_gap);
         counting_since_ += elapsed;
     }
     return busy_ && io.length <= largest_polled && !io.durable;

@@ -11,14 +11,15 @@ PolledRing::PolledRing(Poller& poller) : poller_(poller), waking_(poller, [] {})
 }
 
 void PolledRing::set_memory(MemoryKey key, std::span<std::byte> memory) {
-    has_memory_ &= replace_buffer(ring_, key, memory);
+    // After one failure it only frees, as the memlock limit is better spent on the other ring.
+    if (has_memory_ || memory.empty()) has_memory_ &= replace_buffer(ring_, key, memory);
 }
 
 /// The pauses double, so a disk that has become slow takes at most twice its time, and a hung one costs
 /// little.
 void PolledRing::wake_later() {
-    using namespace std::chrono_literals;
-    const Time wanted = poller_.now() + std::clamp<Duration>(poller_.now() - progress_at_, 50us, 100ms);
+    const Time wanted =
+        poller_.now() + std::min<Duration>(poller_.now() - progress_at_, std::chrono::milliseconds(100));
     if (waking_.running() && wakes_at_ <= wanted) return;
     waking_.start_at(wakes_at_ = wanted);
 }

@@ -25,7 +25,8 @@ public:
     void submit(Io& io, int descriptor) {
         queue_transfer(ring_, io, descriptor, has_memory_ ? io.memory : unregistered_memory).rw_flags =
             RWF_NOWAIT;
-        if (outstanding_++ == 0) progress_at_ = poller_.now();
+        ++outstanding_;
+        progress_at_ = poller_.now();  // also while another disk hangs
     }
 
     /// As reap_ring(), after it has submitted and asked the disks once.
@@ -35,12 +36,16 @@ public:
         const unsigned count = reap_ring(ring_, transferred);
         outstanding_ -= count;
         if (count) progress_at_ = poller_.now();
-        if (count == 0) wake_later();
+        if (!idle() && !expects_more()) wake_later();
         return count;
     }
 
+    /// Whether a transfer may end so soon that the poller should not sleep.
+    bool expects_more() const { return !idle() && poller_.now() - progress_at_ < shortest_pause; }
+
 private:
     static constexpr unsigned entries = 1024;
+    static constexpr Duration shortest_pause = std::chrono::microseconds(50);
 
     void wake_later();
 

@@ -118,9 +118,10 @@ bool Ring::poll() {
     // Any outstanding transfer may be waiting for one of the kernel's threads, not just a new one.
     if (threads_.share_the_pollers_processor()) poller_.give_way_soon();
     unsigned count = reap_ring(*ring_, transferred);
-    if (polled_ && !polled_->idle()) count += polled_->poll(transferred);
+    const bool polls = polled_ && !polled_->idle();
+    if (polls) count += polled_->poll(transferred);
     outstanding_ -= count;
-    return count > 0 || entering;
+    return count > 0 || entering || (polls && polled_->expects_more());
 }
 
 void Ring::enter() {

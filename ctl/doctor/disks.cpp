@@ -71,7 +71,7 @@ void check_name(Scan& scan, const config::Namespace& disk) {
                     better == disk.path ? "a name under /dev/disk/by-id, or one from a udev rule" : better));
 }
 
-/// Of an NVMe SSD, or a partition of one. A volume on top inherits them.
+/// Of an NVMe SSD, or a partition of one.
 void check_poll_queues(Scan& scan, const config::Namespace& disk) {
     namespace sysfs = storage::sysfs;
     const std::string name = sysfs::resolve(scan.locate(disk.path)).filename();

@@ -30,6 +30,7 @@ class RealDeviceWithPollQueues : public testing::Test {
 protected:
     void SetUp() override {
         if (!may_make_devices()) GTEST_SKIP() << needs_devices;
+        rig.poller.set_spin(Spin(std::nullopt));
     }
 
     void TearDown() override {
@@ -136,27 +137,33 @@ TEST_F(RealDeviceWithPollQueues, ThePollerWakesForADiskThatHasBecomeSlow) {
     EXPECT_EQ(rig.read(*channel, 63 * page_bytes, page_bytes), "r*4096");
 }
 
-TEST_F(RealDeviceWithPollQueues, WhatFindsNoRoomOrASuspendedVolumeWaitsElsewhere) {
+TEST_F(RealDeviceWithPollQueues, WhatFindsNoRoomWaitsElsewhere) {
     make_device("hw_queue_depth=16");
-    shell("dmsetup create storage-test --table '0 65536 linear /dev/nullb0 0' && dmsetup mknodes");
-    undo.emplace_back("dmsetup remove --retry storage-test");
-    serve("/dev/mapper/storage-test");
+    serve("/dev/nullb0");
     make_busy();
     start_writes(200, 'k');
     clock.start();
     await_writes();
     EXPECT_EQ(polled(), 200U);
     EXPECT_EQ(rig.read(*channel, 199 * page_bytes, page_bytes), "r*4096");
+}
 
+TEST_F(RealDeviceWithPollQueues, NeitherAVolumeNorAPollerThatMustNotSpinPolls) {
+    make_device("");
+    shell("dmsetup create storage-test --table '0 65536 linear /dev/nullb0 0' && dmsetup mknodes");
+    undo.emplace_back("dmsetup remove --retry storage-test");
+    serve("/dev/mapper/storage-test");
     make_busy();
-    shell("dmsetup suspend storage-test");
-    start_writes(32, 's');
-    clock.start();
-    EXPECT_EQ(rig.settle(), 0U);
-    shell("dmsetup resume storage-test");
-    await_writes();
-    EXPECT_EQ(polled(), 232U);
-    EXPECT_EQ(rig.read(*channel, 31 * page_bytes, page_bytes), "z*4096");
+    EXPECT_EQ(rig.read(*channel, 0, page_bytes), "a*4096");
+    channel.reset();
+    opened = {};
+    undo.pop_back();
+
+    rig.poller.set_spin(Spin(0us));
+    serve("/dev/nullb0");
+    make_busy();
+    EXPECT_EQ(rig.read(*channel, 0, page_bytes), "a*4096");
+    EXPECT_EQ(polled(), 0U);
 }
 
 }  // namespace
