@@ -45,7 +45,9 @@ std::optional<std::string> Acceptor::make_room_for(const Address& address) {
         return std::pair(!hosts_.contains(ip), count);
     };
     const auto rank_of = [&](const auto& entry) { return rank(entry.first, entry.second.size()); };
-    const auto largest = std::ranges::max_element(unconnected_, {}, rank_of);
+    const auto largest = std::ranges::max_element(unconnected_, {}, [&](const auto& entry) {
+        return std::pair(rank_of(entry), ~*entry.second.begin());  // among equals, the one with the oldest
+    });
     if (largest == unconnected_.end() || rank_of(*largest) <= rank(address.ip(), own))
         return refusal.value_or(
             fmt::format("{} connections have sent no Connect command", unconnected_count_));

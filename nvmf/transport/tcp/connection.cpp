@@ -321,7 +321,9 @@ void Connection::quiesce() {
 void Connection::close_if_stalled(Time now) {
     const bool waits_for_host = open() && (awaiting_data_ || !reader_.between_pdus() || has_output());
     if (std::exchange(moved_, false) || !waits_for_host) last_moved_ = now;
-    if (now - last_moved_ > longest_stall) close({CloseCode::stopping, "its host stalled within a command"});
+    // Twice, with a turn between, as it may be this thread that has not run.
+    const bool was_stalled = std::exchange(stalled_, now - last_moved_ > longest_stall);
+    if (was_stalled && stalled_) close({CloseCode::stopping, "its host stalled within a command"});
 }
 
 bool Connection::quiet() const {

@@ -139,6 +139,7 @@ private:
     bool watched_ = false;
     uint32_t awaiting_data_ = 0;  ///< commands that are asking or receiving
     Time last_moved_;
+    bool stalled_ = false;
     std::vector<SavedCapsule> set_aside_;
     Timer lingering_;
 };
