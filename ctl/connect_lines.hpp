@@ -17,6 +17,7 @@ struct KeyUse {
     bool controller_key = false;
     bool tls = false;
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the generated comparison with 0 for one
     auto operator<=>(const KeyUse&) const = default;
 };
 

@@ -102,7 +102,7 @@ void print_hosts(const Context& context, const Json& subsystem) {
     for (const Json& host : subsystem.at("hosts")) {
         std::string authentication = cell(host, "authentication");
         if (host.value("tls", false))
-            authentication = authentication == "none" ? "TLS" : authentication + ", TLS";
+            authentication = authentication == "none" ? "TLS" : fmt::format("{}, TLS", authentication);
         table.add({cell(host, "nqn"), authentication, cell(host, "controllers")});
     }
     if (!table.empty()) table.print(context.console.out, "  ");
