@@ -55,8 +55,9 @@ Mapping::Mapping(size_t bytes, int numa_node) {
     if (numa_node >= 0) prefer_node(memory, bytes, numa_node);
 }
 
+/// In whole pages, or ThreadSanitizer blames the accesses to the last one on the next user of its address.
 void Mapping::Unmap::operator()(std::byte* memory) const {
-    munmap(memory, bytes);
+    munmap(memory, (bytes + page_bytes - 1) / page_bytes * page_bytes);
 }
 
 }  // namespace nvmeofd
