@@ -122,7 +122,8 @@ void KernelChannel::transfer(Io& io) {
         io.operation == Operation::write && disk_.kind() != KernelDisk::Kind::block_device;
     if (could_extend && !file_still_holds(io)) return transfers_.push(io);
     ++in_ring_;
-    may_poll_&& is_worth_polling(io) ? ring_->submit_polled(io, *this) : ring_->submit(io, *this);
+    if (may_poll_ && is_worth_polling(io)) return ring_->submit_polled(io, *this);
+    ring_->submit(io, *this);
 }
 
 void KernelChannel::transferred(Io& io, int result) {

@@ -16,17 +16,13 @@ import unittest
 from pathlib import Path
 
 from service_manager import ServiceManager
+from tcp import free_port
 
 BIN = Path(sys.argv.pop(1))
 NQN = "nqn.2026-12.io.example:disks"
 HOST = "nqn.2026-12.io.example:host1"
 TLS_KEY = "NVMeTLSkey-1:01:AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR:"
 TIMEOUT_SECONDS = 30
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def has_ipv6():
