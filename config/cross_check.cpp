@@ -222,6 +222,7 @@ private:
         }
         if (!space.image.name.empty())
             claim(global_, fmt::format("image {}", quote(space.image.text())), space.origin);
+        if (!space.ssd.pci_address.empty()) claim(global_, "the SSD at " + space.ssd.text(), space.origin);
         if (space.uuid) claim(global_, "UUID " + uuid_text(*space.uuid), space.origin);
         if (space.nguid) claim(global_, "NGUID " + hex_text(*space.nguid), space.origin);
         if (space.eui64) claim(global_, "EUI64 " + hex_text(*space.eui64), space.origin);

@@ -77,6 +77,7 @@ bool admits_without_key(const Subsystem& subsystem) {
 
 std::string disk_text(const Namespace& space) {
     if (space.type == NamespaceType::rbd) return "rbd " + quote(space.image.text());
+    if (space.type == NamespaceType::nvme) return "nvme " + space.ssd.text();
     return fmt::format("{} {}", keyword(space.type),
                        space.path.empty() ? format_bytes(space.size.value_or(0)) : quote(space.path));
 }

@@ -41,6 +41,7 @@ enum FieldFlag : unsigned {
     disk_location = 1 << 6,   ///< any change repoints the namespace, which is destructive
     disk_identity = 1 << 7,   ///< a change from one given value to another repoints the namespace
     own_diff = 1 << 8,        ///< config/diff.cpp compares it with code of its own
+    nvme_only = 1 << 9,       ///< as rbd_only
 };
 
 /// One key of the JSON object that stands for an `Owner`.
@@ -115,7 +116,7 @@ struct FieldTable {
         if constexpr (requires { owner.origin; }) owner.origin = entry.origin();
         if (!check_keys(entry)) return owner;
         for (const Field<Owner>& field : fields) {
-            if (!field.has(read_by_check | rbd_only)) field.read(entry, owner);
+            if (!field.has(read_by_check | rbd_only | nvme_only)) field.read(entry, owner);
         }
         if (check) check(entry, owner);
         return owner;

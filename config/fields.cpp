@@ -102,10 +102,16 @@ const FieldTable<Namespace> namespace_table{
                 "Served read-only, in place of the image.", rbd_only | disk_location},
                {"user", of_image(&Image::user), as::ceph_user, "The Ceph user; by default admin.", rbd_only},
                {"ceph_config", of_image(&Image::ceph_config), as::path, "By default /etc/ceph/ceph.conf.",
-                rbd_only | disk_location}},
+                rbd_only | disk_location},
+               {"pci_address", nested(&Namespace::ssd, &Ssd::pci_address), as::pci_address, "",
+                nvme_only | disk_location},
+               {"device_nsid", nested(&Namespace::ssd, &Ssd::nsid), as::integer(1, UINT32_MAX - 1),
+                "The namespace of the SSD.", nvme_only | disk_location},
+               {"device_serial", nested(&Namespace::ssd, &Ssd::serial), as::ascii(max_serial_bytes),
+                "The SSD's serial number. Another SSD at that address is left to the kernel.", nvme_only}},
     .check = check_namespace,
     .write_order = {"nsid", "type", "path", "pool", "rados_namespace", "image", "snapshot", "user",
-                    "ceph_config"},
+                    "ceph_config", "pci_address", "device_nsid", "device_serial"},
     .diff_order = {"size", "uuid", "nguid", "eui64", "block_size", "user"}};
 
 const FieldTable<ControllerIds> controller_ids_table{

@@ -186,6 +186,7 @@ inline const Format<bool> boolean{&Node::boolean, definition("boolean")};
 inline const Format<uint64_t> bandwidth{parsed_by(parse_bandwidth), definition("bandwidth"), write_size};
 inline const Format<uint32_t> block_size{read_block_size, definition("block_size")};
 inline const Format<std::string> address{parsed_by(parse_address), definition("address")};
+inline const Format<std::string> pci_address{parsed_by(parse_pci_address), definition("pci_address")};
 inline const Format<std::string> nqn{read_nqn, definition("nqn")};
 inline const Format<std::string> path{read_path, definition("path")};
 inline const Format<std::string> ceph_name{read_ceph_name, definition("ceph_name")};

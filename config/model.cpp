@@ -18,6 +18,10 @@ std::string Image::text() const {
            part(" in ", ceph_config);
 }
 
+std::string Ssd::text() const {
+    return nsid == 1 ? pci_address : pci_address + "/" + std::to_string(nsid);
+}
+
 Access Namespace::access(std::string_view host_nqn) const {
     const NamespaceHost* const entry = hosts ? find_by(*hosts, &NamespaceHost::nqn, host_nqn) : nullptr;
     if (hosts && !entry) return Access::none;

@@ -100,7 +100,7 @@ struct Host {
     bool operator==(const Host&) const = default;
 };
 
-enum class NamespaceType { block, file, ram, null, rbd };
+enum class NamespaceType { block, file, ram, null, rbd, nvme };
 
 /// An RBD image. Only the pool and the name are needed.
 struct Image {
@@ -114,6 +114,17 @@ struct Image {
     /// "POOL/NAMESPACE/NAME@SNAPSHOT in CONFIGURATION", with only the parts that are set.
     std::string text() const;
     bool operator==(const Image&) const = default;
+};
+
+/// A namespace of an SSD that the daemon drives itself.
+struct Ssd {
+    std::string pci_address;
+    uint32_t nsid = 1;
+    std::string serial;  ///< if set, another SSD in that slot is left alone
+
+    /// "ADDRESS", or "ADDRESS/NSID" for another namespace than the first.
+    std::string text() const;
+    bool operator==(const Ssd&) const = default;
 };
 
 /// In the order in which the bytes are written and sent. Never all zero.
@@ -141,6 +152,7 @@ struct Namespace {
     NamespaceType type = NamespaceType::block;
     std::string path;              ///< absolute; only for block and file
     Image image;                   ///< only for rbd
+    Ssd ssd;                       ///< only for nvme
     std::optional<uint64_t> size;  ///< bytes; always set for ram and null, never for block
     std::optional<Uuid> uuid;
     std::optional<Nguid> nguid;

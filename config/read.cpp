@@ -16,6 +16,7 @@ struct TypeRule {
     NamespaceType type;
     Presence path;
     Presence size;
+    unsigned own_keys = 0;  ///< the flag of the keys that only this type takes
 };
 
 constexpr std::array type_rules{
@@ -23,7 +24,8 @@ constexpr std::array type_rules{
     TypeRule{NamespaceType::file, Presence::required, Presence::optional},
     TypeRule{NamespaceType::ram, Presence::forbidden, Presence::required},
     TypeRule{NamespaceType::null, Presence::forbidden, Presence::required},
-    TypeRule{NamespaceType::rbd, Presence::forbidden, Presence::forbidden},
+    TypeRule{NamespaceType::rbd, Presence::forbidden, Presence::forbidden, rbd_only},
+    TypeRule{NamespaceType::nvme, Presence::forbidden, Presence::forbidden, nvme_only},
 };
 
 void check_presence(const Node& entry, std::string_view key, Presence presence, NamespaceType type) {
@@ -39,15 +41,17 @@ void check_type(const Node& entry, Namespace& space) {
     const TypeRule& rule = *find_by(type_rules, &TypeRule::type, space.type);
     check_presence(entry, "path", rule.path, space.type);
     check_presence(entry, "size", rule.size, space.type);
-    const bool is_rbd = space.type == NamespaceType::rbd;
-    if (is_rbd) {
+    if (space.type == NamespaceType::rbd) {
         entry.required("pool");
         entry.required("image");
     }
+    if (space.type == NamespaceType::nvme) entry.required("pci_address");
     for (const Field<Namespace>& field : namespace_table.fields) {
-        if (!field.has(rbd_only)) continue;
-        check_presence(entry, field.key, is_rbd ? Presence::optional : Presence::forbidden, space.type);
-        if (is_rbd) field.read(entry, space);
+        if (field.has(rule.own_keys)) {
+            field.read(entry, space);
+        } else if (field.has(rbd_only | nvme_only)) {
+            check_presence(entry, field.key, Presence::forbidden, space.type);
+        }
     }
 }
 

@@ -129,6 +129,37 @@ std::string parse_address(std::string_view text) {
     return address->ip().append(scope);
 }
 
+std::string parse_pci_address(std::string_view text) {
+    std::string full(trimmed(text));
+    if (std::ranges::count(full, ':') == 1) full.insert(0, "0:");
+    unsigned domain = 0;
+    unsigned bus = 0;
+    unsigned device = 0;
+    unsigned function = 0;
+    size_t length = 0;
+    std::sscanf(full.c_str(), "%8x:%2x:%2x.%1x%zn", &domain, &bus, &device, &function, &length);
+    const bool is_plain = full.find_first_not_of("0123456789abcdefABCDEF:.") == std::string::npos;
+    if (!is_plain || length == 0 || length != full.size() || device > 0x1f || function > 7)
+        throw Error("expected a PCI address such as 0000:5e:00.0, as `lspci -D` shows it");
+    return fmt::format("{:04x}:{:02x}:{:02x}.{}", domain, bus, device, function);
+}
+
+std::optional<Ssd> ssd_named(std::string_view text) {
+    Ssd ssd;
+    if (const size_t slash = text.find('/'); slash != std::string_view::npos) {
+        const char* const end = text.data() + text.size();
+        const auto [stop, error] = std::from_chars(text.data() + slash + 1, end, ssd.nsid);
+        if (stop != end || error != std::errc() || ssd.nsid == 0) return std::nullopt;
+        text = text.substr(0, slash);
+    }
+    try {
+        ssd.pci_address = parse_pci_address(text);
+    } catch (const Error&) {
+        return std::nullopt;
+    }
+    return ssd;
+}
+
 Uuid parse_uuid(std::string_view text) {
     return parse_hex<Uuid>(text);
 }

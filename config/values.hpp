@@ -20,6 +20,12 @@ std::string size_text(uint64_t bytes);
 /// The canonical spelling of a numeric IPv4 or IPv6 address, which may come in brackets.
 std::string parse_address(std::string_view text);
 
+/// As sysfs spells it: "0000:5e:00.0". The domain may be left out, as lspci does.
+std::string parse_pci_address(std::string_view text);
+
+/// What Ssd::text() writes. Nothing for any other text.
+std::optional<Ssd> ssd_named(std::string_view text);
+
 /// Hexadecimal digits in either case, with or without dashes or colons. An NGUID is read as a UUID.
 Uuid parse_uuid(std::string_view text);
 Eui64 parse_eui64(std::string_view text);
@@ -42,7 +48,7 @@ struct Keywords {
 };
 
 inline Keywords keywords_of(NamespaceType) {
-    return {{"block", "file", "ram", "null", "rbd"}};
+    return {{"block", "file", "ram", "null", "rbd", "nvme"}};
 }
 inline Keywords keywords_of(AnaState) {
     return {{"optimized", "non-optimized", "inaccessible", "persistent-loss"}, 1};

@@ -42,6 +42,14 @@ public:
         drop_before(std::exchange(last.next, nullptr));
     }
 
+    /// Moves all elements of `other` to the end of this queue.
+    void append(Fifo& other) {
+        if (other.empty()) return;
+        *tail_ = other.head_;
+        tail_ = other.tail_;
+        other.drop_before(nullptr);
+    }
+
     /// Empties the queue and returns its first element, from which the others are chained.
     T* take_all() {
         T* const first = head_;

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
 #include <optional>
-#include <vector>
 
 #include "core/clock.hpp"
 #include "core/mailbox.hpp"
@@ -78,7 +78,7 @@ public:
 
     explicit Poller(const Clock& clock);
 
-    /// Not from within a source's poll() or arm().
+    /// A source's poll() may add and remove other sources.
     void add(Source& source) { sources_.push_back(&source); }
     void remove(Source& source) { std::erase(sources_, &source); }
 
@@ -131,7 +131,7 @@ private:
     Time now_;
     Mailbox mailbox_;
     FileDescriptor epoll_;
-    std::vector<Source*> sources_;
+    std::list<Source*> sources_;
     Timer::Schedule timers_;
     Time first_deadline_ = Time::max();
     std::map<int, Watch*> watches_;

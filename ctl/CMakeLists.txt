@@ -5,8 +5,8 @@ endforeach()
 
 nvmeofd_layer(ctl
     SOURCES changes.cpp client.cpp command_line.cpp connect_lines.cpp connections.cpp local.cpp requests.cpp
-            run.cpp status.cpp table.cpp top.cpp
-    USES core config doctor tools selftest
+            run.cpp status.cpp table.cpp top.cpp userspace.cpp
+    USES core config nvme state doctor tools selftest
     LIBRARIES nlohmann_json::nlohmann_json
     FORBIDS "asio|beast")
 target_link_libraries(nvmeofd_ctl PRIVATE CLI11::CLI11)

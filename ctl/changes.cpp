@@ -112,7 +112,10 @@ int reload(const Context& context) {
 }
 
 int export_disk(const Context& context) {
-    Json result = context.ask();
+    const Invocation& call = context.call;
+    Json result = call.userspace ? export_to_userspace(context)
+                  : call.kernel  ? export_to_kernel(context)
+                                 : context.ask();
     const std::vector<ConnectLines> connect = connect_lines(result, context.call.hosts);
     result["connect"] = Json::array();
     for (const ConnectLines& lines : connect) {
@@ -123,7 +126,7 @@ int export_disk(const Context& context) {
 }
 
 int edit_drop_in(const Context& context) {
-    const Json result = context.ask();
+    const Json result = context.call.command == "unexport" ? unexport_and_give_back(context) : context.ask();
     if (context.printed_as_json(result)) return exit_ok;
     print_edit_warnings(context, result);
     context.say(fmt::format("{}: {}", outcome(result), describe_edit(context.call, result.at("changed"))));
@@ -135,19 +138,24 @@ int edit_drop_in(const Context& context) {
     return exit_ok;
 }
 
-int disable(const Context& context) {
-    // The caller will use the disk next, so succeed only once the daemon has closed it.
+Json disable_and_wait(const Context& context, const Json& request) {
     using Steady = std::chrono::steady_clock;
     const auto deadline = Steady::now() + std::chrono::duration<double>(context.timeout_seconds);
-    Json result = context.ask();
+    Json result = context.ask(request);
     const bool changed = result.at("changed");
     if (result.at("closed") == false)
         context.warn("Waiting for commands in flight and for the disk's flush...");
     while (result.at("closed") == false && Steady::now() < deadline) {
         std::this_thread::sleep_for(std::chrono::milliseconds(200));
-        result = context.ask();
+        result = context.ask(request);
     }
     result["changed"] = changed;
+    return result;
+}
+
+int disable(const Context& context) {
+    // The caller will use the disk next, so succeed only once the daemon has closed it.
+    const Json result = disable_and_wait(context, request_for(context.call));
     print_namespace_state(context, result);
     if (result.value("flush_failed", false)) {
         context.warn("nvmeofctl: a flush has failed, so the disk may lack writes that were acknowledged");

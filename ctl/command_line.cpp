@@ -212,6 +212,11 @@ private:
         };
         value(command, "--block-size", "BYTES", block_size, "512 or 4096");
         flag(command, "--read-only", call_.read_only, "Refuse writes");
+        CLI::Option* userspace = flag(command, "--userspace", call_.userspace,
+                                      "Take an NVMe SSD from the kernel, and drive it directly");
+        flag(command, "--kernel", call_.kernel,
+             "Give such an SSD back, and go on serving it through the kernel")
+            ->excludes(userspace);
         repeated(
             command, "--listen", "ADDRESS[:PORT]", call_.listen,
             "Add a listener; may be repeated. After tcp://, it serves only the subsystems that ask for it");
@@ -277,6 +282,12 @@ private:
         value(add_request("doctor", "Check this machine, and say how to remedy what is wrong"), "--config",
               "FILE", text(call_.config_file),
               "The configuration (default: the daemon's, else /etc/nvmeofd/config.json)");
+
+        CLI::App* bind = add("bind", "Take the configured NVMe SSDs from the kernel, as every boot does");
+        value(bind, "--config", "FILE", text(call_.config_file),
+              "The configuration (default: /etc/nvmeofd/config.json)");
+        value(bind, "--state-dir", "DIR", text(call_.state_directory),
+              "The state (default: /var/lib/nvmeofd)");
 
         CLI::App* import = add("import", "Print another target's configuration as ours");
         value(import, "FILE", "", text(call_.target),

@@ -30,6 +30,8 @@ struct Invocation {
     std::optional<uint64_t> size;
     std::optional<uint32_t> block_size;
     bool read_only = false;
+    bool userspace = false;
+    bool kernel = false;
     std::vector<std::string> hosts;
     std::vector<std::string> listen;
     std::optional<std::string> key_file;
@@ -41,6 +43,7 @@ struct Invocation {
     std::optional<unsigned> count;
 
     std::optional<std::string> config_file;
+    std::string state_directory = "/var/lib/nvmeofd";
     std::vector<std::string> bdev_paths;  ///< "BDEV=PATH"
     tools::PerfOptions perf;              ///< `probe` takes its target from here too
     selftest::Options selftest;

@@ -24,7 +24,17 @@ struct Context {
     void warn(std::string_view line) const;
 };
 
+inline constexpr const char* default_config_file = "/etc/nvmeofd/config.json";
+
 Json request_for(const Invocation& call);
+
+/// Repeats a request to disable a disk until the daemon has closed it, or the time is up.
+Json disable_and_wait(const Context& context, const Json& request);
+
+// These are in userspace.cpp. Each sends the command's request, and moves the SSD between the drivers.
+Json export_to_userspace(const Context& context);
+Json export_to_kernel(const Context& context);
+Json unexport_and_give_back(const Context& context);
 
 /// A member as a table shows it: "-" for null.
 std::string cell(const Json& value);
@@ -46,6 +56,7 @@ int open_disk(const Context& context);
 int set_drained(const Context& context);
 int disconnect(const Context& context);
 
+int bind_ssds(const Context& context);
 int run_doctor(const Context& context);
 int run_import(const Context& context);
 

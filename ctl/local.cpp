@@ -35,7 +35,7 @@ Finding finding_from(const Refusal& refusal) {
 }
 
 std::vector<Finding> gather_findings(const Context& context) {
-    std::string config_file = "/etc/nvmeofd/config.json";
+    std::string config_file = default_config_file;
     std::optional<doctor::Daemon> daemon;
     std::vector<Finding> findings;
     try {

@@ -3,6 +3,7 @@
 #include "config/keys.hpp"
 #include "config/values.hpp"
 #include "core/address.hpp"
+#include "core/storage/nvme/binding.hpp"
 #include "ctl/commands.hpp"
 
 namespace nvmeofd::ctl {
@@ -17,11 +18,21 @@ std::string absolute_path(const fs::path& path) {
     return fs::weakly_canonical(fs::absolute(path).parent_path()) / path.filename();
 }
 
+/// An SSD that has been taken from the kernel goes by its PCI address, or by a path that it had.
+std::string disk_name(const std::string& operand) {
+    std::error_code ignored;
+    if (fs::exists(operand, ignored)) return absolute_path(operand);
+    if (const std::optional<config::Ssd> ssd = config::ssd_named(operand)) return ssd->text();
+    const std::string path = absolute_path(operand);
+    const auto taken = storage::nvme::taken_namespace_named(path);
+    return taken ? config::Ssd{taken->address, taken->nsid}.text() : path;
+}
+
 /// An NQN need not have the specification's form, so a bare word is a path only if it exists.
 bool is_path(const std::string& operand) {
     std::error_code ignored;
-    return !operand.starts_with("nqn.") &&
-           (operand.find('/') != std::string::npos || fs::exists(operand, ignored));
+    return !operand.starts_with("nqn.") && (operand.find('/') != std::string::npos ||
+                                            fs::exists(operand, ignored) || config::ssd_named(operand));
 }
 
 void name_namespace(const Invocation& call, Json& request) {
@@ -31,7 +42,7 @@ void name_namespace(const Invocation& call, Json& request) {
     } else if (call.target.starts_with("nqn.")) {
         throw Refusal("usage", "give the namespace's NSID after the NQN, or give the disk's path instead");
     } else {
-        request["path"] = absolute_path(call.target);
+        request["path"] = disk_name(call.target);
     }
 }
 
@@ -76,7 +87,7 @@ void describe_export(const Invocation& call, Json& request) {
                       fmt::format("--size: {} bytes are less than one block of {}; give a unit, as in 10GiB",
                                   *call.size, block));
     }
-    request["path"] = absolute_path(call.target);
+    request["path"] = disk_name(call.target);
     if (call.nsid) request["nsid"] = *call.nsid;
     if (call.size) request["size"] = *call.size;
     if (call.block_size) request["block_size"] = *call.block_size;
@@ -109,7 +120,7 @@ Json request_for(const Invocation& call) {
     } else if (command == "allow" || command == "deny") {
         if (command == "allow" && call.host) check_new_nqn("HOST", *call.host);
         const bool by_path = is_path(call.target);
-        request[by_path ? "path" : "subsystem"] = by_path ? absolute_path(call.target) : call.target;
+        request[by_path ? "path" : "subsystem"] = by_path ? disk_name(call.target) : call.target;
         if (call.any_host) request["any_host"] = true;
     } else if (command == "drain" || command == "undrain") {
         request["listener"] = call.target;

@@ -37,6 +37,7 @@ const Command& command_named(const std::string& name) {
         {"drain", {set_drained, change_timeout_seconds}},
         {"undrain", {set_drained, change_timeout_seconds}},
         {"disconnect", {disconnect, change_timeout_seconds}},
+        {"bind", {bind_ssds}},
         {"doctor", {run_doctor}},
         {"import", {run_import}},
         {"selftest", {run_selftest}},

@@ -72,6 +72,12 @@ std::string traits_of(const Json& space) {
 
 void add_namespace_remarks(Table& table, const Json& space) {
     if (!space.at("problem").is_null()) table.remark(cell(space, "problem"));
+    if (const Json smart = space.value("smart", Json()); !smart.is_null()) {
+        table.remark(fmt::format("SMART: {}, {}% worn, {}% spare, {} C, {}",
+                                 list_or(smart.at("critical_warnings"), "no warning"),
+                                 cell(smart, "percent_used"), cell(smart, "percent_spare"),
+                                 cell(smart, "celsius"), count_of(smart.at("media_errors"), "media error")));
+    }
     if (!space.at("hosts").is_null()) {
         std::vector<std::string> hosts;
         for (const Json& host : space.at("hosts")) {

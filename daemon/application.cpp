@@ -20,6 +20,9 @@ constexpr Duration command_grace = std::chrono::seconds(5);
 constexpr Duration connection_timeout = std::chrono::seconds(3);
 constexpr Duration closing_timeout = std::chrono::seconds(5);
 
+/// Our exit would reset an SSD that is still emptying its cache. systemd waits for 90 s in all.
+constexpr Duration ssd_closing_timeout = std::chrono::seconds(70);
+
 /// Chooses the I/O pollers' CPUs and moves this thread off them. Later threads inherit its affinity.
 std::vector<unsigned> reserve_poller_cpus(const config::Config& config) {
     process::Cpus others = process::allowed_cpus();
@@ -189,6 +192,12 @@ control::Async<> Application::stop() {
         return disks.closing().empty() && disks.gateway().idle() && state_store_.idle();
     };
     co_await control::poll_until(all_closed, closing_timeout);
+    const auto ssds_closed = [&] {
+        return std::ranges::none_of(disks.closing(), [](const disks::BackingDisk* disk) {
+            return disk->wanted().type == config::NamespaceType::nvme;
+        });
+    };
+    co_await control::poll_until(ssds_closed, ssd_closing_timeout);
     for (const disks::BackingDisk* disk : disks.closing()) {
         log::error("stopping although the disk of {} has not finished; the next daemon will wait for it",
                    disk->id().text());

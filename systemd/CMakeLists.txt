@@ -1,7 +1,7 @@
-# The unit names the programs by absolute path, so it is written once the prefix is final: that is
+# The units name the programs by absolute path, so they are written once the prefix is final: that is
 # at installation, as `cmake --install --prefix` may differ from the configured one.
 install(CODE "
-    set(unit_template \"${CMAKE_CURRENT_SOURCE_DIR}/nvmeofd.service.in\")
+    set(templates \"${CMAKE_CURRENT_SOURCE_DIR}\")
     set(default_config \"${CMAKE_CURRENT_SOURCE_DIR}/config.json\")
     set(bindir \"${CMAKE_INSTALL_BINDIR}\")
     set(sbindir \"${CMAKE_INSTALL_SBINDIR}\")

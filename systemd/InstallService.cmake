@@ -3,10 +3,12 @@ cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX NORMALIZE OUTPUT_VARIABLE prefix)
 cmake_path(ABSOLUTE_PATH bindir BASE_DIRECTORY "${prefix}")
 cmake_path(ABSOLUTE_PATH sbindir BASE_DIRECTORY "${prefix}")
 
-set(unit "${prefix}/lib/systemd/system/nvmeofd.service")
-message(STATUS "Installing: $ENV{DESTDIR}${unit}")
-configure_file("${unit_template}" "$ENV{DESTDIR}${unit}" NO_SOURCE_PERMISSIONS @ONLY)
-list(APPEND CMAKE_INSTALL_MANIFEST_FILES "${unit}")
+foreach(name nvmeofd.service nvmeofd-bind.service)
+    set(unit "${prefix}/lib/systemd/system/${name}")
+    message(STATUS "Installing: $ENV{DESTDIR}${unit}")
+    configure_file("${templates}/${name}.in" "$ENV{DESTDIR}${unit}" NO_SOURCE_PERMISSIONS @ONLY)
+    list(APPEND CMAKE_INSTALL_MANIFEST_FILES "${unit}")
+endforeach()
 
 # The daemon reads /etc whatever the prefix, but a private installation has no business there.
 # Only root may read the file, as keys can be written in it.

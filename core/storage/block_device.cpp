@@ -89,20 +89,6 @@ void check_is_block_device(const std::string& path) {
     throw Error(fmt::format("{} is not a block device; {}", quote(path), remedy), ENOTBLK);
 }
 
-void check_block_size(const std::string& path, uint32_t needed, uint32_t wanted) {
-    if (needed > page_bytes) {
-        throw Error(fmt::format("{} has blocks of {} bytes; format it with blocks of 512 or 4096",
-                                quote(path), needed),
-                    EINVAL);
-    }
-    if (wanted != 0 && wanted < needed) {
-        throw Error(fmt::format("{0} has blocks of {1} bytes, so it cannot be served with blocks of {2}; set "
-                                "\"block_size\" to {1}",
-                                quote(path), needed, wanted),
-                    EINVAL);
-    }
-}
-
 /// Opens a block device through a node of its own, which has no name by then. That needs CAP_MKNOD and
 /// a writable /dev. On failure the result is empty, and errno says why.
 ///
@@ -144,6 +130,20 @@ FileDescriptor open_exclusively(const std::string& path, bool read_only) {
 
 }  // namespace
 
+void check_block_size(const std::string& name, uint32_t needed, uint32_t wanted) {
+    if (needed > page_bytes) {
+        throw Error(
+            fmt::format("{} has blocks of {} bytes; format it with blocks of 512 or 4096", name, needed),
+            EINVAL);
+    }
+    if (wanted != 0 && wanted < needed) {
+        throw Error(fmt::format("{0} has blocks of {1} bytes, so it cannot be served with blocks of {2}; set "
+                                "\"block_size\" to {1}",
+                                name, needed, wanted),
+                    EINVAL);
+    }
+}
+
 OpenedDisk open_block_device(const std::string& path, const OpenOptions& options) {
     check_is_block_device(path);
     FileDescriptor descriptor = open_exclusively(path, options.read_only);
@@ -151,10 +151,12 @@ OpenedDisk open_block_device(const std::string& path, const OpenOptions& options
     struct stat status {};
     if (!descriptor || fstat(descriptor.get(), &status) != 0) throw_cannot_open(path, errno);
     check_kernel_is_not_using(path);
+    // It saves each read a look at the clock. Only the node's owner may set it.
+    fcntl(descriptor.get(), F_SETFL, O_DIRECT | O_NOATIME);
 
     auto device = std::make_unique<BlockDevice>(path, std::move(descriptor), status.st_rdev);
     const Geometry geometry = device->measure();
-    check_block_size(path, geometry.smallest_block, options.block_size);
+    check_block_size(quote(path), geometry.smallest_block, options.block_size);
     if (!geometry.read_only && device->takes_only_sequential_writes()) {
         throw Error(fmt::format("{} is a zoned disk that takes only sequential writes; put dm-zoned on top "
                                 "and export that",

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "core/storage/io.hpp"
 
@@ -23,6 +24,22 @@ struct Geometry {
     bool discard_zeroes = false;
 
     bool operator==(const Geometry&) const = default;
+};
+
+/// What an SSD says of its condition, from its SMART log page.
+struct Health {
+    uint8_t critical_warning = 0;  ///< the page's bits
+    uint16_t kelvin = 0;
+    uint8_t percent_spare = 0;
+    uint8_t percent_spare_threshold = 0;
+    uint8_t percent_used = 0;  ///< of its rated endurance; it can pass 100
+    uint64_t bytes_written = 0;
+    uint64_t power_cycles = 0;
+    uint64_t power_on_hours = 0;
+    uint64_t unsafe_shutdowns = 0;
+    uint64_t media_errors = 0;
+
+    int celsius() const { return kelvin - 273; }
 };
 
 /// One poller's I/O channel to one disk. Creating, using and destroying it never blocks. It must be destroyed
@@ -53,6 +70,9 @@ public:
     /// Makes a file, RAM or null disk at least `size` bytes long, while it serves. It never shrinks
     /// one, and leaves alone a disk that is read-only or of another type. Blocks; throws Error.
     virtual void grow(uint64_t /*size*/) {}
+
+    /// The latest reading, for a disk that only this process can ask. It does not block.
+    virtual std::optional<Health> health() const { return std::nullopt; }
 
     /// Blocks until every completed write is on stable media. Throws Error.
     virtual void sync() = 0;

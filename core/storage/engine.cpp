@@ -35,11 +35,19 @@ Engine::Engine(Poller& poller, Workers& workers, const EngineOptions& options)
 Engine::~Engine() = default;
 
 MemoryKey Engine::register_memory(std::span<std::byte> memory) {
-    return ring_ ? ring_->register_memory(memory) : unregistered_memory;
+    MemoryKey key = ring_ ? ring_->register_memory(memory) : unregistered_memory;
+    if (key == unregistered_memory) {
+        for (key = ring_memory_keys; registered_.contains(key); ++key) {
+            if (key == INT16_MAX) return unregistered_memory;
+        }
+    }
+    registered_[key] = {++memory_changes_, memory};
+    return key;
 }
 
 void Engine::unregister_memory(MemoryKey key) {
-    if (key != unregistered_memory) ring_->unregister_memory(key);
+    if (is_in_ring(key)) ring_->unregister_memory(key);
+    memory_changes_ += registered_.erase(key);
 }
 
 bool Engine::poll_ring() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -36,9 +37,18 @@ public:
     /// For backends. Null where io_uring is not in use.
     Ring* ring() const { return ring_.get(); }
 
-    /// Registers `memory` with io_uring. On failure it returns unregistered_memory, which also works.
+    /// Lets disks pin `memory` once, and not for each transfer. It consists of whole pages.
     MemoryKey register_memory(std::span<std::byte> memory);
     void unregister_memory(MemoryKey key);
+
+    struct Registration {
+        uint64_t number = 0;  ///< unlike a key, it is never used again
+        std::span<std::byte> memory;
+    };
+
+    /// For backends that pin memory themselves. They look again when memory_changes() has moved on.
+    const std::map<MemoryKey, Registration>& registered() const { return registered_; }
+    uint64_t memory_changes() const { return memory_changes_; }
 
     /// Hands this turn's operations to the kernel and takes its completions, in at most one system
     /// call. Returns whether there were any of either, or finished() holds any. A completion wakes a
@@ -64,6 +74,8 @@ private:
     Fifo<Io> finished_;
     std::unique_ptr<Ring> ring_;
     const size_t* outstanding_in_ring_ = &none;  ///< so that poll() is inline without liburing's header
+    std::map<MemoryKey, Registration> registered_;
+    uint64_t memory_changes_ = 0;
 };
 
 }  // namespace nvmeofd::storage

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/trim.hpp>
 #include <boost/endian/conversion.hpp>
 #include <cstring>
 #include <sstream>
@@ -225,6 +226,19 @@ Fingerprint fingerprint_partition(const sysfs::Path& folder) {
     return found;
 }
 
+std::string unpadded(std::string_view field) {
+    return printable(boost::trim_copy(std::string(field)));
+}
+
+std::string ssd_key_of(const sysfs::Path& folder) {
+    const uint64_t nsid = sysfs::number(folder / "nsid");
+    if (!nsid) return {};
+    const std::string wwid = sysfs::text(folder / "wwid");
+    return fingerprint_ssd(sysfs::text(folder / "device/model"), sysfs::text(folder / "device/serial"), nsid,
+                           wwid.starts_with("nvme.") ? "" : wwid)
+        .key;
+}
+
 }  // namespace
 
 std::string partition_uuid(int disk, uint32_t block_size, uint64_t number) {
@@ -269,6 +283,7 @@ Fingerprint fingerprint_lower_device(const sysfs::Path& folder) {
 Fingerprint fingerprint_device(const sysfs::Path& folder, const std::string& path) {
     Fingerprint found =
         sysfs::is_partition(folder) ? fingerprint_partition(folder) : fingerprint_whole_disk(folder);
+    found.ssd_key = ssd_key_of(folder);
     if (!found.key.empty()) return found;
 
     const std::string mapper_name = sysfs::text(folder / "dm/name");
@@ -283,6 +298,22 @@ Fingerprint fingerprint_device(const sysfs::Path& folder, const std::string& pat
 Fingerprint fingerprint_at(const std::string& path) {
     const dev_t device = sysfs::device_at(path);
     return device ? fingerprint_device(sysfs::folder_of(device), path) : fingerprint_file_at(path);
+}
+
+Fingerprint fingerprint_ssd(std::string_view model, std::string_view serial, uint32_t nsid,
+                            std::string_view identifier) {
+    return {fmt::format("nvme:{}:{}:{}@{}", unpadded(serial), unpadded(model), nsid, identifier),
+            fmt::format("namespace {}{} of the {} with serial number {}", nsid,
+                        identifier.empty() ? "" : fmt::format(" ({})", identifier), quote(unpadded(model)),
+                        quote(unpadded(serial)))};
+}
+
+bool is_same_serial(std::string_view one, std::string_view other) {
+    return unpadded(one) == unpadded(other);
+}
+
+bool is_ssd_key(std::string_view ssd_key, std::string_view key) {
+    return ssd_key.ends_with('@') ? key.starts_with(ssd_key) : !key.empty() && key == ssd_key;
 }
 
 bool is_path_based(const Fingerprint& fingerprint) {

@@ -20,6 +20,17 @@ Fingerprint fingerprint_open_file(int descriptor, const std::string& path);
 /// Of the file or block device at `path`, without locking it. Throws as fingerprint_device() does.
 Fingerprint fingerprint_at(const std::string& path);
 
+/// Of a namespace of an NVMe SSD. `identifier` is its UUID, NGUID or EUI-64 as Linux spells it, or empty.
+Fingerprint fingerprint_ssd(std::string_view model, std::string_view serial, uint32_t nsid,
+                            std::string_view identifier);
+
+/// Drives pad their serial numbers at either end.
+bool is_same_serial(std::string_view one, std::string_view other);
+
+/// Whether `key` is what a Fingerprint::ssd_key stands for. The kernel hides identifiers that it distrusts,
+/// and the serial number, the model and the NSID then have to do.
+bool is_ssd_key(std::string_view ssd_key, std::string_view key);
+
 bool is_path_based(const Fingerprint& fingerprint);
 
 /// Distinguishes a block device from its copies, using only sysfs. Empty if it has no identifier.

@@ -110,10 +110,10 @@ MaybeHolder find_nvmet(const sysfs::Path& resolved) {
 }
 
 /// Compares the links' text, as following them could hang on somebody else's filesystem.
-MaybeHolder find_process(const sysfs::Path& resolved) {
+MaybeHolder find_process(const sysfs::Path& resolved, pid_t ignored = 0) {
     for (const sysfs::Path& process : sysfs::entries("/proc")) {
         const long id = std::strtol(process.filename().c_str(), nullptr, 10);
-        if (id <= 0) continue;
+        if (id <= 0 || id == ignored) continue;
         for (const sysfs::Path& descriptor : sysfs::entries(process / "fd")) {
             std::error_code error;
             if (std::filesystem::read_symlink(descriptor, error) != resolved || error) continue;
@@ -171,6 +171,10 @@ void check_kernel_is_not_using(const std::string& path) {
     for (const auto find : {find_swap, find_loop, find_nvmet}) {
         if (const MaybeHolder holder = find(resolved)) throw_busy(quote(path), *holder);
     }
+}
+
+void check_no_process_has(const std::string& path) {
+    if (const MaybeHolder holder = find_process(path, getpid())) throw_busy(quote(path), *holder);
 }
 
 }  // namespace nvmeofd::storage

@@ -15,4 +15,7 @@ namespace nvmeofd::storage {
 /// lock on a file, and the last two no exclusive hold on a device.
 void check_kernel_is_not_using(const std::string& path);
 
+/// Refuses a device node that another process has open.
+void check_no_process_has(const std::string& path);
+
 }  // namespace nvmeofd::storage

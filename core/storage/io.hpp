@@ -29,6 +29,13 @@ enum class Outcome : uint8_t {
 using MemoryKey = int16_t;
 inline constexpr MemoryKey unregistered_memory = -1;
 
+/// The keys from here on are for memory that io_uring does not know.
+inline constexpr MemoryKey ring_memory_keys = 4096;
+
+constexpr bool is_in_ring(MemoryKey key) {
+    return static_cast<uint16_t>(key) < ring_memory_keys;
+}
+
 /// One operation on a disk. The caller owns it, and leaves it and its data alone from submission
 /// until it comes back from the engine. It is done whole or it fails: there are no short transfers.
 struct Io {

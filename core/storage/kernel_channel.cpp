@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "core/error.hpp"
 #include "core/storage/blocking_io.hpp"
 #include "core/units.hpp"
 
@@ -23,6 +24,12 @@ constexpr Duration busy_period = std::chrono::milliseconds(1);
 
 /// The kernel does not poll a transfer that it has to split, and an interrupt adds little to a large one.
 constexpr uint64_t largest_polled = 32 * KiB;
+
+/// A file's transfers are started in batches while they end this often, and more than so many are in flight.
+/// Otherwise the disk is the limit, and waking another processor costs more than a batch saves.
+constexpr Duration batching_gap = std::chrono::microseconds(4);
+constexpr unsigned smallest_batch = 8;
+constexpr Duration batch_thread_linger = std::chrono::seconds(1);
 
 /// Whether a worker should retry the transfer: the result may be specific to io_uring, or mean that the disk
 /// has shrunk. A media error is not retried, as it would only take as long again.
@@ -57,6 +64,9 @@ KernelChannel::KernelChannel(KernelDisk& disk, Engine& engine)
       engine_(engine),
       ring_(engine.ring()),
       may_poll_(ring_ && disk.has_poll_queues() && !disk.submission_may_block() && ring_->enable_polling()),
+      may_batch_(ring_ && disk.kind() == KernelDisk::Kind::file && disk.direct() &&
+                 ring_->threads().may_use_workers()),
+      batches_check_(engine.poller(), [this] { end_batches_if_unused(); }),
       transfers_(make_work_queue(transfer_workers)),
       buffered_writes_(make_work_queue(1)),
       range_operations_(make_work_queue(range_workers)),
@@ -102,17 +112,42 @@ void KernelChannel::transfer_without_ring(Io& io) {
 
 /// A write past the end would hide that the file was truncated. The size is read once for each batch.
 bool KernelChannel::file_still_holds(const Io& io) {
-    if (std::exchange(file_size_batch_, ring_->batch()) != ring_->batch()) file_size_ = disk_.present_size();
+    const std::pair batch(ring_->batch(), batches_ ? batches_->batches() : 0);
+    if (std::exchange(file_size_batch_, batch) != batch) file_size_ = disk_.present_size();
     return io.offset + io.length <= file_size_;
 }
 
-bool KernelChannel::is_worth_polling(const Io& io) {
+bool KernelChannel::is_busy() {
     const Duration elapsed = engine_.poller().now() - counting_since_;
     if (elapsed >= busy_period) [[unlikely]] {
-        busy_ = std::exchange(completed_, 0) * busy_gap >= elapsed && engine_.poller().may_spin_for(busy_gap);
+        busy_ = completed_ * busy_gap >= elapsed && engine_.poller().may_spin_for(busy_gap);
+        very_busy_ = std::exchange(completed_, 0) * batching_gap >= elapsed;
         counting_since_ += elapsed;
     }
-    return busy_ && io.length <= largest_polled && !io.durable;
+    return busy_;
+}
+
+bool KernelChannel::is_worth_polling(const Io& io) {
+    return is_busy() && io.length <= largest_polled && !io.durable;
+}
+
+bool KernelChannel::is_worth_batching() {
+    if (!is_busy() || !very_busy_ || in_ring_ <= smallest_batch) return false;
+    if (!batches_) [[unlikely]] {
+        try {
+            batches_.emplace(engine_, static_cast<Client&>(*this), disk_.descriptor(),
+                             disk_.writes_through());
+        } catch (const Error&) {
+            return may_batch_ = false;  // out of descriptors
+        }
+        batches_check_.start(batch_thread_linger);
+    }
+    return batched_lately_ = true;
+}
+
+void KernelChannel::end_batches_if_unused() {
+    if (std::exchange(batched_lately_, false) || in_ring_) return batches_check_.start(batch_thread_linger);
+    batches_.reset();
 }
 
 void KernelChannel::transfer(Io& io) {
@@ -123,6 +158,7 @@ void KernelChannel::transfer(Io& io) {
     if (could_extend && !file_still_holds(io)) return transfers_.push(io);
     ++in_ring_;
     if (may_poll_ && is_worth_polling(io)) return ring_->submit_polled(io, *this);
+    if (may_batch_ && is_worth_batching()) return batches_->submit(io);
     ring_->submit(io, *this);
 }
 

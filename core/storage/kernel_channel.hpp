@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+
+#include "core/storage/batch_thread.hpp"
 #include "core/storage/kernel_disk.hpp"
 #include "core/storage/ring.hpp"
 #include "core/storage/work_queue.hpp"
@@ -19,7 +22,10 @@ private:
     WorkQueue make_work_queue(unsigned width);
     void write(Io& io);
     bool file_still_holds(const Io& io);
+    bool is_busy();
     bool is_worth_polling(const Io& io);
+    bool is_worth_batching();
+    void end_batches_if_unused();
     void transfer(Io& io);
     void transfer_without_ring(Io& io);
     void transferred(Io& io, int result) override;
@@ -35,11 +41,18 @@ private:
 
     const bool may_poll_;
     bool busy_ = false;
+    bool very_busy_ = false;
     unsigned completed_ = 0;  ///< since `counting_since_`
     Time counting_since_;
 
+    bool may_batch_;
+    bool batched_lately_ = false;
+    std::optional<BatchThread> batches_;
+    Timer batches_check_;
+
     uint64_t file_size_ = 0;
-    uint64_t file_size_batch_ = 0;  ///< the ring's batch for which file_size_ was read
+    std::pair<uint64_t, uint64_t>
+        file_size_batch_;  ///< of the ring and the thread, for which file_size_ was read
 
     WorkQueue transfers_;
     WorkQueue buffered_writes_;

@@ -29,6 +29,9 @@ public:
         }
     }
 
+    /// Workers do not keep to configured CPUs.
+    bool may_use_workers() const { return !configured_; }
+
     bool share_the_pollers_processor() const { return !elsewhere_; }
 
 private:

@@ -29,13 +29,16 @@ struct Fingerprint {
     std::string earlier_key;
     /// Unrelated disks had that key too, so it takes the same path and size to match it.
     bool earlier_key_is_ambiguous = false;
+
+    /// For an NVMe namespace that the kernel drives, its key under our own driver: see is_ssd_key().
+    std::string ssd_key;
 };
 
 struct OpenedDisk {
     std::unique_ptr<Disk> disk;
     Geometry geometry;
     Fingerprint fingerprint;
-    /// How it is reached, for the log and for status: "direct", "buffered", "memory" or "none".
+    /// How it is reached, for the log and for status: "direct", "buffered", "vfio", "memory" or "none".
     std::string access;
     /// This call made the disk, so it is blank.
     bool created = false;
@@ -51,6 +54,9 @@ struct OpenOptions {
     /// nor is a file under /dev.
     uint64_t create_size = 0;
 };
+
+/// Refuses a disk that has blocks of `needed` bytes, if those are larger than `wanted`, or than any.
+void check_block_size(const std::string& name, uint32_t needed, uint32_t wanted);
 
 /// Holds the device exclusively. A refusal names the holder.
 OpenedDisk open_block_device(const std::string& path, const OpenOptions& options = {});

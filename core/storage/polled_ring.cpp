@@ -7,7 +7,7 @@ namespace nvmeofd::storage {
 PolledRing::PolledRing(Poller& poller) : poller_(poller), waking_(poller, [] {}) {
     const int result = io_uring_queue_init(entries, &ring_, IORING_SETUP_IOPOLL | IORING_SETUP_SUBMIT_ALL);
     if (result < 0) throw_errno("cannot set up io_uring for polling", -result);
-    has_memory_ = io_uring_register_buffers_sparse(&ring_, memory_slots) == 0;
+    has_memory_ = io_uring_register_buffers_sparse(&ring_, ring_memory_keys) == 0;
 }
 
 void PolledRing::set_memory(MemoryKey key, std::span<std::byte> memory) {

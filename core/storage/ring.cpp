@@ -48,8 +48,8 @@ Ring::Handle Ring::create() {
 }
 
 Ring::Ring(Poller& poller) : poller_(poller), ring_(create()), watch_(poller, ring_->ring_fd, [] {}) {
-    if (io_uring_register_buffers_sparse(ring_.get(), memory_slots) < 0) return;
-    for (int key = memory_slots - 1; key >= 0; --key) free_keys_.push_back(static_cast<MemoryKey>(key));
+    if (io_uring_register_buffers_sparse(ring_.get(), ring_memory_keys) < 0) return;
+    for (int key = ring_memory_keys - 1; key >= 0; --key) free_keys_.push_back(static_cast<MemoryKey>(key));
 }
 
 Ring::~Ring() = default;

@@ -10,8 +10,6 @@
 /// What Ring and PolledRing share.
 namespace nvmeofd::storage {
 
-inline constexpr MemoryKey memory_slots = 4096;
-
 /// An empty `memory` frees the slot.
 inline bool replace_buffer(io_uring& ring, MemoryKey key, std::span<std::byte> memory) {
     const iovec buffer{.iov_base = memory.data(), .iov_len = memory.size()};
@@ -24,7 +22,7 @@ inline bool replace_buffer(io_uring& ring, MemoryKey key, std::span<std::byte> m
                                                            MemoryKey memory) {
     const bool writing = io.operation == Operation::write;
     io_uring_sqe& entry = *io_uring_get_sqe(&ring);
-    if (memory == unregistered_memory) {
+    if (!is_in_ring(memory)) {
         io_uring_prep_rw(writing ? IORING_OP_WRITE : IORING_OP_READ, &entry, descriptor, io.data, io.length,
                          io.offset);
     } else {

@@ -76,7 +76,11 @@ void check_poll_queues(Scan& scan, const config::Namespace& disk) {
     namespace sysfs = storage::sysfs;
     const std::string name = sysfs::resolve(scan.locate(disk.path)).filename();
     const sysfs::Path folder = sysfs::whole_disk(sysfs::resolve(scan.locate("/sys/class/block/" + name)));
-    if (sysfs::text(folder / "device/transport") != "pcie") return;
+    // With native multipath, the device is a subsystem, which has a link to each of its controllers.
+    std::vector<sysfs::Path> controllers = sysfs::entries(folder / "device");
+    controllers.push_back(folder / "device");
+    const auto is_local = [](const sysfs::Path& path) { return sysfs::text(path / "transport") == "pcie"; };
+    if (std::ranges::none_of(controllers, is_local)) return;
     if (sysfs::number(folder / "queue/io_poll")) return scan.ok("polling", disk.path + " has poll queues");
     scan.note(
         "polling",
@@ -96,9 +100,23 @@ void check_memory(Scan& scan, const config::Namespace& disk) {
     }
 }
 
+void check_ssd(Scan& scan, const config::Namespace& disk) {
+    const std::string name = disk.ssd.text();
+    if (const Daemon::Disk* held = held_by_daemon(scan, name)) return report_daemon_view(scan, disk, *held);
+    if (const std::optional<std::string> problem = scan.machine.disk_problem(disk))
+        return scan.error("disk", *problem,
+                          fmt::format("remove that cause, or correct {}", disk.origin.text()));
+    scan.ok("disk", fmt::format("the SSD at {} is taken from the kernel", name));
+}
+
 }  // namespace
 
 void check_disks(Scan& scan) {
+    for (const config::Subsystem& subsystem : scan.config.subsystems) {
+        for (const config::Namespace& disk : subsystem.namespaces) {
+            if (disk.type == config::NamespaceType::nvme) check_ssd(scan, disk);
+        }
+    }
     std::vector<const config::Namespace*> block_devices;
     for (const config::Namespace* disk : scan.disks()) {
         check_access(scan, *disk);

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "core/address.hpp"
+#include "core/storage/nvme/pci_function.hpp"
 #include "core/storage/open.hpp"
 #include "ctl/doctor/flow_control.hpp"
 #include "ctl/doctor/machine.hpp"
@@ -22,6 +23,8 @@ namespace {
 /// Throws Error. It opens for reading only: closing a disk that was open for writing makes udev
 /// scan it, and LVM may then activate what a host keeps there.
 void try_disk(const config::Namespace& disk) {
+    if (disk.type == config::NamespaceType::nvme)
+        return storage::nvme::PciFunction(disk.ssd.pci_address).check_is_taken();
     const bool block = disk.type == config::NamespaceType::block;
     const storage::OpenOptions options{.read_only = true, .block_size = disk.block_size.value_or(0)};
     const storage::OpenedDisk opened =

@@ -25,7 +25,7 @@ bool is_certain_match(const config::Namespace& wanted, const state::KnownDisk& k
     // A snapshot or a copy shares the fingerprint that release 0.1 stored.
     if (known.fingerprint != found.key && known.location != state::location_of(wanted)) return false;
     // A drive that has been formatted with larger blocks keeps its WWID, and none of its data.
-    return wanted.type != config::NamespaceType::block || wanted.block_size.value_or(0) <= known.block_size;
+    return !state::is_device(wanted.type) || wanted.block_size.value_or(0) <= known.block_size;
 }
 
 }  // namespace

@@ -37,35 +37,44 @@ struct Inspected {
     std::vector<std::string> warnings;
 };
 
-/// Opens the disk with the options for serving it, to check that this works. It creates nothing.
-Inspected inspect(disks::Backends& backends, const ExportRequest& request) {
+[[noreturn]] void refuse_size(const ExportRequest& request) {
+    throw Error(printable(request.path) +
+                " is a block device, which has a size of its own; leave out --size");
+}
+
+Inspected look_at_path(const ExportRequest& request) {
     struct stat status {};
     const bool present = stat(request.path.c_str(), &status) == 0;
     const bool missing = !present && errno == ENOENT;
     const bool is_device =
         present ? S_ISBLK(status.st_mode) : request.path.starts_with("/dev/") && !request.size;
-    if (is_device && request.size) {
-        throw Error(printable(request.path) +
-                    " is a block device, which has a size of its own; leave out --size");
-    }
+    if (is_device && request.size) refuse_size(request);
     if (missing && !is_device && !request.size) {
         throw Error(printable(request.path) +
                     " does not exist; correct the path, or give --size to create a file");
     }
     Inspected disk{.wanted = {.type = is_device ? config::NamespaceType::block : config::NamespaceType::file,
                               .path = storage::stable_path(request.path),
-                              .size = request.size,
-                              .block_size = request.block_size,
-                              .read_only = request.read_only.value_or(false)},
+                              .size = request.size},
                    .absent = !present && request.size};
     if (disk.absent) storage::check_may_create(request.path);
     if (!is_device && storage::is_in_memory(request.path)) {
         disk.warnings.push_back(printable(request.path) +
                                 " is on a filesystem in memory, so its contents are lost at the next boot");
     }
+    return disk;
+}
+
+/// Opens the disk with the options for serving it, to check that this works. It creates nothing.
+Inspected inspect(disks::Backends& backends, const ExportRequest& request) {
+    if (request.ssd && request.size) refuse_size(request);
+    Inspected disk = request.ssd ? Inspected{{.type = config::NamespaceType::nvme, .ssd = *request.ssd}}
+                                 : look_at_path(request);
+    config::Namespace& wanted = disk.wanted;
+    wanted.block_size = request.block_size;
+    wanted.read_only = request.read_only.value_or(false);
     if (disk.absent) return disk;
 
-    config::Namespace& wanted = disk.wanted;
     const storage::OpenedDisk opened = backends.open(
         {}, wanted, {.read_only = wanted.read_only, .block_size = wanted.block_size.value_or(0)});
     const storage::Geometry& geometry = opened.geometry;
@@ -75,6 +84,18 @@ Inspected inspect(disks::Backends& backends, const ExportRequest& request) {
         throw Error(printable(request.path) + " holds less than one block; for a file, give --size");
     }
     return disk;
+}
+
+/// The namespace that served this SSD through its other driver.
+const BackingDisk* under_other_driver(const Exports& exports, const Inspected& found) {
+    if (found.wanted.type != config::NamespaceType::nvme && found.fingerprint.ssd_key.empty()) return nullptr;
+    for (const auto& [id, disk] : exports.disks().all()) {
+        if (disk->wanted().type != found.wanted.type && state::is_device(disk->wanted().type) &&
+            !disk->is_online() &&
+            state::is_same_disk(found.wanted, exports.state().find(id), found.fingerprint))
+            return disk.get();
+    }
+    return nullptr;
 }
 
 }  // namespace
@@ -92,6 +113,11 @@ Async<Edit> Exporter::edit_for_new(const ExportRequest& request) {
     const auto look = [&backends = services.backends, request] { return inspect(backends, request); };
     Inspected disk = co_await ask_disk(services, request.path, look);
     config::Namespace& wanted = disk.wanted;
+    if (const BackingDisk* same = under_other_driver(exports_, disk)) {
+        config::Namespace moved = same->wanted();
+        std::tie(moved.type, moved.path, moved.ssd) = std::tie(wanted.type, wanted.path, wanted.ssd);
+        co_return edit_in_place(request, same->id(), moved);
+    }
     std::optional<EarlierExport> earlier;
     if (!disk.absent)
         earlier = find_earlier_export(exports_.config(), exports_.state(), wanted, disk.fingerprint);
@@ -109,7 +135,7 @@ Async<Edit> Exporter::edit_for_new(const ExportRequest& request) {
     Edit edit = edit_for(request, id.subsystem, wanted);
     edit.warnings = std::move(disk.warnings);
     if (!earlier || earlier->id != id) {
-        if (auto warning = reuse_warning(exports_.state(), id, wanted.path))
+        if (auto warning = reuse_warning(exports_.state(), id, location_of(wanted)))
             edit.warnings.push_back(*warning);
     }
     if (earlier && earlier->id != id) {
@@ -130,13 +156,8 @@ Async<Edit> Exporter::edit_for_new(const ExportRequest& request) {
 Async<Edit> Exporter::edit_for_exported(const ExportRequest& request, const BackingDisk& disk) {
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): stopping can destroy `disk`
     const NamespaceId id = disk.id();
-    if (request.subsystem.value_or(id.subsystem) != id.subsystem ||
-        request.nsid.value_or(id.nsid) != id.nsid) {
-        throw Error(fmt::format("{} is already exported as {}, in {}", printable(request.path), id.text(),
-                                disk.wanted().origin.text()));
-    }
     config::Namespace wanted = disk.wanted();
-    if (request.path != wanted.path) {
+    if (request.path != location_of(wanted)) {
         // Keep the configured path while it leads to the disk. After a rename, use the new one.
         const auto choose_path = [configured = wanted.path, given = request.path] {
             return disks::place_of(configured) == disks::place_of(given) ? configured
@@ -146,10 +167,20 @@ Async<Edit> Exporter::edit_for_exported(const ExportRequest& request, const Back
     } else if (disk.has_stale_path()) {
         throw Error(disk.problem());
     }
+    co_return edit_in_place(request, id, wanted);
+}
+
+Edit Exporter::edit_in_place(const ExportRequest& request, const NamespaceId& id,
+                             config::Namespace wanted) const {
+    if (request.subsystem.value_or(id.subsystem) != id.subsystem ||
+        request.nsid.value_or(id.nsid) != id.nsid) {
+        throw Error(fmt::format("{} is already exported as {}, in {}", printable(request.path), id.text(),
+                                wanted.origin.text()));
+    }
     if (request.size) wanted.size = request.size;
     if (request.block_size) wanted.block_size = request.block_size;
     wanted.read_only = request.read_only.value_or(wanted.read_only);
-    co_return edit_for(request, id.subsystem, wanted);
+    return edit_for(request, id.subsystem, wanted);
 }
 
 Edit Exporter::edit_for(const ExportRequest& request, const std::string& nqn,

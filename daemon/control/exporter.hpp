@@ -15,6 +15,7 @@ struct ExportRequest {
     bool allow_any_host = false;
     std::vector<Endpoint> listen;
     bool force = false;
+    std::optional<config::Ssd> ssd;  ///< if that is what `path` names
 };
 
 /// The command `export`. It ends with the disk served, or with everything as it was.
@@ -29,6 +30,7 @@ public:
 private:
     Async<Edit> edit_for_new(const ExportRequest& request);
     Async<Edit> edit_for_exported(const ExportRequest& request, const BackingDisk& disk);
+    Edit edit_in_place(const ExportRequest& request, const NamespaceId& id, config::Namespace wanted) const;
     Edit edit_for(const ExportRequest& request, const std::string& nqn,
                   const config::Namespace& wanted) const;
     void choose_listeners(const ExportRequest& request, const NamespaceId& id, Draft& draft) const;

@@ -20,6 +20,17 @@ bool is_short(const BackingDisk& disk) {
            disk.wanted().size >= listed->size + listed->block_size;
 }
 
+std::vector<std::string> critical_warnings(const storage::Health& health) {
+    constexpr std::array meanings{"low spare capacity",           "a temperature out of range",
+                                  "degraded reliability",         "read-only media",
+                                  "a failed backup of its cache", "unreliable persistent memory"};
+    std::vector<std::string> warnings;
+    for (size_t bit = 0; bit < meanings.size(); ++bit) {
+        if (health.critical_warning >> bit & 1) warnings.emplace_back(meanings[bit]);
+    }
+    return warnings;
+}
+
 std::vector<std::string> export_problems(const Exports& exports) {
     std::vector<std::string> problems;
     for (const Port& port : exports.ports()) {
@@ -96,6 +107,8 @@ std::vector<std::string> all_warnings(const Exports& exports) {
     for (const auto& [id, disk] : exports.disks().all()) {
         if (disk->is_online() && !disk->problem().empty())
             warnings.push_back(id.text() + ": " + disk->problem());
+        for (const std::string& warning : critical_warnings(disk->health().value_or(storage::Health{})))
+            warnings.push_back(fmt::format("{}: its SSD reports {}", id.text(), warning));
     }
     return warnings;
 }

@@ -8,6 +8,9 @@ namespace nvmeofd::control {
 /// Whether the disk is smaller than its configured size: growing it failed, or it was truncated.
 bool is_short(const BackingDisk& disk);
 
+/// The bits of an SSD's critical warning, in words (section 5.16.1.3).
+std::vector<std::string> critical_warnings(const storage::Health& health);
+
 /// A line for each listener and namespace that should be serving and is not, and for the state directory.
 std::vector<std::string> export_problems(const Exports& exports);
 

@@ -54,7 +54,7 @@ bool may_affect_others(const Exports& exports, const config::Config& before, con
     return std::ranges::any_of(subsystem.namespaces, [&](const config::Namespace& wanted) {
         const config::Namespace* present = old ? old->find_namespace(wanted.nsid) : nullptr;
         if (present && *present == wanted) return false;
-        return wanted.type == config::NamespaceType::rbd ||
+        return wanted.type == config::NamespaceType::rbd || wanted.type == config::NamespaceType::nvme ||
                is_known_elsewhere(exports, {subsystem.nqn, wanted.nsid}, wanted);
     });
 }

@@ -10,7 +10,7 @@ namespace {
 
 BackingDisk* disk_at(const Exports& exports, const std::string& location) {
     for (const auto& [id, disk] : exports.disks().all()) {
-        if (disk->wanted().path == location) return disk.get();
+        if (location_of(disk->wanted()) == location) return disk.get();
     }
     return nullptr;
 }
@@ -40,6 +40,7 @@ std::string subsystem_hint(const Exports& exports, std::string_view nqn) {
 Async<BackingDisk*> find_disk(const Exports& exports, const NamespaceName& name) {
     if (name.path.empty()) co_return exports.disks().find(name.id);
     if (BackingDisk* disk = disk_at(exports, name.path)) co_return disk;
+    if (!name.path.starts_with('/')) co_return nullptr;
 
     const auto resolve = [path = name.path] {
         return std::pair(disks::place_of(path), storage::stable_path(path));

@@ -6,7 +6,7 @@
 /// Resolves the names in a request to disks and ports.
 namespace nvmeofd::control {
 
-/// A subsystem and an NSID, or a path.
+/// A subsystem and an NSID, or a path, or an SSD's location as config::Ssd::text() writes it.
 struct NamespaceName {
     NamespaceId id;
     std::string path;

@@ -45,8 +45,7 @@ KnownDisk with_old_identity(const Exports& exports, const BackingDisk& disk, con
     }
     KnownDisk entry = state::describe_disk(disk.wanted(), known, found.fingerprint, found.geometry,
                                            exports.services().random);
-    if (disk.wanted().type == config::NamespaceType::block &&
-        found.geometry.smallest_block > entry.block_size) {
+    if (state::is_device(disk.wanted().type) && found.geometry.smallest_block > entry.block_size) {
         throw Error(fmt::format(
             "{} needs blocks of {} bytes, and hosts know this namespace with blocks of {}; use another disk",
             printable(entry.location), found.geometry.smallest_block, entry.block_size));

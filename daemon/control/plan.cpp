@@ -180,7 +180,8 @@ private:
     }
 
     bool leads_to_listed_disk(const BackingDisk& disk, const config::Namespace& wanted) const {
-        if (wanted.type != disk.wanted().type) return false;
+        const bool are_devices = state::is_device(wanted.type) && state::is_device(disk.wanted().type);
+        if (wanted.type != disk.wanted().type && !are_devices) return false;
         if (location_of(wanted) == location_of(disk.wanted())) return true;
         const auto place = probe_.places.find(disk.id());
         if (disk.is_online()) {
@@ -322,6 +323,7 @@ std::string quote_each(const std::set<std::string>& names) {
 Async<DiskProbe> probe_disks(const Exports& exports, const config::Config& next) {
     const disks::Services& services = exports.services();
     std::map<NamespaceId, Job<ProbeResult>> jobs;
+    Duration timeout = disks::disk_timeout;
     state::for_each_namespace(next, [&](const NamespaceId& id, const config::Namespace& wanted) {
         const BackingDisk* disk = exports.disks().find(id);
         if (!state::keeps_data(wanted.type)) return;
@@ -330,10 +332,11 @@ Async<DiskProbe> probe_disks(const Exports& exports, const config::Config& next)
             return look_at(backends, id, wanted, identify);
         };
         jobs.try_emplace(id, services, look);
+        if (wanted.type == config::NamespaceType::nvme) timeout = answer_timeout;
     });
 
     DiskProbe probe;
-    const Time deadline = services.loop.now() + disks::disk_timeout;
+    const Time deadline = services.loop.now() + timeout;
     for (const auto& [id, job] : jobs) {
         if (!co_await job.wait(deadline - services.loop.now())) continue;
         const ProbeResult result = co_await job.result();

@@ -12,7 +12,8 @@ struct DiskProbe {
     std::map<NamespaceId, storage::Fingerprint> fingerprints;
 };
 
-/// Probes each new path on its own worker, read-only. Takes at most disk_timeout.
+/// Probes each new path on its own worker, read-only. Takes at most disk_timeout, unless it has to start an
+/// SSD.
 Async<DiskProbe> probe_disks(const Exports& exports, const config::Config& next);
 
 struct PlannedChange {

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "core/error.hpp"
+#include "core/storage/nvme/driver.hpp"
 #include "daemon/disks/gateway.hpp"
 #include "daemon/state/durable_file.hpp"
 
@@ -28,6 +29,30 @@ struct NullBackend final : Backend {
     Opened open(const Request& request) override {
         return {storage::open_null(request.wanted.size.value_or(0))};
     }
+};
+
+class NvmeBackend final : public Backend {
+public:
+    explicit NvmeBackend(Workers& workers) : driver_(workers) {}
+
+    Opened open(const Request& request) override {
+        const config::Ssd& ssd = request.wanted.ssd;
+        return {driver_.open(
+            {ssd.pci_address, ssd.nsid, ssd.serial, request.options, std::max(pollers_.load(), 1U)})};
+    }
+
+    /// The number of pollers is that of the first configuration, as a change needs a restart.
+    void keep_only(const config::Config& config) override {
+        if (!pollers_) pollers_ = std::max<size_t>(config.pollers.cpus.size(), 1);
+    }
+
+    std::string_view wrong_disk_remedy() const override {
+        return R"(put the right SSD back, correct "pci_address", or run `nvmeofctl adopt`)";
+    }
+
+private:
+    storage::nvme::Driver driver_;
+    std::atomic<unsigned> pollers_ = 0;
 };
 
 /// Keeps the contents of RAM disks while they are closed, and over a restart.
@@ -104,6 +129,7 @@ Backends::Backends(Loop& loop, Workers& workers, Random& random, DescriptorStore
       by_type_{{config::NamespaceType::block, std::make_shared<BlockBackend>()},
                {config::NamespaceType::file, std::make_shared<FileBackend>()},
                {config::NamespaceType::null, std::make_shared<NullBackend>()},
+               {config::NamespaceType::nvme, std::make_shared<NvmeBackend>(workers)},
                {config::NamespaceType::ram, std::make_shared<RamBackend>(store, random)},
                {config::NamespaceType::rbd, gateway_}} {}
 

@@ -100,6 +100,9 @@ public:
     const std::string& access() const { return access_; }
 
     bool flush_failed() const;
+    std::optional<storage::Health> health() const {
+        return is_online() ? open_disk()->disk->health() : std::nullopt;
+    }
 
     /// Whether it is open only so that hosts see the namespace. Another gateway serves its I/O.
     bool is_standby() const { return is_online() && open_disk()->standby; }

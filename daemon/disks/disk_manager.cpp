@@ -119,7 +119,7 @@ const BackingDisk* DiskManager::holder_of(const std::string& place) const {
 }
 
 const BackingDisk* DiskManager::owner_of(const storage::Fingerprint& fingerprint) const {
-    for (const std::string& key : {fingerprint.key, fingerprint.earlier_key}) {
+    for (const std::string& key : {fingerprint.key, fingerprint.earlier_key, fingerprint.ssd_key}) {
         const auto hint = by_fingerprint_.find(key);
         const BackingDisk* disk = hint == by_fingerprint_.end() ? nullptr : find(hint->second);
         const KnownDisk* known = disk ? services_.state_store.current().find(disk->id()) : nullptr;
@@ -150,6 +150,7 @@ void DiskManager::progressed(const BackingDisk& disk) {
     if (known && !known->fingerprint.empty() && find(disk.id()) == &disk &&
         !state::accepts_another_disk(disk.wanted(), known)) {
         by_fingerprint_[known->fingerprint] = disk.id();
+        if (!known->ssd_key.empty()) by_fingerprint_[known->ssd_key] = disk.id();
     }
 
     if (disk.unsettled_since()) {

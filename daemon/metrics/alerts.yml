@@ -40,6 +40,20 @@ groups:
         annotations:
           summary: "The disk of namespace {{ $labels.nsid }} of {{ $labels.subsystem }} is failing commands"
           description: "Look at the kernel's log, and at the free space of its filesystem or pool."
+      - alert: NvmeofdSsdFailing
+        expr: nvmeofd_ssd_critical_warning != 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "The SSD of namespace {{ $labels.nsid }} of {{ $labels.subsystem }} reports a critical warning"
+          description: "`nvmeofctl health` names it."
+      - alert: NvmeofdSsdWorn
+        expr: nvmeofd_ssd_wear_ratio >= 0.9
+        labels:
+          severity: warning
+        annotations:
+          summary: "The SSD of namespace {{ $labels.nsid }} of {{ $labels.subsystem }} is near the end of its rated endurance"
+          description: "Plan its replacement."
       - alert: NvmeofdListenerDown
         expr: nvmeofd_listener_up == 0
         for: 1m

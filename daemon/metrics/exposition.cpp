@@ -104,6 +104,32 @@ void add_namespace_states(Page& page, const control::Exports& exports) {
     }
 }
 
+void add_ssds(Page& page, const control::Exports& exports) {
+    using storage::Health;
+    std::vector<std::pair<std::string, Health>> all;
+    for (const auto& [id, disk] : exports.disks().all()) {
+        if (const std::optional<Health> health = disk->health())
+            all.emplace_back(namespace_labels(id), *health);
+    }
+    const auto each = [&](auto value) {
+        for (const auto& [labels, health] : all) page.sample(labels, std::invoke(value, health));
+    };
+    page.gauge("ssd_critical_warning", "The bits of the SSD's critical warning; 0 while all is well.");
+    each(&Health::critical_warning);
+    page.gauge("ssd_temperature_celsius", "Its composite temperature.");
+    each(&Health::celsius);
+    page.gauge("ssd_spare_ratio", "The part of its spare capacity that is left.");
+    each([](const Health& health) { return health.percent_spare / 100.0; });
+    page.gauge("ssd_wear_ratio", "The part of its rated endurance that is used; it can pass 1.");
+    each([](const Health& health) { return health.percent_used / 100.0; });
+    page.counter("ssd_written_bytes_total", "Bytes written in its life.");
+    each(&Health::bytes_written);
+    page.counter("ssd_media_errors_total", "Data errors in its life that it could not correct.");
+    each(&Health::media_errors);
+    page.counter("ssd_unsafe_shutdowns_total", "Times in its life that it lost power without warning.");
+    each(&Health::unsafe_shutdowns);
+}
+
 void add_hosts(Page& page, const control::Observation& seen) {
     // Sorted, so that every scrape reports the same hosts when there are too many.
     std::map<std::pair<state::NamespaceId, std::string_view>, const Activity*> sorted;
@@ -232,6 +258,7 @@ std::string render(const control::Service& service, const control::Observation& 
     add_pollers(page, seen);
     add_namespace_states(page, service.exports);
     add_namespace_activity(page, service.exports, seen);
+    add_ssds(page, service.exports);
     add_hosts(page, seen);
     return std::move(page).take();
 }

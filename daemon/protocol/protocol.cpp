@@ -109,6 +109,8 @@ private:
                                        .read_only = arguments_.flag("read_only"),
                                        .allow_any_host = flag("allow_any_host"),
                                        .force = flag("force")};
+        request.ssd = config::ssd_named(request.path);
+        if (request.ssd) request.ssd->serial = arguments_.text("device_serial").value_or("");
         for (std::string& host : arguments_.texts("hosts")) request.hosts.push_back({.nqn = std::move(host)});
         read_keys(request.hosts.size() == 1 ? request.hosts.data() : nullptr, R"(exactly one in "hosts")");
         if (request.block_size.value_or(512) != 512 && request.block_size != 4096U)
@@ -181,7 +183,8 @@ private:
     }
 
     static std::string absolute_path(const std::string& path) {
-        if (!path.starts_with('/')) bad_request("\"path\" has to be absolute");
+        if (const std::optional<config::Ssd> ssd = config::ssd_named(path)) return ssd->text();
+        if (!path.starts_with('/')) bad_request("\"path\" has to be absolute, or a PCI address");
         return path;
     }
 

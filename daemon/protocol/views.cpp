@@ -89,6 +89,18 @@ Json reservations_view(const target::Reservations& reservations) {
             {"registrants", list_of(reservations.registrants, registrant_view)}};
 }
 
+Json smart_view(const std::optional<storage::Health>& health) {
+    if (!health) return {};
+    return {{"critical_warnings", control::critical_warnings(*health)},
+            {"celsius", health->celsius()},
+            {"percent_spare", health->percent_spare},
+            {"percent_used", health->percent_used},
+            {"bytes_written", health->bytes_written},
+            {"power_on_hours", health->power_on_hours},
+            {"unsafe_shutdowns", health->unsafe_shutdowns},
+            {"media_errors", health->media_errors}};
+}
+
 Json namespace_view(const Exports& exports, const disks::BackingDisk& disk) {
     const config::Namespace& wanted = disk.wanted();
     const state::KnownDisk listed = disk.listed().value_or(state::KnownDisk{});
@@ -114,6 +126,7 @@ Json namespace_view(const Exports& exports, const disks::BackingDisk& disk) {
             {"read_only", wanted.read_only || (online && disk.geometry().read_only)},
             {"write_protected", record.write_protected},
             {"flush_failed", disk.flush_failed()},
+            {"smart", smart_view(disk.health())},
             {"ana_group", wanted.ana_group},
             {"hosts", wanted.hosts ? list_of(*wanted.hosts, host_view) : Json()},
             {"qos", {{"iops", or_null(wanted.qos.iops)}, {"bandwidth", or_null(wanted.qos.bandwidth)}}},
@@ -324,7 +337,7 @@ Json export_view(const Exports& exports, const control::EditResult& result) {
               {"file", result.file.native()},
               {"subsystem", subsystem.nqn},
               {"nsid", result.id.nsid},
-              {"path", disk->wanted().path},
+              {"path", state::location_of(disk->wanted())},
               {"uuid", uuid_of(*disk)},
               {"size", or_null(listed.size)},
               {"block_size", or_null(listed.block_size)},

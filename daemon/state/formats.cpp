@@ -25,6 +25,7 @@ Json disk_json(const NamespaceId& id, const KnownDisk& disk) {
     const bool has_two = !disk.earlier_fingerprint.empty();
     entry["fingerprint"] = percent_encode(has_two ? disk.earlier_fingerprint : disk.fingerprint);
     if (has_two) entry["fingerprint2"] = percent_encode(disk.fingerprint);
+    if (!disk.ssd_key.empty()) entry["ssd_key"] = percent_encode(disk.ssd_key);
     entry["description"] = percent_encode(disk.description);
     entry["uuid"] = config::hex_text(disk.identity.uuid);
     entry["nguid"] = config::hex_text(disk.identity.nguid);
@@ -46,6 +47,7 @@ KnownDisk read_disk(const Json& entry) {
         disk.earlier_fingerprint =
             std::exchange(disk.fingerprint, percent_decode(entry.at("fingerprint2").get<std::string>()));
     }
+    disk.ssd_key = percent_decode(entry.value("ssd_key", ""));
     disk.description = percent_decode(entry.at("description").get<std::string>());
     read_bytes(entry.at("uuid"), disk.identity.uuid);
     read_bytes(entry.at("nguid"), disk.identity.nguid);

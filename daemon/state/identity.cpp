@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/values.hpp"
+#include "core/storage/fingerprint.hpp"
 #include "daemon/state/durable_file.hpp"
 
 namespace nvmeofd::state {
@@ -35,6 +36,12 @@ bool has_earlier_key(const KnownDisk& known, const storage::Fingerprint& found) 
     return !found.earlier_key.empty() && known.fingerprint == found.earlier_key;
 }
 
+/// WWIDs are not compared, as some models give every unit the same.
+bool has_changed_driver(const KnownDisk& known, const storage::Fingerprint& found) {
+    return storage::is_ssd_key(known.ssd_key, found.key) ||
+           storage::is_ssd_key(found.ssd_key, known.fingerprint);
+}
+
 }  // namespace
 
 bool keeps_data(config::NamespaceType type) {
@@ -42,7 +49,12 @@ bool keeps_data(config::NamespaceType type) {
 }
 
 std::string location_of(const config::Namespace& wanted) {
+    if (wanted.type == config::NamespaceType::nvme) return wanted.ssd.text();
     return wanted.type == config::NamespaceType::rbd ? wanted.image.text() : wanted.path;
+}
+
+bool is_device(config::NamespaceType type) {
+    return type == config::NamespaceType::block || type == config::NamespaceType::nvme;
 }
 
 std::vector<std::string> identifiers_of(const target::Identity& identity) {
@@ -114,23 +126,35 @@ bool may_create(const config::Namespace& wanted, const State& state, const Names
 }
 
 bool is_entry_of(const KnownDisk& known, const storage::Fingerprint& found) {
-    return known.fingerprint == found.key ||
+    return known.fingerprint == found.key || has_changed_driver(known, found) ||
            (!found.earlier_key_is_ambiguous && has_earlier_key(known, found));
 }
 
 bool is_same_disk(const config::Namespace& wanted, const KnownDisk* known,
                   const storage::Fingerprint& found) {
-    return known && is_entry_of(*known, found) && has_type(*known, wanted.type);
+    if (!known || !is_entry_of(*known, found)) return false;
+    return has_type(*known, wanted.type) || has_changed_driver(*known, found);
 }
 
 void set_fingerprint(KnownDisk& known, const storage::Fingerprint& found) {
     known.fingerprint = found.key;
     known.description = found.description;
     known.earlier_fingerprint = found.earlier_key;
+    known.ssd_key = found.ssd_key;
 }
 
 void upgrade_fingerprints(State& state, const NamespaceId& id, const config::Namespace& wanted,
                           const storage::Fingerprint& found, uint64_t disk_bytes) {
+    const auto follow_driver = [&](KnownDisk& known) {
+        if (!has_changed_driver(known, found)) return;
+        set_fingerprint(known, found);
+        known.type = config::keyword(wanted.type);
+    };
+    if (const auto present = state.disks.find(id); present != state.disks.end())
+        follow_driver(present->second);
+    if (const auto former = state.former.find(id); former != state.former.end())
+        std::ranges::for_each(former->second, follow_driver);
+
     KnownDisk* known = found.earlier_key.empty() ? nullptr : state.find_disk(id, found.earlier_key);
     if (!known || !has_type(*known, wanted.type)) return;
     if (found.earlier_key_is_ambiguous &&
@@ -168,6 +192,7 @@ KnownDisk describe_disk(const config::Namespace& wanted, const KnownDisk* same,
         .fingerprint = found.key,
         .description = found.description,
         .earlier_fingerprint = found.earlier_key,
+        .ssd_key = found.ssd_key,
         .identity = expected ? *expected : random_identity(random),
         .block_size = wanted.block_size.value_or(same ? same->block_size : geometry.smallest_block)};
     disk.size = served_size(wanted, geometry.size, disk.block_size);

@@ -23,6 +23,10 @@ bool keeps_data(config::NamespaceType type);
 /// Where the configuration says that the disk is. Empty for a disk that the daemon makes itself.
 std::string location_of(const config::Namespace& wanted);
 
+/// Whether it is `block` or `nvme`. An SSD can be either, and cannot be served with smaller blocks than its
+/// own.
+bool is_device(config::NamespaceType type);
+
 /// Each identifier that is set, as "uuid-…", "nguid-…" or "eui64-…", in that order.
 std::vector<std::string> identifiers_of(const target::Identity& identity);
 bool is_identifier(std::string_view text);
@@ -53,13 +57,13 @@ bool may_create(const config::Namespace& wanted, const State& state, const Names
 /// Whether `known` describes the disk `found`. A fingerprint from release 0.1 matches if it is unambiguous.
 bool is_entry_of(const KnownDisk& known, const storage::Fingerprint& found);
 
-/// Likewise, and it is of the type that is wanted.
+/// Likewise, and it is of the type that is wanted, or an SSD that has only changed its driver.
 bool is_same_disk(const config::Namespace& wanted, const KnownDisk* known, const storage::Fingerprint& found);
 
 void set_fingerprint(KnownDisk& known, const storage::Fingerprint& found);
 
-/// Upgrades the namespace's entry for `found` from the fingerprint of release 0.1, if it has that one. Other
-/// namespaces' entries stay as they are, as this disk may be a copy of theirs.
+/// Upgrades the namespace's entry for `found` if it has the fingerprint of release 0.1 or of the SSD's other
+/// driver. Other namespaces' entries stay as they are, as this disk may be a copy of theirs.
 void upgrade_fingerprints(State& state, const NamespaceId& id, const config::Namespace& wanted,
                           const storage::Fingerprint& found, uint64_t disk_bytes);
 

@@ -32,6 +32,7 @@ struct KnownDisk {
     /// The fingerprint as release 0.1 computes it, where that is another. It is stored for that release
     /// to find after a downgrade.
     std::string earlier_fingerprint;
+    std::string ssd_key;  ///< see storage::Fingerprint
 
     target::Identity identity;
     uint32_t block_size = 0;

@@ -28,6 +28,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--folder", type=Path)
+    parser.add_argument("--device", type=Path)
     parser.add_argument("--profiles", type=Path)
     parser.add_argument("--spdk", type=Path)
     parser.add_argument("--chart", type=Path)
@@ -46,7 +47,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     else:
         known = [*NATIVE, "system", "lab"]
         options.sections = options.sections or known.copy()
-        known.append("rbd")
+        known += ["rbd", "block"]
         for unknown in set(options.sections) - set(known):
             parser.error(f"there is no section {unknown!r}; choose from {', '.join(known)}")
     return options
@@ -68,6 +69,7 @@ def main() -> int:
     known: dict[str, Callable[[Bench], Iterator[Row]]] = {
         **NATIVE,
         "rbd": rbd,
+        "block": partial(sections.block, device=options.device),
         "nic": partial(sections.nic, address=options.address, perf_arguments=options.passed_on)}
 
     rows: list[Row] = []
@@ -85,6 +87,7 @@ def main() -> int:
         options.chart.write_text(chart.draw(rows))
     if "system" in options.sections:
         system = [str(ROOT / "tests/lab/whole_system.sh"), "--bin", str(build / "bin")]
+        system += ["--spdk", str(bench.spdk)] if bench.spdk else []
         failed |= subprocess.run(system).returncode != 0
     if "lab" in options.sections:
         for transport in ("rdma", "tcp"):

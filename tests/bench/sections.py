@@ -144,11 +144,13 @@ def written_file(folder: Path, size: int) -> Iterator[Path]:
 
 
 def serving(file: Path) -> Target:
-    return Target(disk={"type": "file", "path": str(file)})
+    return Target(disk={"type": "block", "path": str(file), "read_only": True} if file.is_block_device()
+                  else {"type": "file", "path": str(file)})
 
 
-def against_fio(bench: Bench, file: Path, workload: Workload, label: str, fio_options: list[str]) -> Row:
-    fio = (partial(bench.fio_iops, file, workload, fio_options + more) for more in FIO_VARIANTS)
+def against_fio(bench: Bench, file: Path, workload: Workload, label: str, fio_options: list[str],
+                variants: list[list[str]] = FIO_VARIANTS) -> Row:
+    fio = (partial(bench.fio_iops, file, workload, fio_options + more) for more in variants)
     ours, *theirs = medians(bench, partial(bench.iops, serving(file), workload), *fio)
     if not max(theirs):
         raise BenchError(f"fio cannot use io_uring in {file.parent}; choose another with --folder")
@@ -159,6 +161,16 @@ def file(bench: Bench) -> Iterator[Row]:
     with written_file(bench.folder, 1024 * MIB) as path:
         for workload in DISK_WORKLOADS:
             yield against_fio(bench, path, workload, "file", ["--direct=1"])
+
+
+def block(bench: Bench, device: Path | None) -> Iterator[Row]:
+    """It only reads. fio is tried with polling too, which it refuses where the disk has no poll queues."""
+    if not device or not device.is_block_device():
+        raise BenchError("name an unused block device with --device")
+    for workload in DISK_WORKLOADS:
+        if workload.operation == "read":
+            yield against_fio(bench, device, workload, "block", ["--direct=1", "--readonly"],
+                              FIO_VARIANTS + [FIO_TUNED + ["--hipri"]])
 
 
 def holes(bench: Bench) -> Iterator[Row]:

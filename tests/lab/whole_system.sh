@@ -2,19 +2,20 @@
 # Counts the instructions of a 4 KiB command at 4 x 32, the kernel's included, with an emulated NVMe SSD behind the
 # target. It fails when a count passes its budget.
 #
-#   tests/lab/whole_system.sh [--bin FOLDER]
+#   tests/lab/whole_system.sh [--bin FOLDER] [--spdk PROGRAM]
 #
 # The guest has one processor, whose clock QEMU advances by a nanosecond for each instruction. The daemon runs on the
 # null NIC, so that stand-in's time for a command is the count. tests/bench/README.md says what it leaves out.
+# With --spdk, SPDK's nvmf_tgt is counted in the same boot as our driver, which may take at most half as many.
 set -euo pipefail
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "$0")/../../scripts/lib/common.sh"
 
-bin=$root/build/bin
+bin=$root/build/bin spdk=''
 while (($# > 0)); do
     case $1 in
     -h | --help) usage && exit ;;
-    --bin) bin=${2:?$1 needs a value} ;;
+    --bin | --spdk) declare "${1#--}=${2:?$1 needs a value}" ;;
     *) die "unknown argument $1; see --help" ;;
     esac
     shift 2
@@ -25,17 +26,22 @@ bin=$(realpath "$bin")
 if [[ -z ${LAB_OUT:-} ]]; then
     install_packages fio
     qemu=(-icount 'shift=0,sleep=off' -blockdev 'driver=null-co,node-name=ssd,size=1073741824'
-        -device 'nvme,serial=lab,drive=ssd')
+        -device 'nvme,serial=lab,drive=ssd,addr=12')
     options=()
     for argument in "${qemu[@]}"; do options+=(--qemu "$argument"); done
-    exec "$root/scripts/lab" --accel tcg --cpus 1 "${options[@]}" "$0" --bin "$bin"
+    options+=(--accel tcg --cpus 1 "$0" --bin "$bin" ${spdk:+--spdk "$(realpath "$spdk")"})
+    # The kernel's driver is counted without an IOMMU, which would add the mapping of every transfer.
+    status=0
+    "$root/scripts/lab" "${options[@]}" || status=1
+    "$root/scripts/lab" --iommu "${options[@]}" || status=1
+    exit "$status"
 fi
 
 # While the guest waits for this machine's files, its clock jumps to the next timer. So nothing below has a time
 # limit, and what is measured runs from memory.
 cd /run
 cp "$bin/nvmeofd" "$bin/../tests/bin/null_nic.so" .
-ssd=/dev/nvme0n1 status=0
+ssd=/dev/nvme0n1 pci_address=0000:00:12.0 status=0
 
 # load_driver POLL_QUEUES
 load_driver() {
@@ -44,19 +50,33 @@ load_driver() {
     until [[ -b $ssd ]]; do sleep 0.01; done
 }
 
-# count_daemon read|write NAMESPACE_KEYS
-count_daemon() {
+# count read|write READY_TEXT COMMAND...
+count() {
     local line
-    rm -rf state start
-    echo "{\"listeners\": [{\"address\": \"127.0.0.1\"}], \"subsystems\": [{\"nqn\": \"nqn.2026-12.io.example:bench\",
-           \"allow_any_host\": true, \"namespaces\": [{\"nsid\": 1, $2}]}]}" >config.json
+    rm -f start
     while read -r line; do
-        [[ $line != *' ready: '* ]] || : >start
-        [[ ! $line =~ commands=.*\ ns=([0-9]+) ]] || { echo "${BASH_REMATCH[1]}" && return; }
+        [[ $line != *"$2"* ]] || : >start
+        [[ ! $line =~ commands=.*\ ns=([0-9]+) ]] || { echo "${BASH_REMATCH[1]}" && wait "$!" && return; }
         echo "$line" >>log
     done < <(NULL_NIC_OP=$1 NULL_NIC_START_FILE=/run/start NULL_NIC_COMMANDS=100000 \
-        LD_PRELOAD=/run/null_nic.so ./nvmeofd --config config.json --state-dir /run/state --socket /run/socket 2>&1)
-    die "the daemon gave no figures: $(<log)"
+        LD_PRELOAD=/run/null_nic.so "${@:3}" 2>&1)
+    die "the target gave no figures: $(<log)"
+}
+
+# count_daemon read|write NAMESPACE_KEYS
+count_daemon() {
+    rm -rf state
+    echo "{\"listeners\": [{\"address\": \"127.0.0.1\"}], \"subsystems\": [{\"nqn\": \"nqn.2026-12.io.example:bench\",
+           \"allow_any_host\": true, \"namespaces\": [{\"nsid\": 1, $2}]}]}" >config.json
+    count "$1" ' ready: ' ./nvmeofd --config config.json --state-dir /run/state --socket /run/socket
+}
+
+# count_spdk read|write
+count_spdk() {
+    local command
+    cp "$spdk" nvmf_tgt
+    mapfile -t command < <(python3 -B "$root/tests/bench/spdk.py" /run/nvmf_tgt /run "$pci_address")
+    count "$1" 'Target Listening on' "${command[@]}"
 }
 
 # count_fio read|write [OPTION...]: the same transfers, with all that makes fio faster.
@@ -68,26 +88,43 @@ count_fio() {
         --norandommap --number_ios=100000 --thread --minimal "${@:2}" | awk -F ';' -v field="$field" '{ print int(1e9 / $field) }'
 }
 
-# report NAME COUNT BUDGET [FIO_COUNT]
+# report NAME COUNT BUDGET [RIVAL_COUNT]
 report() {
     local verdict=''
     (($2 <= $3)) || verdict=FAILED status=1
     printf '%-32s %8d %8d %8s  %s\n' "$1" "$2" "$3" "${4:-}" "$verdict"
 }
 
-printf '%-32s %8s %8s %8s\n' 'Instructions, whole system' nvmeofd budget fio
-count=$(count_daemon read '"type": "null", "size": "1GiB"')
-report 'read, null disk' "$count" 900
-for poll_queues in 0 1; do
-    load_driver "$poll_queues"
-    for operation in read write; do
-        count=$(count_daemon "$operation" "\"type\": \"block\", \"path\": \"$ssd\"")
-        wait
-        if ((poll_queues)); then
-            report "$operation, block, poll queues" "$count" 5400 "$(count_fio "$operation" --hipri)"
-        else
-            report "$operation, block, interrupts" "$count" 7300 "$(count_fio "$operation")"
-        fi
+count_through_the_kernel() {
+    local -A polled_budget=([read]=5000 [write]=5200)
+    printf '%-32s %8s %8s %8s\n' 'Instructions, whole system' nvmeofd budget fio
+    ours=$(count_daemon read '"type": "null", "size": "1GiB"')
+    report 'read, null disk' "$ours" 750
+    for poll_queues in 0 1; do
+        load_driver "$poll_queues"
+        for operation in read write; do
+            ours=$(count_daemon "$operation" "\"type\": \"block\", \"path\": \"$ssd\"")
+            if ((poll_queues)); then
+                report "$operation, block, poll queues" "$ours" "${polled_budget[$operation]}" \
+                    "$(count_fio "$operation" --hipri)"
+            else
+                report "$operation, block, interrupts" "$ours" 7300 "$(count_fio "$operation")"
+            fi
+        done
     done
-done
+}
+
+count_through_vfio() {
+    printf '%-32s %8s %8s %8s\n' '' nvmeofd budget SPDK
+    modprobe -a vfio-pci vfio_iommu_type1
+    echo vfio-pci >"/sys/bus/pci/devices/$pci_address/driver_override"
+    echo "$pci_address" >/sys/bus/pci/drivers_probe
+    for operation in read write; do
+        ours=$(count_daemon "$operation" "\"type\": \"nvme\", \"pci_address\": \"$pci_address\"")
+        theirs=${spdk:+$(count_spdk "$operation")}
+        report "$operation, nvme" "$ours" $((${theirs:-3600} < 3600 ? theirs / 2 : 1800)) "$theirs"
+    done
+}
+
+if [[ -e /sys/bus/pci/devices/$pci_address/iommu_group ]]; then count_through_vfio; else count_through_the_kernel; fi
 exit "$status"

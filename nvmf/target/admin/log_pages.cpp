@@ -41,18 +41,31 @@ std::vector<NamespaceView> named_views(const PageSource& source) {
     return views;
 }
 
+/// Of several SSDs, the page gives the worst of each value.
+void add_health(nvme_smart_log& page, const storage::Health& health) {
+    page.critical_warning |= health.critical_warning;
+    page.percent_used = std::max(page.percent_used, health.percent_used);
+    if (health.percent_spare <= page.avail_spare) {
+        page.avail_spare = health.percent_spare;
+        page.spare_thresh = health.percent_spare_threshold;
+    }
+    if (health.kelvin > (page.temperature[0] | page.temperature[1] << 8))
+        std::memcpy(page.temperature, &health.kelvin, sizeof health.kelvin);
+}
+
 /// The counts cover all hosts, since the daemon started.
 Page smart_page(const PageSource& source) {
-    nvme_smart_log page{};
+    nvme_smart_log page{.avail_spare = 100};
     for (const NamespaceView& view : named_views(source)) {
         const auto& disk = view.settings().disk;
-        if (disk && disk->flush_failed()) page.critical_warning |= NVME_SMART_CRIT_DEGRADED;
+        if (!disk) continue;
+        if (disk->flush_failed()) page.critical_warning |= NVME_SMART_CRIT_DEGRADED;
+        if (const std::optional<storage::Health> health = disk->health()) add_health(page, *health);
     }
     const Activity& sum = source.activity;
     const auto put = [](uint8_t(&field)[16], uint64_t value) { std::memcpy(field, &value, sizeof value); };
     const auto data_units = [](uint64_t bytes) { return (bytes + 511'999) / 512'000; };
     const PollGroup& group = source.queue.poll_group();
-    page.avail_spare = 100;
     put(page.data_units_read, data_units(sum.reads.bytes));
     put(page.data_units_written, data_units(sum.writes.bytes));
     put(page.host_reads, sum.reads.commands());

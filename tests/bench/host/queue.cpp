@@ -26,7 +26,7 @@ uint16_t entries_of(uint16_t queue_id) {
 
 }  // namespace
 
-void Capsule::copy_to(Bytes piece, size_t offset) const {
+[[gnu::noinline]] void Capsule::copy_to(Bytes piece, size_t offset) const {
     for (std::span<const std::byte> part :
          {std::as_bytes(std::span(command.data(), command.size())), std::as_bytes(data)}) {
         const size_t skipped = std::min(offset, part.size());
@@ -63,7 +63,7 @@ void HostQueue::offer_buffer(uint16_t index, uint32_t bytes) {
     command_[39] = bytes ? 0x4f : 0x40;
 }
 
-void HostQueue::build_setup() {
+[[gnu::noinline]] void HostQueue::build_setup() {
     char* const page = reinterpret_cast<char*>(slots_[0].data.data());
     uint32_t bytes = 0;
     command_[0] = 0x7f;
@@ -97,7 +97,7 @@ void HostQueue::choose_transfer(Slot& slot) {
 
 /// A position is read before it is written again, so what an earlier connection or process wrote is checked
 /// too.
-void HostQueue::choose_verified_transfer(Slot& slot, uint16_t index) {
+[[gnu::noinline]] void HostQueue::choose_verified_transfer(Slot& slot, uint16_t index) {
     const uint64_t slot_number = uint64_t{id_ - 1U - wanted_.idle_queues} * wanted_.depth + index;
     slot.position = slot_number * Ledger::positions_per_slot + slot.writes % Ledger::positions_per_slot;
     slot.writing = !slot.writing || !ledger().is_written(slot.position);
@@ -105,7 +105,7 @@ void HostQueue::choose_verified_transfer(Slot& slot, uint16_t index) {
     std::ranges::fill(slot.data, std::byte{0xff});
 }
 
-void HostQueue::finish_verified_transfer(Slot& slot) {
+[[gnu::noinline]] void HostQueue::finish_verified_transfer(Slot& slot) {
     if (!slot.writing) return ledger().check_read(slot.position, slot.data);
     ledger().acknowledge_write(slot.position);
     ++slot.writes;
@@ -197,7 +197,7 @@ bool HostQueue::learn_namespace(const std::byte* page) {
     return true;
 }
 
-uint16_t HostQueue::advance_setup(uint32_t result) {
+[[gnu::noinline]] uint16_t HostQueue::advance_setup(uint32_t result) {
     const std::byte* const page = slots_[0].data.data();
     switch (step_) {
     case Step::connect:

@@ -41,7 +41,8 @@ int ring_doorbell(ibv_qp_ex* qp) {
     return 0;
 }
 
-int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr**) {
+// The entry points are flattened, as the count of the whole system includes them.
+[[gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr**) {
     for (; request; request = request->next) execute(*qp_of(qp), *request);
     return ring_doorbell(&qp_of(qp)->verbs);
 }
@@ -56,7 +57,7 @@ int post_receives(Ring<Receive>& ring, const ibv_recv_wr* request) {
     return 0;
 }
 
-int poll_cq(ibv_cq* verbs, int most, ibv_wc* out) {
+[[gnu::flatten]] int poll_cq(ibv_cq* verbs, int most, ibv_wc* out) {
     Cq& cq = *cq_of(verbs);
     const uint32_t qps = cq.qp_count.load(std::memory_order_acquire);
     if (cq.completions.empty()) {
@@ -90,13 +91,13 @@ void begin_request(ibv_qp_ex* qp, ibv_wr_opcode opcode, uint32_t key = 0, uint64
     request.wr.rdma = {address, key}, request.invalidate_rkey = key;
 }
 
-void finish_request(ibv_qp_ex* qp, size_t count, const ibv_sge* list) {
+[[gnu::flatten]] void finish_request(ibv_qp_ex* qp, size_t count, const ibv_sge* list) {
     ibv_send_wr& request = qp_of(qp)->building;
     request.num_sge = int(count), request.sg_list = const_cast<ibv_sge*>(list);
     execute(*qp_of(qp), request);
 }
 
-void finish_with_buffer(ibv_qp_ex* qp, uint32_t key, uint64_t address, uint32_t bytes) {
+[[gnu::flatten]] void finish_with_buffer(ibv_qp_ex* qp, uint32_t key, uint64_t address, uint32_t bytes) {
     const ibv_sge sge{address, bytes, key};
     finish_request(qp, 1, &sge);
 }

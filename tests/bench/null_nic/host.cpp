@@ -26,7 +26,7 @@ Counts totals() {
     return sum;
 }
 
-void check_progress(Qp& qp) {
+[[gnu::noinline]] void check_progress(Qp& qp) {
     const bool warm = qp.commands.read() >= workload().warm_up && !controller.prefilling();
     if (warm && !std::exchange(qp.warm, true) && ++queues_warm == workload().busy_queues) {
         measurement.start(totals());
@@ -39,7 +39,7 @@ void check_progress(Qp& qp) {
     _exit(0);
 }
 
-void note_connected(const HostQueue& queue) {
+[[gnu::noinline]] void note_connected(const HostQueue& queue) {
     if (queue.id() == 0) {
         for (uint32_t id = 1; id <= workload().io_queues(); ++id) request_connection(id);
     } else if (++queues_connected == workload().io_queues()) {

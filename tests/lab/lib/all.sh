@@ -13,5 +13,7 @@ source "$root/tests/lab/lib/host_messages.sh"
 source "$root/tests/lab/lib/kernel_log.sh"
 # shellcheck source=tests/lab/lib/rig.sh
 source "$root/tests/lab/lib/rig.sh"
+# shellcheck source=tests/lab/lib/ssd.sh
+source "$root/tests/lab/lib/ssd.sh"
 # shellcheck source=tests/lab/lib/transports.sh
 source "$root/tests/lab/lib/transports.sh"

@@ -10,7 +10,7 @@ tier quick ana-multipath reservations masking qos dhchap-refusals dhchap-rotatio
 tier quick power-cut-block hung-device stuck-write-path-silent disk-errors swapped-disks
 tier quick blackouts device-removal sigkill state-damaged
 tier quick fresh-install export upgrade-and-purge-tcp ceph-gateways
-tier quick data-digests both-transports
+tier quick data-digests both-transports userspace-data
 
 # Of those that are repeated on TCP, the ones that CI runs.
 tier default tools-against-nvmet-tcp data-tls reset-tcp reservations-digests dhchap-rotation-tls
@@ -40,3 +40,5 @@ tier soak reload-refusals reload-under-load         # export, masking
 tier soak move-a-disk migrate-from-nvmet            # swapped-disks, upgrade-and-purge-tcp
 tier soak upgrade-and-purge                         # restart, upgrade-and-purge-tcp
 tier soak restart-with-a-slow-write                 # restart
+tier soak userspace-faults userspace-unplug         # NvmeDriver among the unit tests
+tier soak userspace-idle userspace-service          # userspace-data, userspace-refusals

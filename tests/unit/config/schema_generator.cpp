@@ -100,6 +100,7 @@ std::string generate_schema() {
     schema["$defs"] = definitions;
     for (const Field<Namespace>& field : namespace_table.fields) {
         if (field.has(rbd_only)) schema["$defs"]["rbd_key"]["enum"].push_back(field.key);
+        if (field.has(nvme_only)) schema["$defs"]["nvme_key"]["enum"].push_back(field.key);
     }
     define_items(schema, "/properties/listeners", "listener");
     define_items(schema, "/properties/subsystems", "subsystem");

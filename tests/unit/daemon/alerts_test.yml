@@ -29,3 +29,35 @@ tests:
     alert_rule_test:
       - {alertname: NvmeofdAuthenticationFailed, eval_time: 1m, exp_alerts: []}
       - {alertname: NvmeofdAuthenticationFailed, eval_time: 3m, exp_alerts: *failed}
+
+  - name: an SSD's critical warning alerts for as long as it lasts
+    interval: 1m
+    input_series:
+      - series: nvmeofd_ssd_critical_warning{instance="a", subsystem="disks", nsid="1"}
+        values: 0 0 4 4 0
+    alert_rule_test:
+      - {alertname: NvmeofdSsdFailing, eval_time: 1m, exp_alerts: []}
+      - alertname: NvmeofdSsdFailing
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, subsystem: disks, nsid: "1", severity: critical}
+            exp_annotations:
+              summary: The SSD of namespace 1 of disks reports a critical warning
+              description: "`nvmeofctl health` names it."
+      - {alertname: NvmeofdSsdFailing, eval_time: 4m, exp_alerts: []}
+
+  - name: wear alerts from 90% on, also past the rated endurance
+    interval: 1m
+    input_series:
+      - series: nvmeofd_ssd_wear_ratio{instance="a", subsystem="disks", nsid="1"}
+        values: 0 0.89 0.9 1.2
+    alert_rule_test:
+      - {alertname: NvmeofdSsdWorn, eval_time: 1m, exp_alerts: []}
+      - alertname: NvmeofdSsdWorn
+        eval_time: 2m
+        exp_alerts: &worn
+          - exp_labels: {instance: a, subsystem: disks, nsid: "1", severity: warning}
+            exp_annotations:
+              summary: The SSD of namespace 1 of disks is near the end of its rated endurance
+              description: Plan its replacement.
+      - {alertname: NvmeofdSsdWorn, eval_time: 3m, exp_alerts: *worn}

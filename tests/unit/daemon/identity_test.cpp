@@ -1,4 +1,6 @@
 #include "config/values.hpp"
+#include "core/storage/fingerprint.hpp"
+#include "daemon/state/formats.hpp"
 #include "tests/unit/daemon/rig.hpp"
 
 namespace nvmeofd::test {
@@ -12,6 +14,29 @@ protected:
         fs::rename(folder / "aside", folder / other);
     }
 };
+
+TEST(SsdIdentity, FollowsItsSerialBetweenTheDriversAndNeverATwin) {
+    using config::NamespaceType;
+    const config::Namespace block{.nsid = 1, .type = NamespaceType::block, .path = "/dev/nvme0n1"};
+    const config::Namespace nvme{.nsid = 1, .type = NamespaceType::nvme, .ssd = {"0000:5e:00.0"}};
+    const storage::Fingerprint by_driver = storage::fingerprint_ssd("Model", "S1", 1, "eui.01");
+    const storage::Fingerprint twin = storage::fingerprint_ssd("Model", "S2", 1, "eui.01");
+    const storage::Fingerprint by_kernel{.key = "wwid:eui.01", .ssd_key = by_driver.key};
+    const state::NamespaceId id{nqn, 1};
+    SeededRandom random;
+    state::State stored;
+    stored.put(id, state::describe_disk(block, nullptr, by_kernel, {.size = MiB}, random));
+    stored = state::decode_state(state::encode(stored));
+    const state::State before = stored;
+
+    EXPECT_FALSE(state::is_same_disk(nvme, stored.find(id), twin));
+    EXPECT_TRUE(state::is_same_disk(nvme, stored.find(id), by_driver));
+    state::upgrade_fingerprints(stored, id, nvme, by_driver, MiB);
+    EXPECT_EQ(stored.find(id)->fingerprint, by_driver.key);
+    EXPECT_FALSE(state::is_same_disk(block, stored.find(id), {.key = "wwid:eui.01", .ssd_key = twin.key}));
+    state::upgrade_fingerprints(stored, id, block, by_kernel, MiB);
+    EXPECT_EQ(stored, before);
+}
 
 TEST_F(Identity, IsStoredBeforeHostsSeeItAndOutlastsAKill) {
     configure({});

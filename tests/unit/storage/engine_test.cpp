@@ -43,7 +43,7 @@ TEST_F(EngineTest, FallsBackToWorkersWhereIoUringIsForbidden) {
             EXPECT_NE(io_uring_obstacle().find("io_uring"), std::string::npos);
             Rig confined;
             EXPECT_EQ(confined.engine.ring(), nullptr);
-            EXPECT_EQ(confined.key, unregistered_memory);
+            EXPECT_FALSE(is_in_ring(confined.key));
             const auto way = opened.disk->attach(confined.engine);
             EXPECT_EQ(confined.write(*way, 0, 4 * KiB, 'a'), Outcome::done);
             EXPECT_EQ(confined.read(*way, 0, 8 * KiB), "a*4096 0*4096");
@@ -73,7 +73,7 @@ TEST_F(EngineTest, MoreThanBothQueuesHoldIsNeverRefused) {
 TEST_F(EngineTest, MemoryKeysAreDistinctAndComeBack) {
     const Mapping more(page_bytes);
     const MemoryKey key = rig.engine.register_memory(more.bytes());
-    if (key == unregistered_memory) GTEST_SKIP() << "NOT RUN: the kernel will not pin memory";
+    if (!is_in_ring(key)) GTEST_SKIP() << "NOT RUN: the kernel will not pin memory";
     EXPECT_NE(key, rig.key);
     ASSERT_EQ(rig.write(*channel, 0, 4 * KiB, 'a'), Outcome::done);
     EXPECT_EQ(rig.run(*channel, {.memory = key, .length = page_bytes, .data = more.data()}), Outcome::done);
@@ -81,8 +81,7 @@ TEST_F(EngineTest, MemoryKeysAreDistinctAndComeBack) {
     EXPECT_EQ(rig.threads.running(), 0);
 
     rig.engine.unregister_memory(key);
-    EXPECT_EQ(rig.engine.register_memory({static_cast<std::byte*>(nullptr), page_bytes}),
-              unregistered_memory);
+    EXPECT_FALSE(is_in_ring(rig.engine.register_memory({static_cast<std::byte*>(nullptr), page_bytes})));
     EXPECT_EQ(rig.engine.register_memory(more.bytes()), key);
 }
 

@@ -9,23 +9,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// While it stands, any disk is fast, also under emulation.
-class StoppableClock final : public Clock {
-public:
-    Time now() const override { return started_ ? time_ + (SystemClock().now() - *started_) : time_; }
-    void start() { started_ = SystemClock().now(); }
-
-    /// Stops it too.
-    void advance(Duration span) {
-        time_ = now() + span;
-        started_.reset();
-    }
-
-private:
-    Time time_{1h};
-    std::optional<Time> started_;
-};
-
 class RealDeviceWithPollQueues : public testing::Test {
 protected:
     void SetUp() override {

@@ -42,6 +42,23 @@ public:
     std::string operator/(const std::string& name) const { return path() / name; }
 };
 
+/// While it stands, any disk is fast, also under emulation.
+class StoppableClock final : public Clock {
+public:
+    Time now() const override { return started_ ? time_ + (SystemClock().now() - *started_) : time_; }
+    void start() { started_ = SystemClock().now(); }
+
+    /// Stops it too.
+    void advance(Duration span) {
+        time_ = now() + span;
+        started_.reset();
+    }
+
+private:
+    Time time_{std::chrono::hours(1)};
+    std::optional<Time> started_;
+};
+
 /// A poller and its engine, driven by the test's thread. It sleeps when idle, so a lost wakeup shows.
 class Rig final : private Source {
 public:

@@ -1,0 +1,241 @@
+// Moving SSDs between the kernel's driver and ours. The daemon's sandbox forbids that, so it is done here.
+
+#include "config/values.hpp"
+#include "core/storage/fingerprint.hpp"
+#include "core/storage/nvme/binding.hpp"
+#include "core/text.hpp"
+#include "ctl/commands.hpp"
+#include "ctl/doctor/subprocess.hpp"
+#include "daemon/state/directory.hpp"
+#include "daemon/state/identity.hpp"
+
+namespace nvmeofd::ctl {
+namespace {
+
+namespace nvme = storage::nvme;
+
+void settle_udev() {
+    doctor::run_system_tool("udevadm", "env PATH=/usr/bin:/bin udevadm settle --timeout 10 2>/dev/null");
+}
+
+void take_ssd(const nvme::PciFunction& function) {
+    if (doctor::run_system_tool("modprobe", "modprobe -a vfio-pci vfio_iommu_type1").status != 0)
+        throw Error("cannot load the kernel's VFIO modules");
+    settle_udev();  // which may have the disk open, or be about to activate what is on it
+    nvme::take_from_kernel(function);
+}
+
+void give_back_ssd(const nvme::PciFunction& function) {
+    doctor::run_system_tool("modprobe", "modprobe nvme");
+    nvme::return_to_kernel(function);
+    settle_udev();  // the disk's stable name is one of its links
+}
+
+/// Disables the namespace at `path`, if there is one, so that its hosts wait while the SSD changes drivers.
+class Pause {
+public:
+    Pause(const Context& context, const std::string& path) : context_(context) {
+        try {
+            disabled_ = disable_and_wait(context, {{"command", "disable"}, {"path", path}});
+        } catch (const Refusal& refusal) {
+            if (refusal.kind() != "not_found") throw;
+        }
+    }
+
+    /// A namespace that was disabled before stays so.
+    bool is_ours() const { return !disabled_.is_null() && disabled_.at("changed") == true; }
+
+    /// Throws unless the disk is closed. Enabling it again would hide a failed flush.
+    void check() const {
+        if (disabled_.is_null()) return;
+        if (disabled_.at("closed") == false) throw Error("the daemon has not closed the disk in time");
+        if (disabled_.at("flush_failed") == true)
+            throw Error("a flush has failed on the disk; check its data, and run `nvmeofctl enable`");
+    }
+
+    /// Returns why the namespace is not served, or nothing.
+    std::string end() const {
+        if (!is_ours() || disabled_.at("flush_failed") == true) return {};
+        const Json result = context_.ask({{"command", "enable"},
+                                          {"subsystem", disabled_.at("subsystem")},
+                                          {"nsid", disabled_.at("nsid")}});
+        return result.at("state") == "online" ? "" : cell(result, "problem");
+    }
+
+private:
+    const Context& context_;
+    Json disabled_;
+};
+
+/// `move` rebinds the SSD and completes the request. If the daemon refuses that, `undo` rebinds it again.
+Json export_moved(const Context& context, const Pause& pause, const std::function<Json()>& move,
+                  const std::function<void()>& undo) {
+    Json result;
+    try {
+        pause.check();
+        result = context.ask(move());
+    } catch (const std::exception& error) {
+        const auto* refusal = dynamic_cast<const Refusal*>(&error);
+        if (refusal && refusal->kind() == "unreachable") throw;  // the export may have taken effect
+        try {
+            if (refusal && refusal->kind() == "in_flight") throw Error("the SSD has changed its driver");
+            undo();
+        } catch (const Error& second) {
+            context.warn(fmt::format("nvmeofctl: {}", second.what()));
+        }
+        pause.end();
+        throw;
+    }
+    if (!pause.is_ours()) return result;
+    const std::string problem = pause.end();
+    if (!problem.empty()) throw Error("the SSD has changed its driver, and is not served yet: " + problem);
+    Json& warnings = result.at("warnings");
+    const auto is_outdated = [](const Json& warning) { return cell(warning).starts_with("disabled"); };
+    warnings.erase(std::remove_if(warnings.begin(), warnings.end(), is_outdated), warnings.end());
+    return result;
+}
+
+std::set<std::string> exported_addresses(const Context& context) {
+    std::set<std::string> addresses;
+    const Json status = context.ask({{"command", "status"}});
+    for (const Json& subsystem : status.at("subsystems")) {
+        for (const Json& space : subsystem.at("namespaces")) {
+            if (const auto ssd = config::ssd_named(cell(space, "path"))) addresses.insert(ssd->pci_address);
+        }
+    }
+    return addresses;
+}
+
+/// The SSD in the slot may be another one, even the one that this machine runs from.
+void check_is_expected(const nvme::PciFunction& function, const config::Namespace& wanted,
+                       const state::KnownDisk* known) {
+    const nvme::KernelNamespace found = nvme::await_kernel_namespace(function, wanted.ssd.nsid);
+    if (!wanted.ssd.serial.empty()) {
+        if (storage::is_same_serial(wanted.ssd.serial, found.serial)) return;
+        throw Error(
+            fmt::format("it has the serial number {}, and not {}; put the right SSD back, or correct {}",
+                        quote(found.serial), quote(wanted.ssd.serial), wanted.origin.text()));
+    }
+    if (state::accepts_another_disk(wanted, known) ||
+        state::is_entry_of(*known, storage::fingerprint_at(found.node)))
+        return;
+    throw Error(
+        fmt::format(R"(it has the serial number {}, and is not {}; to use it, set "device_serial" in {})",
+                    quote(found.serial), known->description, wanted.origin.text()));
+}
+
+using Wanted = std::vector<std::pair<const config::Namespace*, const state::KnownDisk*>>;
+
+/// Returns whether that changed anything.
+bool bind_ssd(const nvme::PciFunction& function, const Wanted& namespaces) {
+    function.check_is_isolated_ssd();
+    if (function.driver() == "vfio-pci") return false;
+    if (function.driver().empty()) give_back_ssd(function);  // only the kernel's driver shows the serial
+    for (const auto& [wanted, known] : namespaces) check_is_expected(function, *wanted, known);
+    take_ssd(function);
+    return true;
+}
+
+}  // namespace
+
+Json export_to_userspace(const Context& context) {
+    Json request = request_for(context.call);
+    std::string path = request.at("path");
+    const FileDescriptor lock = nvme::lock_bindings();
+    if (const std::optional<config::Ssd> ssd = config::ssd_named(path)) {
+        const nvme::PciFunction function(ssd->pci_address);
+        function.check_is_isolated_ssd();
+        if (function.driver() == "vfio-pci") return context.ask(request);
+        path = nvme::await_kernel_namespace(function, ssd->nsid).node;
+    }
+    const nvme::KernelNamespace space = nvme::kernel_namespace_at(path);
+    const nvme::PciFunction function(space.address);
+    function.check_is_isolated_ssd();
+    request["path"] = config::Ssd{space.address, space.nsid}.text();
+    if (!space.serial.empty()) request["device_serial"] = space.serial;
+    const auto take = [&] { return take_ssd(function), request; };
+    const auto undo = [&] {
+        if (function.driver() != "nvme") give_back_ssd(function);
+    };
+    return export_moved(context, Pause(context, path), take, undo);
+}
+
+Json export_to_kernel(const Context& context) {
+    Json request = request_for(context.call);
+    const std::optional<config::Ssd> ssd = config::ssd_named(cell(request, "path"));
+    if (!ssd) return context.ask(request);
+    const FileDescriptor lock = nvme::lock_bindings();
+    const nvme::PciFunction function(ssd->pci_address);
+    function.check_is_isolated_ssd();
+    const bool was_taken = function.driver() == "vfio-pci";
+    const auto give_back = [&] {
+        give_back_ssd(function);
+        request["path"] = nvme::await_kernel_namespace(function, ssd->nsid).node;
+        return request;
+    };
+    const auto undo = [&] {
+        if (was_taken && function.driver() != "vfio-pci") take_ssd(function);
+    };
+    Json result = export_moved(context, Pause(context, ssd->text()), give_back, undo);
+    if (exported_addresses(context).contains(ssd->pci_address))
+        result["warnings"].push_back(
+            "another namespace of this SSD still has the type \"nvme\"; move it too");
+    return result;
+}
+
+Json unexport_and_give_back(const Context& context) {
+    const Json request = request_for(context.call);
+    if (nvme::taken_addresses().empty()) return context.ask(request);
+    const FileDescriptor lock = nvme::lock_bindings();
+    std::set<std::string> addresses = exported_addresses(context);
+    // A repeat finishes an unexport that was interrupted.
+    if (const auto named = config::ssd_named(request.value("path", ""))) addresses.insert(named->pci_address);
+    Json result = context.ask(request);
+    for (const std::string& kept : exported_addresses(context)) addresses.erase(kept);
+    for (const std::string& address : nvme::taken_addresses()) {
+        if (!addresses.contains(address)) continue;
+        give_back_ssd(nvme::PciFunction(address));
+        result["changed"] = true;
+        result["effects"].push_back(fmt::format("the kernel has the SSD at {} again", address));
+    }
+    return result;
+}
+
+int bind_ssds(const Context& context) {
+    const FileDescriptor lock = nvme::lock_bindings();
+    const config::Loaded loaded = config::load(context.call.config_file.value_or(default_config_file));
+    if (!loaded.ok()) throw Refusal("invalid_config", "no SSD was moved", texts_of(loaded.errors));
+    std::optional<state::State> stored;
+    std::map<std::string, Wanted> by_address;
+    state::for_each_namespace(loaded.config,
+                              [&](const state::NamespaceId& id, const config::Namespace& wanted) {
+                                  if (wanted.type != config::NamespaceType::nvme) return;
+                                  if (!stored) stored = state::Directory(context.call.state_directory).load();
+                                  by_address[wanted.ssd.pci_address].emplace_back(&wanted, stored->find(id));
+                              });
+    for (const std::string& address : nvme::taken_addresses()) by_address.try_emplace(address);
+
+    std::vector<std::string> effects;
+    std::vector<std::string> problems;
+    for (const auto& [address, namespaces] : by_address) {
+        try {
+            if (namespaces.empty()) {
+                give_back_ssd(nvme::PciFunction(address));
+                effects.push_back(fmt::format("the kernel has the SSD at {} again", address));
+            } else if (bind_ssd(nvme::PciFunction(address), namespaces)) {
+                effects.push_back(fmt::format("the SSD at {} is taken from the kernel", address));
+            }
+        } catch (const Error& error) {
+            problems.push_back(fmt::format("the SSD at {} stays as it is: {}", address, error.what()));
+        }
+    }
+    if (!context.printed_as_json(
+            {{"changed", !effects.empty()}, {"effects", effects}, {"problems", problems}})) {
+        if (effects.empty()) context.say("Nothing changed");
+        for (const std::string& effect : effects) context.say("Done: " + effect);
+        for (const std::string& problem : problems) context.warn("nvmeofctl: " + problem);
+    }
+    return problems.empty() ? exit_ok : exit_failed;
+}
+
+}  // namespace nvmeofd::ctl
