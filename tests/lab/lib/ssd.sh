@@ -42,7 +42,8 @@ unplug_ssd() {
 find_ssd() {
     local path
     for path in "/sys/bus/pci/devices/${1:-$ssd_address}"/nvme/nvme*/nvme*; do
-        file_is "$path/nsid" "${2:-1}" && [[ ${path##*/} =~ ^(nvme[0-9]+)(c[0-9]+)?(n[0-9]+)$ ]] || continue
+        file_is "$path/nsid" "${2:-1}" || continue
+        [[ ${path##*/} =~ ^(nvme[0-9]+)(c[0-9]+)?(n[0-9]+)$ ]] || continue
         ssd=/dev/${BASH_REMATCH[1]}${BASH_REMATCH[3]}
         [[ -b $ssd && -c /dev/ng${ssd#/dev/nvme} ]] && return
     done

@@ -107,7 +107,7 @@ userspace_refusals() {
     driver_is nvme "$two"
     configure "{\"nsid\": 1, \"type\": \"nvme\", \"pci_address\": \"00:12.0\"}"
     ctl reload >>"$scratch/ctl.log" 2>&1
-    matches "$(ctl status)" 'run `nvmeofctl bind`'
+    matches "$(ctl status)" 'run .nvmeofctl bind'
     bind_ssds
     eventually 20 status_has access vfio
     configure "$(ns 2 ram 16MiB)"
