@@ -23,8 +23,8 @@ include(cmake/Flags.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layer.cmake)
 
-foreach(folder core core/storage core/storage/ceph rdma net nvmf/spec core/storage/nvme nvmf/auth
-        nvmf/target nvmf/transport nvmf/host)
+foreach(folder core core/version core/storage core/storage/ceph rdma net nvmf/spec core/storage/nvme
+        nvmf/auth nvmf/target nvmf/transport nvmf/host)
     add_subdirectory(${folder})
 endforeach()
 

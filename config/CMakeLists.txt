@@ -1,5 +1,5 @@
 nvmeofd_layer(config
-    SOURCES cross_check.cpp diff.cpp fields.cpp import.cpp
+    SOURCES cross_check.cpp diff.cpp edit.cpp fields.cpp import.cpp
             import_builder.cpp import_nvmet.cpp import_spdk.cpp json.cpp keys.cpp load.cpp model.cpp node.cpp
             read.cpp serialize.cpp spdk_disks.cpp spelling.cpp values.cpp
     USES core rdma spec auth

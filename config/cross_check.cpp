@@ -74,6 +74,7 @@ public:
     void run() {
         check_limit({}, config_.listeners.size(), max_listeners, "listeners");
         check_limit({}, config_.subsystems.size(), max_entries, "subsystems");
+        check_limit({}, config_.denied_hosts.size(), max_entries, "denied hosts");
         if (config_.listeners.size() > max_listeners) return;
         for (const Listener& listener : config_.listeners) check_listener(listener);
         for (const Subsystem& subsystem : config_.subsystems) check_subsystem(subsystem);

@@ -97,6 +97,8 @@ public:
         compare_settings("", config_table, before_, after_);
         if (before_.peer_listeners != after_.peer_listeners)
             add(Kind::setting_changed, "change the other gateways' listeners");
+        pair_up(before_.denied_hosts, after_.denied_hosts, std::identity(),
+                [&](const std::string* old, const std::string* now) { compare_denial(old, now); });
         compare_subsystems();
         return std::move(changes_);
     }
@@ -121,6 +123,16 @@ private:
             return;
         }
         changes_.back().listener = listener.name;
+    }
+
+    void compare_denial(const std::string* old, const std::string* now) {
+        if (old && now) return;
+        const std::string& host = now ? *now : *old;
+        Change& change =
+            add(now ? Kind::denial_added : Kind::denial_removed,
+                fmt::format("{} host {} on every subsystem", now ? "deny" : "stop denying", quote(host)));
+        change.host = host;
+        change.withdraws_access = now != nullptr;
     }
 
     template <class Owner>

@@ -15,7 +15,9 @@ struct Change {
         subsystem_changed,
         host_added,
         host_removed,
-        host_changed,  ///< how it authenticates; a key file's contents are not looked at
+        host_changed,  ///< its keys or limits; a key file's contents are not looked at
+        denial_added,  ///< of a host, in every subsystem
+        denial_removed,
         namespace_added,
         namespace_removed,
         namespace_repointed,  ///< another type, path, identifier or block size

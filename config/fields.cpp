@@ -56,6 +56,10 @@ const FieldTable<Endpoint> referral_table{
     .check = check_referral,
     .write_order = {"transport"}};
 
+const FieldTable<Qos> qos_table{
+    .fields = {{"iops", &Qos::iops, as::integer(1, max_iops)},
+               {"bandwidth", &Qos::bandwidth, as::bandwidth, "A size per second."}}};
+
 const FieldTable<Host> host_table{
     .fields =
         {{"nqn", &Host::nqn, as::nqn, "", required},
@@ -67,16 +71,13 @@ const FieldTable<Host> host_table{
           "The only Diffie-Hellman group to accept."},
          {"tls_key", &Host::tls_key, as::tls_key, "On TCP the host must use TLS, with this key."},
          {"tls_derivation", &Host::tls_derivation, as::one_of<auth::Derivation>(),
-          "How the host derives its PSK, where its identity does not tell. compat is libnvme 1.7 to 1.15."}},
+          "How the host derives its PSK, where its identity does not tell. compat is libnvme 1.7 to 1.15."},
+         {"qos", &Host::qos, as::object(qos_table), "Limits for this host, over the whole subsystem."}},
     .check = check_host};
 
 const FieldTable<NamespaceHost> namespace_host_table{
     .fields = {{"nqn", &NamespaceHost::nqn, as::nqn, "", required},
                {"read_only", &NamespaceHost::read_only, as::boolean}}};
-
-const FieldTable<Qos> qos_table{
-    .fields = {{"iops", &Qos::iops, as::integer(1, max_iops)},
-               {"bandwidth", &Qos::bandwidth, as::bandwidth, "A size per second."}}};
 
 const FieldTable<Namespace> namespace_table{
     .fields = {{"nsid", &Namespace::nsid, as::integer(1, spec::max_nsid), "", required},
@@ -203,7 +204,9 @@ const FieldTable<Config> config_table{
                {"gateway", &Config::gateway, as::object(gateway_table),
                 "Makes this machine one of several that serve the same RBD images."},
                {"require_authentication", &Config::require_authentication, as::boolean,
-                "Every subsystem refuses a host that has no key."}},
+                "Every subsystem refuses a host that has no key."},
+               {"denied_hosts", &Config::denied_hosts, as::list(as::nqn),
+                "NQNs that every subsystem refuses, even one that lists them.", in_drop_in | own_diff}},
     .write_order = {"gateway", "listeners", "referrals", "require_authentication"},
     .diff_order = {"require_authentication", "gateway"}};
 

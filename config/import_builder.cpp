@@ -1,6 +1,7 @@
 #include "config/import_builder.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 

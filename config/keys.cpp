@@ -36,8 +36,11 @@ auth::Key only_key_in(std::string_view text, const auth::KeyFormat& format) {
 }
 
 auth::Key resolve_key(const KeySource& source, const auth::KeyFormat& format,
-                      const std::filesystem::path& credentials_directory) {
-    if (const auto* const file = std::get_if<KeyFile>(&source)) return read_key_file(file->path, format);
+                      const std::filesystem::path& credentials_directory, const KeyFiles& saved) {
+    if (const auto* const file = std::get_if<KeyFile>(&source)) {
+        const auto found = saved.find(file->path);
+        return found == saved.end() ? read_key_file(file->path, format) : only_key_in(found->second, format);
+    }
     const auto* const credential = std::get_if<KeyCredential>(&source);
     if (!credential) return std::get<auth::Key>(source);
     if (credentials_directory.empty()) {
@@ -59,12 +62,13 @@ auth::Key read_key_file(const std::filesystem::path& file, const auth::KeyFormat
     }
 }
 
-HostKeys read_keys(const Host& host, const std::filesystem::path& credentials_directory) {
+HostKeys read_keys(const Host& host, const std::filesystem::path& credentials_directory,
+                   const KeyFiles& saved) {
     const auto resolve = [&](const std::optional<KeySource>& source, const auth::KeyFormat& format,
                              std::string_view key) -> std::optional<auth::Key> {
         try {
             if (!source) return std::nullopt;
-            return resolve_key(*source, format, credentials_directory);
+            return resolve_key(*source, format, credentials_directory, saved);
         } catch (const Error& error) {
             throw Error(fmt::format("{}.{}: {}", host.origin.text(), key, error.what()), error.code());
         }
@@ -77,6 +81,17 @@ HostKeys read_keys(const Host& host, const std::filesystem::path& credentials_di
     if (const auto key = resolve(host.tls_key, auth::tls_format, "tls_key"))
         keys.tls = {*key, host.tls_derivation.value_or(auth::Derivation::standard)};
     return keys;
+}
+
+KeyFiles key_files_of(const Host& host, const HostKeys& keys) {
+    KeyFiles files;
+    const auto add = [&](const std::optional<KeySource>& source, const auth::Key& key) {
+        if (const auto* const file = std::get_if<KeyFile>(&*source)) files[file->path] = key.reveal();
+    };
+    if (keys.dhchap) add(host.dhchap_key, keys.dhchap->host_key);
+    if (keys.dhchap && keys.dhchap->controller_key) add(host.dhchap_ctrl_key, *keys.dhchap->controller_key);
+    if (keys.tls) add(host.tls_key, keys.tls->key);
+    return files;
 }
 
 }  // namespace nvmeofd::config

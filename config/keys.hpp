@@ -17,8 +17,28 @@ struct HostKeys {
     bool operator==(const HostKeys&) const = default;
 };
 
-/// A host's keys, with files and credentials read afresh. `credentials_directory` is $CREDENTIALS_DIRECTORY,
-/// or empty when that is unset. Throws Error, naming the entry and the file but never the key.
-HostKeys read_keys(const Host& host, const std::filesystem::path& credentials_directory);
+/// The keys that files held at some time, by path.
+using KeyFiles = std::map<std::string, std::string>;
+
+/// A host's keys, with credentials, and files that are not in `saved`, read afresh. `credentials_directory`
+/// is $CREDENTIALS_DIRECTORY, or empty when that is unset. Throws Error, naming the entry and the file but
+/// never the key.
+HostKeys read_keys(const Host& host, const std::filesystem::path& credentials_directory,
+                   const KeyFiles& saved = {});
+
+/// Those of the host's `keys` that come from files.
+KeyFiles key_files_of(const Host& host, const HostKeys& keys);
+
+/// Calls `visit(source, format)` for each key of each host.
+template <class Visit>
+void for_each_key(const Config& config, Visit visit) {
+    for (const Subsystem& subsystem : config.subsystems) {
+        for (const Host& host : subsystem.hosts) {
+            if (host.dhchap_key) visit(*host.dhchap_key, auth::dhchap_format);
+            if (host.dhchap_ctrl_key) visit(*host.dhchap_ctrl_key, auth::dhchap_format);
+            if (host.tls_key) visit(*host.tls_key, auth::tls_format);
+        }
+    }
+}
 
 }  // namespace nvmeofd::config

@@ -3,9 +3,11 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <set>
 
 #include "config/cross_check.hpp"
 #include "config/read.hpp"
@@ -84,10 +86,6 @@ bool is_leftover(const std::filesystem::path& file) {
            ending.starts_with(".rpm");
 }
 
-bool is_drop_in_name(std::string_view name) {
-    return !name.starts_with('.') && name.ends_with(".json");
-}
-
 /// Zero if it cannot be read.
 size_t count_drop_ins(const std::filesystem::path& directory) {
     const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(directory.c_str()), ::closedir);
@@ -143,6 +141,10 @@ std::filesystem::path drop_in_directory(const std::filesystem::path& file) {
     return std::filesystem::path(file).replace_extension(".d");
 }
 
+bool is_drop_in_name(std::string_view name) {
+    return !name.starts_with('.') && name.ends_with(".json");
+}
+
 std::optional<std::string> read_to_end(const FileDescriptor& input, size_t max_bytes) {
     std::string text;
     std::array<char, 16 * KiB> buffer;
@@ -167,8 +169,8 @@ Source read_source(const std::filesystem::path& file) {
     throw Error(fmt::format("{}: it is over {}", failure, format_bytes(max_file_bytes)), EFBIG);
 }
 
-std::vector<Source> read_sources(const std::filesystem::path& file) {
-    std::vector<Source> sources{read_source(file)};
+std::vector<Source> read_sources(const std::filesystem::path& file, const std::filesystem::path& candidate) {
+    std::vector<Source> sources{read_source(candidate.empty() ? file : candidate)};
     size_t total = sources[0].text.size();
     for (const Source& drop_in : list_drop_ins(drop_in_directory(file))) {
         total += sources.emplace_back(drop_in.skipped ? drop_in : read_source(drop_in.name)).text.size();
@@ -210,6 +212,10 @@ const Source* Files::find_drop_in(const std::string& name) const {
     return place != files_.end() && (*place)->source.name == name ? &(*place)->source : nullptr;
 }
 
+std::vector<Source> Files::sources() const {
+    return collect<Source>(files_, [](const auto& file) { return file->source; });
+}
+
 void Files::replace(const std::string& name, const std::optional<std::string>& text) {
     if (find_drop_in(name)) files_.erase(place_of(name));
     if (text) files_.insert(place_of(name), parse({name, *text}, false));
@@ -226,6 +232,8 @@ Loaded Files::merge(const Scope& scope) const {
             loaded.config = file->document->config;
         } else {
             std::ranges::copy(file->document->config.listeners, std::back_inserter(loaded.config.listeners));
+            std::ranges::copy(file->document->config.denied_hosts,
+                              std::back_inserter(loaded.config.denied_hosts));
         }
         for (size_t index = 0; index < file->subsystems.size(); ++index) {
             if (!covers(scope, file->subsystems[index].nqn)) continue;
@@ -234,6 +242,9 @@ Loaded Files::merge(const Scope& scope) const {
         for (const Problem& warning : file->warnings)
             add_problem(loaded.warnings, warning.where, warning.message);
     }
+    std::set<std::string> denied;
+    std::erase_if(loaded.config.denied_hosts,
+                  [&](const std::string& host) { return !denied.insert(host).second; });
     cross_check(loaded, complete);
     if (complete && !scope) check_served_subsystems(loaded);
     arrange_gateways(loaded);

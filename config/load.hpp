@@ -49,6 +49,8 @@ struct Loaded {
 /// /etc/nvmeofd/config.d for /etc/nvmeofd/config.json.
 std::filesystem::path drop_in_directory(const std::filesystem::path& file);
 
+bool is_drop_in_name(std::string_view name);
+
 /// Returns nothing, with errno set, if a read fails or there are more than `max_bytes` (EFBIG).
 std::optional<std::string> read_to_end(const FileDescriptor& input, size_t max_bytes);
 
@@ -56,8 +58,9 @@ std::optional<std::string> read_to_end(const FileDescriptor& input, size_t max_b
 Source read_source(const std::filesystem::path& file);
 
 /// `file`, then its drop-ins in name order: *.json, except hidden ones. Other files there are listed as
-/// skipped, unless they are backups and the like. Throws Error.
-std::vector<Source> read_sources(const std::filesystem::path& file);
+/// skipped, unless they are backups and the like. A `candidate` is read in place of `file`. Throws Error.
+std::vector<Source> read_sources(const std::filesystem::path& file,
+                                 const std::filesystem::path& candidate = {});
 
 /// The files of a configuration, each parsed by itself. Copies share the parsed files, so they are cheap.
 class Files {
@@ -70,13 +73,14 @@ public:
     /// Adds, replaces or, without `text`, removes a drop-in.
     void replace(const std::string& name, const std::optional<std::string>& text);
     const Source* find_drop_in(const std::string& name) const;
+    std::vector<Source> sources() const;
 
     /// Merges and validates. With a scope, the result leaves out the other subsystems, and conflicts with
     /// them go unnoticed.
     ///
-    /// A drop-in holds "listeners" and "subsystems". Several files may name one subsystem: one declares
-    /// it, and the others give nothing but "nqn", "hosts" and "namespaces". The main file's entry is always
-    /// the declaration; among drop-ins it is the one with other keys, or else the first.
+    /// A drop-in holds "listeners", "subsystems" and "denied_hosts". Several files may name one subsystem:
+    /// one declares it, and the others give nothing but "nqn", "hosts" and "namespaces". The main file's
+    /// entry is always the declaration; among drop-ins it is the one with other keys, or else the first.
     Loaded merge(const Scope& scope = {}) const;
 
     /// Whether read_sources() would find these files. Only those modified from `since` on are read. Blocks.

@@ -10,6 +10,12 @@ std::string Origin::text() const {
     return printable(file.empty() || path.empty() ? file + path : file + ": " + path);
 }
 
+bool Listener::carries(uint32_t ana_group) const {
+    const auto state = ana.find(ana_group);
+    return state == ana.end() || state->second == AnaState::optimized ||
+           state->second == AnaState::non_optimized;
+}
+
 std::string Image::text() const {
     const auto part = [](const char* lead, const std::string& value) {
         return value.empty() ? "" : lead + value;

@@ -68,6 +68,9 @@ struct Listener {
     /// Whether it serves that subsystem, if that has no list of listeners.
     bool offers(std::string_view nqn) const { return !subsystems || contains(*subsystems, nqn); }
 
+    /// Whether its ANA state lets that group's I/O through.
+    bool carries(uint32_t ana_group) const;
+
     bool operator==(const Listener&) const = default;
 };
 
@@ -85,6 +88,14 @@ struct KeyCredential {
 /// See config/keys.hpp for reading them.
 using KeySource = std::variant<auth::Key, KeyFile, KeyCredential>;
 
+/// Zero is no limit.
+struct Qos {
+    uint64_t iops = 0;
+    uint64_t bandwidth = 0;  ///< bytes per second
+
+    bool operator==(const Qos&) const = default;
+};
+
 struct Host {
     std::string nqn;
     std::optional<KeySource> dhchap_key;
@@ -94,6 +105,7 @@ struct Host {
     Origin origin;
     std::optional<KeySource> tls_key;
     std::optional<auth::Derivation> tls_derivation;
+    Qos qos;
 
     /// Whether it can prove who it is, as "require_authentication" demands.
     bool has_key() const { return dhchap_key || tls_key; }
@@ -137,14 +149,6 @@ struct NamespaceHost {
     bool read_only = false;
 
     bool operator==(const NamespaceHost&) const = default;
-};
-
-/// Zero is no limit.
-struct Qos {
-    uint64_t iops = 0;
-    uint64_t bandwidth = 0;  ///< bytes per second
-
-    bool operator==(const Qos&) const = default;
 };
 
 struct Namespace {
@@ -244,10 +248,13 @@ struct Config {
     Rdma rdma;
     std::optional<Endpoint> metrics;
     log::Level log_level = log::Level::info;
-    bool require_authentication = false;  ///< in every subsystem
+    bool require_authentication = false;    ///< in every subsystem
+    std::vector<std::string> denied_hosts;  ///< refused by every subsystem, even one that lists them
 
     const Listener* find_listener(std::string_view name) const;
     const Subsystem* find_subsystem(std::string_view nqn) const;
+
+    bool denies(std::string_view host_nqn) const { return contains(denied_hosts, host_nqn); }
 
     /// Whether it has listeners, and none needs RDMA.
     bool is_only_tcp() const;

@@ -1,6 +1,7 @@
 #include "config/node.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <charconv>
 #include <set>
@@ -10,12 +11,6 @@
 
 namespace nvmeofd::config {
 namespace {
-
-std::string unknown_key_message(std::string_view key, const std::vector<std::string_view>& known) {
-    const std::string_view likely = likely_meant(key, known);
-    if (!likely.empty()) return fmt::format("unknown key; did you mean \"{}\"?", likely);
-    return fmt::format("unknown key; expected one of {}", fmt::join(known, ", "));
-}
 
 /// A line is often copied for a key that takes the same kind of value, and not renamed.
 std::string repeated_key_message(const Node& object, std::string_view key) {
@@ -31,6 +26,12 @@ std::string repeated_key_message(const Node& object, std::string_view key) {
 }
 
 }  // namespace
+
+std::string unknown_key_message(std::string_view key, const std::vector<std::string_view>& known) {
+    const std::string_view likely = likely_meant(key, known);
+    if (!likely.empty()) return fmt::format("unknown key; did you mean \"{}\"?", likely);
+    return fmt::format("unknown key; expected one of {}", fmt::join(known, ", "));
+}
 
 void add_problem(std::vector<Problem>& problems, Origin where, std::string message) {
     if (problems.size() < max_problems) {

@@ -74,6 +74,8 @@ private:
 /// Appends to a list of at most max_problems, which then ends with a note that there are more.
 void add_problem(std::vector<Problem>& problems, Origin where, std::string message);
 
+std::string unknown_key_message(std::string_view key, const std::vector<std::string_view>& known);
+
 /// A decimal number, if that is all that `text` holds.
 std::optional<uint64_t> whole_number(std::string_view text);
 

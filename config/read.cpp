@@ -153,7 +153,8 @@ Document read_document(const Node& root, FileRole role) {
         if (role == FileRole::main || field.has(in_drop_in)) {
             field.read(root, document.config);
         } else if (const Node misplaced = root[field.key]) {
-            misplaced.fail("this belongs in the main file; a drop-in adds listeners and subsystems");
+            misplaced.fail(
+                "this belongs in the main file; a drop-in adds listeners and subsystems, and denies hosts");
         }
     }
     // items() would report a wrong list for the second time.

@@ -4,9 +4,9 @@ foreach(folder tools doctor selftest)
 endforeach()
 
 nvmeofd_layer(ctl
-    SOURCES changes.cpp client.cpp command_line.cpp connect_lines.cpp connections.cpp local.cpp requests.cpp
-            run.cpp status.cpp table.cpp top.cpp userspace.cpp
-    USES core config nvme state doctor tools selftest
+    SOURCES backup.cpp changes.cpp client.cpp command_line.cpp connect_lines.cpp connections.cpp local.cpp
+            requests.cpp run.cpp status.cpp table.cpp top.cpp userspace.cpp
+    USES core config nvme state backup doctor tools selftest
     LIBRARIES nlohmann_json::nlohmann_json
     FORBIDS "asio|beast")
 target_link_libraries(nvmeofd_ctl PRIVATE CLI11::CLI11)

@@ -100,6 +100,26 @@ std::string describe_edit(const Invocation& call, bool changed) {
 
 }  // namespace
 
+int print_outcome(const Context& context, const Json& outcome) {
+    const Json problems = outcome.value("problems", Json::array());
+    if (!context.printed_as_json(outcome)) {
+        print_edit_warnings(context, outcome);
+        const bool changed = outcome.at("changed");
+        if (context.call.dry_run) {
+            context.say(changed ? "This was a dry run. The command would do this:" : "Nothing would change");
+        } else {
+            context.say(changed ? "Done" : "Nothing changed");
+        }
+        print_effects(context, outcome);
+        for (const Json& problem : problems) context.warn("nvmeofctl: " + cell(problem));
+    }
+    return problems.empty() ? exit_ok : exit_failed;
+}
+
+int ask_and_report(const Context& context) {
+    return print_outcome(context, context.ask());
+}
+
 int reload(const Context& context) {
     const Json plan = context.ask();
     const bool blocked = context.call.dry_run && !context.call.force && plan.at("needs_force") == true;
@@ -116,6 +136,7 @@ int export_disk(const Context& context) {
     Json result = call.userspace ? export_to_userspace(context)
                   : call.kernel  ? export_to_kernel(context)
                                  : context.ask();
+    if (call.dry_run) return print_outcome(context, result);
     const std::vector<ConnectLines> connect = connect_lines(result, context.call.hosts);
     result["connect"] = Json::array();
     for (const ConnectLines& lines : connect) {
@@ -127,6 +148,7 @@ int export_disk(const Context& context) {
 
 int edit_drop_in(const Context& context) {
     const Json result = context.call.command == "unexport" ? unexport_and_give_back(context) : context.ask();
+    if (context.call.dry_run || context.call.all) return print_outcome(context, result);
     if (context.printed_as_json(result)) return exit_ok;
     print_edit_warnings(context, result);
     context.say(fmt::format("{}: {}", outcome(result), describe_edit(context.call, result.at("changed"))));
@@ -154,6 +176,7 @@ Json disable_and_wait(const Context& context, const Json& request) {
 }
 
 int disable(const Context& context) {
+    if (context.call.dry_run) return ask_and_report(context);
     // The caller will use the disk next, so succeed only once the daemon has closed it.
     const Json result = disable_and_wait(context, request_for(context.call));
     print_namespace_state(context, result);
@@ -167,12 +190,14 @@ int disable(const Context& context) {
 }
 
 int open_disk(const Context& context) {
+    if (context.call.dry_run || context.call.all) return ask_and_report(context);
     const Json result = context.ask();
     print_namespace_state(context, result);
     return result.at("state") == "online" ? exit_ok : exit_failed;
 }
 
 int set_drained(const Context& context) {
+    if (context.call.dry_run) return ask_and_report(context);
     const Json result = context.ask();
     if (context.printed_as_json(result)) return exit_ok;
     context.say(fmt::format("{}: the listener {} {}", outcome(result), cell(result, "listener"),
@@ -181,6 +206,7 @@ int set_drained(const Context& context) {
 }
 
 int disconnect(const Context& context) {
+    if (context.call.dry_run) return ask_and_report(context);
     const Json result = context.ask();
     if (context.printed_as_json(result)) return exit_ok;
     print_edit_warnings(context, result);

@@ -8,6 +8,7 @@
 #include "config/values.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/version/version.hpp"
 
 namespace nvmeofd::ctl {
 namespace {
@@ -17,7 +18,7 @@ namespace {
 class Grammar {
 public:
     explicit Grammar(Invocation& call) : call_(call) {
-        app_.set_version_flag("--version", "nvmeofctl " NVMEOFD_VERSION);
+        app_.set_version_flag("--version", std::string("nvmeofctl ") + build_version());
         app_.footer("`nvmeofctl COMMAND --help` lists a command's options. See also nvmeofctl(8).");
         app_.require_subcommand(0, 1);
         add_common_options(&app_);
@@ -29,8 +30,10 @@ public:
         value(&app_, "--timeout", "SECONDS", any_timeout, "As the command's own --timeout");
         add_query_commands();
         add_reload_and_export();
+        add_set();
         add_access_commands();
         add_maintenance_commands();
+        add_backup_commands();
         add_local_commands();
         add_initiator_commands();
         add_selftest();
@@ -54,10 +57,10 @@ private:
         return command->add_option(name, read_all, help)->type_name(type);
     }
 
-    static void repeated(CLI::App* command, const char* name, const char* type,
-                         std::vector<std::string>& into, const char* help) {
+    static CLI::Option* repeated(CLI::App* command, const char* name, const char* type,
+                                 std::vector<std::string>& into, const char* help) {
         const auto append = [&into](const std::string& text) { into.push_back(text); };
-        value(command, name, type, append, help)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+        return value(command, name, type, append, help)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
     }
 
     static CLI::Option* flag(CLI::App* command, const char* name, bool& into, const char* help) {
@@ -139,12 +142,37 @@ private:
         return command;
     }
 
-    CLI::App* add_namespace_request(const char* name, const char* help) {
+    CLI::App* add_change(const char* name, const char* help) {
         CLI::App* command = add_request(name, help);
-        value(command, "DISK", "", nonempty(call_.target), "The disk's path, or its subsystem's NQN")
-            ->required();
-        value(command, "NSID", "", number(call_.nsid, 1, spec::max_nsid), "The namespace, after an NQN");
+        add_dry_run(command);
         return command;
+    }
+
+    void add_dry_run(CLI::App* command) {
+        flag(command, "--dry-run", call_.dry_run,
+             "Show what would change, and exit as it would; change nothing");
+    }
+
+    /// With `all_help`, it takes --all in place of a disk.
+    CLI::App* add_namespace_change(const char* name, const char* help, const char* all_help = nullptr) {
+        CLI::App* command = add_change(name, help);
+        CLI::Option* disk =
+            value(command, "DISK", "", nonempty(call_.target), "The disk's path, or its subsystem's NQN");
+        value(command, "NSID", "", number(call_.nsid, 1, spec::max_nsid), "The namespace, after an NQN");
+        disk->required(!all_help);
+        if (all_help) flag(command, "--all", call_.all, all_help)->excludes(disk);
+        return command;
+    }
+
+    void check_has_disk() const {
+        if (call_.target.empty() && !call_.all) throw CLI::RequiredError("DISK");
+    }
+
+    void add_locations(CLI::App* command) {
+        value(command, "--config", "FILE", nonempty(call_.config_file),
+              "The configuration (default: /etc/nvmeofd/config.json)");
+        value(command, "--state-dir", "DIR", nonempty(call_.state_directory),
+              "The state (default: /var/lib/nvmeofd)");
     }
 
     void add_force(CLI::App* command) {
@@ -170,9 +198,14 @@ private:
 
     void add_query_commands() {
         add_request("status", "Show listeners, subsystems and disks, and why any is waiting");
-        add_request("health", "Exit with 0 if everything configured is being served");
-        flag(add_request("connections", "Show who is connected, and why recent connections ended"),
-             "--queues", call_.queues, "List each queue's connection");
+        flag(add_request("health", "Exit with 0 if everything configured is being served"), "--strict",
+             call_.strict, "Fail on warnings too");
+        CLI::App* connections =
+            add_request("connections", "Show who is connected, and why recent connections ended");
+        CLI::Option* queues = flag(connections, "--queues", call_.queues, "List each queue's connection");
+        flag(connections, "--hosts", call_.by_host,
+             "Only a line for each host and subsystem; nothing if there is none")
+            ->excludes(queues);
 
         CLI::App* top = add_request("top", "Show live IOPS, bandwidth and latency by namespace and host");
         value(top, "--interval", "SECONDS", seconds(call_.interval_seconds),
@@ -185,8 +218,7 @@ private:
             if (given != "show") throw Error("expected \"show\"");
         };
         value(config, "show", "", only_show, "Print it, with identities filled in")->required();
-        flag(config, "--secrets", call_.secrets,
-             "Include inline keys, as a backup or a standby server needs");
+        flag(config, "--secrets", call_.secrets, "Include inline keys");
     }
 
     void add_reload_and_export() {
@@ -195,9 +227,12 @@ private:
              "Show the plan and the hosts that it affects; change nothing");
         add_force(reload);
 
-        CLI::App* command = add_request("export", "Export a disk, and print how to connect to it");
+        CLI::App* command = add_change("export", "Export a disk, and print how to connect to it");
         value(command, "PATH", "", nonempty(call_.target), "A block device or a file")->required();
-        repeated(command, "--host", "NQN", call_.hosts, "Allow this host; may be repeated");
+        CLI::Option* hosts =
+            repeated(command, "--host", "NQN", call_.hosts, "Allow this host; may be repeated");
+        flag(command, "--only-host", call_.only_hosts, "Hide the disk from the subsystem's other hosts")
+            ->needs(hosts);
         add_keys(command);
         flag(command, "--allow-any-host", call_.any_host, "Allow every host that can reach a listener");
         value(command, "--subsystem", "NQN", nonempty(call_.subsystem),
@@ -223,28 +258,58 @@ private:
         add_force(command);
         command->callback([this] { check_keys_have_a_host(call_.hosts.size() == 1, "exactly one --host"); });
 
-        add_force(add_namespace_request("unexport", "Stop exporting a disk; its contents stay"));
+        add_force(add_namespace_change("unexport", "Stop exporting a disk; its contents stay"));
     }
 
-    CLI::App* add_access_request(const char* name, const char* help) {
-        CLI::App* command = add_request(name, help);
-        value(command, "SUBSYSTEM", "", nonempty(call_.target), "Its NQN, or the path of one of its disks")
+    void add_set() {
+        CLI::App* command =
+            add_change("set", "Change or clear settings of a disk, host, subsystem or listener");
+        command->footer(
+            "  set disk PATH qos.iops=5000 read_only=false hosts=NQN,NQN\n"
+            "  set disk SUBSYSTEM NSID --clear qos\n"
+            "  set host SUBSYSTEM HOST qos.bandwidth=100MiB dhchap_key=@FILE\n"
+            "  set subsystem SUBSYSTEM max_io_queues=8\n"
+            "  set listener LISTENER ana.2=non-optimized\n"
+            "The keys are those of nvmeofd.json(5).");
+        const auto kind = [this](const std::string& given) {
+            const config::Keywords kinds{{"disk", "host", "subsystem", "listener"}};
+            call_.kind = kinds.words.at(kinds.parse(given));
+        };
+        value(command, "KIND", "", kind, "disk, host, subsystem or listener")->required();
+        repeated(command, "WORDS", "", call_.operands, "Its name, and then each KEY=VALUE")
+            ->expected(1, -1)
+            ->allow_extra_args()
             ->required();
+        repeated(command, "--clear", "KEY", call_.cleared, "Give a key its default; may be repeated");
+        add_force(command);
+    }
+
+    CLI::App* add_access_request(const char* name, const char* help, const char* all_help) {
+        CLI::App* command = add_change(name, help);
+        value(command, "SUBSYSTEM", "", nonempty(call_.target), "Its NQN, or the path of one of its disks");
         CLI::Option* host =
             value(command, "HOST", "", nonempty(call_.host), "The NQN in the host's /etc/nvme/hostnqn");
-        flag(command, "--any-host", call_.any_host, "Every host that is not listed")->excludes(host);
+        CLI::Option* any =
+            flag(command, "--any-host", call_.any_host, "Every host that is not listed")->excludes(host);
+        flag(command, "--all", call_.all, all_help)->excludes(any);
         command->callback([this] {
+            if (call_.target.empty()) throw CLI::RequiredError(call_.all ? "HOST" : "SUBSYSTEM");
+            if (call_.all && call_.host) throw CLI::ValidationError("--all takes HOST, and no SUBSYSTEM");
+            if (call_.all) call_.host = std::exchange(call_.target, {});
             if (!call_.host && !call_.any_host) throw CLI::RequiredError("HOST or --any-host");
             check_keys_have_a_host(!call_.any_host, "HOST instead of --any-host");
+            check_keys_have_a_host(!call_.all, "SUBSYSTEM instead of --all");
         });
         return command;
     }
 
     void add_access_commands() {
-        add_keys(add_access_request("allow", "Let a host use a subsystem"));
-        add_access_request("deny", "Withdraw a host's access, and disconnect it");
+        add_keys(add_access_request("allow", "Let a host use a subsystem",
+                                    "Without SUBSYSTEM: undo `deny HOST --all`"));
+        add_access_request("deny", "Withdraw a host's access, and disconnect it",
+                           "Without SUBSYSTEM: on every subsystem, whichever file lists the host");
 
-        CLI::App* command = add_request("disconnect", "End controllers; their hosts may connect again");
+        CLI::App* command = add_change("disconnect", "End controllers; their hosts may connect again");
         value(command, "HOST", "", nonempty(call_.host), "Those of the host with this NQN");
         CLI::Option* subsystem =
             value(command, "--subsystem", "NQN", nonempty(call_.subsystem), "Those of a subsystem");
@@ -257,24 +322,47 @@ private:
     }
 
     void add_maintenance_commands() {
-        add_namespace_request("disable", "Drain, flush and close a disk while hosts queue their I/O");
-        add_namespace_request("enable", "Open a disabled disk again, or one whose flush failed");
+        add_namespace_change("disable", "Drain, flush and close a disk while hosts queue their I/O");
+        add_namespace_change("enable", "Open a disabled disk again, or one whose flush failed",
+                             "Every disabled disk")
+            ->callback([this] { check_has_disk(); });
 
-        CLI::App* adopt = add_namespace_request("adopt", "Accept a replaced or restored disk");
+        CLI::App* adopt =
+            add_namespace_change("adopt", "Accept a replaced or restored disk",
+                                 "List every disk that has moved; with --force, keep the identity of each");
         CLI::Option* keep =
             flag(adopt, "--keep-identity", call_.keep_identity, "It holds the same data: hosts resume");
         CLI::Option* renew =
             flag(adopt, "--new-identity", call_.new_identity, "It holds other data: hosts see a new disk");
-        renew->excludes(keep);
+        renew->excludes(keep)->excludes("--all");
         add_force(adopt);
-        adopt->callback([keep, renew] {
-            if (!*keep && !*renew) throw CLI::RequiredError("--keep-identity or --new-identity");
+        adopt->callback([this, keep, renew] {
+            check_has_disk();
+            if (!*keep && !*renew && !call_.all)
+                throw CLI::RequiredError("--keep-identity or --new-identity");
         });
 
-        CLI::App* drain = add_request("drain", "Move hosts' I/O off a listener, to their other paths");
+        CLI::App* drain = add_change("drain", "Move hosts' I/O off a listener, to their other paths");
         add_force(drain);
-        for (CLI::App* command : {drain, add_request("undrain", "Let a drained listener carry I/O again")}) {
+        CLI::App* undrain = add_change("undrain", "Let a drained listener carry I/O again");
+        CLI::App* unlisten = add_change("unlisten", "Remove a listener that `export` added");
+        add_force(unlisten);
+        for (CLI::App* command : {drain, undrain, unlisten}) {
             value(command, "LISTENER", "", nonempty(call_.target), "Its name or address")->required();
+        }
+    }
+
+    void add_backup_commands() {
+        CLI::App* backup =
+            add_request("backup", "Save configuration, keys, identities and reservations in one file");
+        CLI::App* restore =
+            add_change("restore", "Put a backup in force, on the same server or on a standby");
+        add_force(restore);
+        for (CLI::App* command : {backup, restore}) {
+            value(command, "FILE", "", nonempty(call_.target), "The backup")->required();
+            add_locations(command);
+            command->footer(
+                "--config and --state-dir are for a daemon that is not running. See also nvmeofctl(8).");
         }
     }
 
@@ -284,10 +372,8 @@ private:
               "The configuration (default: the daemon's, else /etc/nvmeofd/config.json)");
 
         CLI::App* bind = add("bind", "Take the configured NVMe SSDs from the kernel, as every boot does");
-        value(bind, "--config", "FILE", text(call_.config_file),
-              "The configuration (default: /etc/nvmeofd/config.json)");
-        value(bind, "--state-dir", "DIR", text(call_.state_directory),
-              "The state (default: /var/lib/nvmeofd)");
+        add_locations(bind);
+        add_dry_run(bind);
 
         CLI::App* import = add("import", "Print another target's configuration as ours");
         value(import, "FILE", "", text(call_.target),
@@ -407,8 +493,8 @@ std::variant<Invocation, int> parse_command_line(const std::vector<std::string>&
     if (const auto key = std::ranges::find_if(arguments, config::resembles_key); key != arguments.end()) {
         console.err << fmt::format(
             "nvmeofctl: argument {} looks like a secret key; give the name of a file that holds it, or - for "
-            "standard input, to --dhchap-key-file or --tls-key-file\n",
-            key - arguments.begin() + 1);
+            "standard input, to --dhchap-key-file or --tls-key-file{}\n",
+            key - arguments.begin() + 1, config::contains(arguments, "set") ? ", or as KEY=@FILE" : "");
         return exit_usage;
     }
     Invocation call;

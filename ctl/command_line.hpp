@@ -7,14 +7,16 @@
 
 namespace nvmeofd::ctl {
 
+inline constexpr const char* default_socket = "/run/nvmeofd/control.sock";
+
 /// A command line, parsed. Each command sets only the members that it has options for.
 struct Invocation {
     std::string command;  ///< "config show" is "config"
-    std::string socket = "/run/nvmeofd/control.sock";
+    std::string socket = default_socket;
     bool json = false;
     std::optional<double> timeout_seconds;
 
-    std::string target;  ///< the first operand: a path, a subsystem, a listener or a file to import
+    std::string target;  ///< the first operand: a path, a subsystem, a listener or a file
     std::optional<std::string> subsystem;
     std::optional<uint32_t> nsid;
     std::optional<std::string> host;
@@ -22,14 +24,18 @@ struct Invocation {
     bool force = false;
     bool dry_run = false;
     bool any_host = false;
+    bool all = false;
+    bool strict = false;
     bool keep_identity = false;
     bool new_identity = false;
     bool secrets = false;
     bool queues = false;
+    bool by_host = false;
 
     std::optional<uint64_t> size;
     std::optional<uint32_t> block_size;
     bool read_only = false;
+    bool only_hosts = false;
     bool userspace = false;
     bool kernel = false;
     std::vector<std::string> hosts;
@@ -39,11 +45,15 @@ struct Invocation {
     std::optional<std::string> tls_key_file;
     std::optional<auth::Derivation> tls_derivation;
 
+    std::string kind;                   ///< what `set` changes
+    std::vector<std::string> operands;  ///< its name, and then each KEY=VALUE
+    std::vector<std::string> cleared;
+
     double interval_seconds = 1;
     std::optional<unsigned> count;
 
     std::optional<std::string> config_file;
-    std::string state_directory = "/var/lib/nvmeofd";
+    std::optional<std::string> state_directory;
     std::vector<std::string> bdev_paths;  ///< "BDEV=PATH"
     tools::PerfOptions perf;              ///< `probe` takes its target from here too
     selftest::Options selftest;

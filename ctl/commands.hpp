@@ -25,6 +25,7 @@ struct Context {
 };
 
 inline constexpr const char* default_config_file = "/etc/nvmeofd/config.json";
+inline constexpr const char* default_state_directory = "/var/lib/nvmeofd";
 
 Json request_for(const Invocation& call);
 
@@ -41,6 +42,9 @@ std::string cell(const Json& value);
 std::string cell(const Json& object, const char* key);
 Endpoint endpoint_of(const Json& endpoint);
 
+/// Prints the result of a dry run, or of a command on several things. Returns the exit status.
+int print_outcome(const Context& context, const Json& outcome);
+
 // Each returns the exit status, and throws Error.
 int show_status(const Context& context);
 int show_health(const Context& context);
@@ -55,6 +59,9 @@ int disable(const Context& context);
 int open_disk(const Context& context);
 int set_drained(const Context& context);
 int disconnect(const Context& context);
+int ask_and_report(const Context& context);
+int make_backup(const Context& context);
+int restore_backup(const Context& context);
 
 int bind_ssds(const Context& context);
 int run_doctor(const Context& context);

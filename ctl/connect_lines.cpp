@@ -1,6 +1,7 @@
 #include "ctl/connect_lines.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "ctl/doctor/inventory.hpp"
 #include "ctl/doctor/subprocess.hpp"

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 
@@ -43,6 +44,15 @@ std::string provider_cell(const Json& queue) {
     return parts.empty() ? cell(queue, "provider") : fmt::to_string(fmt::join(parts, ","));
 }
 
+std::string subsystem_remark(const Json& controller) {
+    std::vector<std::string> disks;
+    for (const Json& disk : controller.value("disks", Json::array()))
+        disks.push_back(disk.at("path").is_null() ? "namespace " + cell(disk, "nsid") : cell(disk, "path"));
+    if (controller.value("more_disks", false)) disks.emplace_back("and more");
+    return fmt::format("to {}{}{}", cell(controller, "subsystem"), disks.empty() ? "" : ": ",
+                       fmt::join(disks, ", "));
+}
+
 void print_table(const Context& context, const Table& table) {
     if (table.empty()) return context.say("No host is connected.");
     table.print(context.console.out);
@@ -59,19 +69,27 @@ void print_controllers(const Context& context, const Json& result) {
         if (!traffic_class.is_null()) summary.traffic_classes.insert(traffic_class.get<unsigned>());
         if (!poller.is_null()) summary.pollers.insert(poller.get<unsigned>());
     }
-    Table table(
-        {"HOST", "FROM", "LISTENER", "SUBSYSTEM", ">ID", ">QUEUES", ">CLASS", "POLLERS", "AUTH", ">AGE"});
+    Table table({"HOST", "FROM", "LISTENER", ">ID", ">QUEUES", ">CLASS", "POLLERS", "AUTH", ">AGE"});
     for (const Json& controller : result.at("controllers")) {
         const QueueSummary& summary = summaries[controller_key(controller)];
         table.add({cell(controller, "host"), peer_cell(controller), cell(controller, "listener"),
-                   cell(controller, "subsystem"), cell(controller, "controller_id"),
-                   cell(controller, "io_queues"), numbers_cell(summary.traffic_classes),
-                   numbers_cell(summary.pollers), authentication_cell(controller),
-                   format_age(controller.at("age_seconds"))});
+                   cell(controller, "controller_id"), cell(controller, "io_queues"),
+                   numbers_cell(summary.traffic_classes), numbers_cell(summary.pollers),
+                   authentication_cell(controller), format_age(controller.at("age_seconds"))});
+        table.remark(subsystem_remark(controller));
     }
     print_table(context, table);
     if (unnamed)
         context.say(count_of(unnamed, "connection") + " without a Connect command yet: see --queues.");
+}
+
+void print_connected_hosts(const Context& context, const Json& controllers) {
+    std::set<std::string> lines;
+    for (const Json& controller : controllers) {
+        if (cell(controller, "subsystem") != spec::discovery_nqn)
+            lines.insert(cell(controller, "host") + " " + subsystem_remark(controller));
+    }
+    for (const std::string& line : lines) context.say(line);
 }
 
 void print_queues(const Context& context, const Json& connections) {
@@ -125,6 +143,10 @@ void print_closed(const Context& context, const Json& ended) {
 int show_connections(const Context& context) {
     const Json result = context.ask();
     if (context.printed_as_json(result)) return exit_ok;
+    if (context.call.by_host) {
+        print_connected_hosts(context, result.at("controllers"));
+        return exit_ok;
+    }
     if (context.call.queues) {
         print_queues(context, result.at("connections"));
     } else {

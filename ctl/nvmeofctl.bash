@@ -46,10 +46,18 @@ _nvmeofctl() {
 
     case $command/$cur in
     */-*) _nvmeofctl_offer "$cur" < <(sed -n 's/^  \(-h,\)\{0,1\}\(--[a-z-]*\).*/\2/p' <<<"$help") ;;
-    /*) _nvmeofctl_offer "$cur" < <(sed -n '/^Subcommands:/,$s/^  \([a-z]\{1,\}\).*/\1/p' <<<"$help") ;;
+    /*) _nvmeofctl_offer "$cur" < <(sed -n '/^\(Subcommands\|SUBCOMMANDS\):/,$s/^  \([a-z]\{1,\}\).*/\1/p' <<<"$help") ;;
+    set/*)
+        case $prev in
+        set) _nvmeofctl_offer "$cur" < <(printf '%s\n' disk host subsystem listener) ;;
+        disk) _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" path) ;;
+        listener) _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" name) ;;
+        *) _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" nqn) ;;
+        esac
+        ;;
     config/*) _nvmeofctl_offer "$cur" <<<show ;;
-    export/* | import/*) _filedir ;;
-    drain/* | undrain/*) _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" name) ;;
+    export/* | import/* | backup/* | restore/*) _filedir ;;
+    drain/* | undrain/* | unlisten/*) _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" name) ;;
     allow/* | deny/* | disconnect/*) _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" nqn) ;;
     unexport/* | disable/* | enable/* | adopt/*)
         _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" path)

@@ -1,9 +1,12 @@
 // From a command line to a request of docs/control-protocol.md.
 
 #include "config/keys.hpp"
+#include "config/node.hpp"
+#include "config/spelling.hpp"
 #include "config/values.hpp"
 #include "core/address.hpp"
 #include "core/storage/nvme/binding.hpp"
+#include "core/text.hpp"
 #include "ctl/commands.hpp"
 
 namespace nvmeofd::ctl {
@@ -93,8 +96,55 @@ void describe_export(const Invocation& call, Json& request) {
     if (call.block_size) request["block_size"] = *call.block_size;
     if (call.read_only) request["read_only"] = true;
     if (call.any_host) request["allow_any_host"] = true;
+    if (call.only_hosts) request["only_hosts"] = true;
     if (!call.hosts.empty()) request["hosts"] = call.hosts;
     for (const std::string& text : call.listen) request["listen"].push_back(listener_for(text));
+}
+
+void name_subsystem(const std::string& operand, Json& request) {
+    const bool by_path = is_path(operand);
+    request[by_path ? "path" : "subsystem"] = by_path ? disk_name(operand) : operand;
+}
+
+Json setting_for(const std::string& word) {
+    const size_t equals = word.find('=');
+    if (equals == std::string::npos || equals == 0)
+        throw Refusal("usage", "expected KEY=VALUE, and not " + quote(word));
+    const std::string key = word.substr(0, equals);
+    std::string value = word.substr(equals + 1);
+    // An unset variable in a script must not take a key or a mask away.
+    if (value.empty())
+        throw Refusal("usage", fmt::format("{0} has no value; to give it its default, use --clear {0}", key));
+    if (config::folded(key).ends_with("_key") && value.starts_with('@'))
+        value = read_key(key, value.substr(1),
+                         config::folded(key) == "tls_key" ? auth::tls_format : auth::dhchap_format);
+    return {{"key", key}, {"value", value}};
+}
+
+/// A name may hold "=", so its kind says how many words it has.
+void describe_settings(Invocation call, Json& request) {
+    std::span<const std::string> words = call.operands;
+    const auto take = [&](const char* what) {
+        if (words.empty() || words.front().empty())
+            throw Refusal("usage", fmt::format("{} is required", what));
+        return std::exchange(words, words.subspan(1)).front();
+    };
+    request["kind"] = call.kind;
+    if (call.kind == "listener") {
+        request["listener"] = take("LISTENER");
+    } else if (call.kind == "disk") {
+        call.target = take("DISK");
+        if (!words.empty() && config::whole_number(words.front()))
+            call.nsid = std::min<uint64_t>(*config::whole_number(take("NSID")), UINT32_MAX);
+        name_namespace(call, request);
+    } else {
+        name_subsystem(take("SUBSYSTEM"), request);
+        if (call.kind == "host") request["host"] = take("HOST");
+    }
+    for (const std::string& word : words) request["settings"].push_back(setting_for(word));
+    for (const std::string& key : call.cleared)
+        request["settings"].push_back({{"key", key}, {"value", nullptr}});
+    if (!request.contains("settings")) throw Refusal("usage", "give KEY=VALUE or --clear KEY after the name");
 }
 
 }  // namespace
@@ -115,14 +165,20 @@ Json request_for(const Invocation& call) {
         request["tls_key"] = read_key("--tls-key-file", *call.tls_key_file, auth::tls_format);
     if (call.tls_derivation) request["tls_derivation"] = config::keyword(*call.tls_derivation);
 
-    if (command == "export") {
+    if (call.all) {
+        if (command == "deny") check_new_nqn("HOST", *call.host);
+        request["all"] = true;
+    } else if (command == "export") {
         describe_export(call, request);
+    } else if (command == "set") {
+        describe_settings(call, request);
+    } else if (command == "restore") {
+        request["file"] = fs::canonical(call.target);
     } else if (command == "allow" || command == "deny") {
         if (command == "allow" && call.host) check_new_nqn("HOST", *call.host);
-        const bool by_path = is_path(call.target);
-        request[by_path ? "path" : "subsystem"] = by_path ? disk_name(call.target) : call.target;
+        name_subsystem(call.target, request);
         if (call.any_host) request["any_host"] = true;
-    } else if (command == "drain" || command == "undrain") {
+    } else if (command == "drain" || command == "undrain" || command == "unlisten") {
         request["listener"] = call.target;
     } else if (command == "unexport" || command == "disable" || command == "enable" || command == "adopt") {
         name_namespace(call, request);

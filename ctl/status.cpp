@@ -1,6 +1,7 @@
 // status, health and config show.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/text.hpp"
 #include "ctl/commands.hpp"
@@ -26,6 +27,10 @@ void print_daemon(const Context& context, const Json& status) {
                                 format_age(reload.at("seconds_ago")), cell(reload, "message")));
     }
     if (!status.at("state_problem").is_null()) context.say("State: " + cell(status, "state_problem"));
+    if (status.value("last_good", false))
+        context.say("It runs on the last good configuration: correct the files, and reload.");
+    for (const Json& host : status.value("denied_hosts", Json::array()))
+        context.say("Denied on every subsystem: " + cell(host));
     for (const Json& setting : status.at("restart_needed")) context.say("Pending: " + cell(setting));
 }
 
@@ -52,6 +57,12 @@ void print_listeners(const Context& context, const Json& status) {
         context.say("Referral to " + endpoint_of(referral).text());
 }
 
+void add_limits(std::vector<std::string>& traits, const Json& qos) {
+    if (!qos.at("iops").is_null()) traits.push_back(fmt::format("at most {} IOPS", cell(qos, "iops")));
+    if (!qos.at("bandwidth").is_null())
+        traits.push_back(fmt::format("at most {}/s", size_cell(qos.at("bandwidth"))));
+}
+
 /// What sets a namespace apart from a plain one.
 std::string traits_of(const Json& space) {
     std::vector<std::string> traits;
@@ -61,12 +72,7 @@ std::string traits_of(const Json& space) {
     if (space.at("access") == "buffered") traits.emplace_back("buffered");
     if (space.at("access") == "standby") traits.emplace_back("standby");
     if (space.at("ana_group") != 1) traits.push_back("ANA group " + cell(space, "ana_group"));
-    if (const Json& iops = space.at("qos").at("iops"); !iops.is_null()) {
-        traits.push_back(fmt::format("at most {} IOPS", cell(iops)));
-    }
-    if (const Json& bandwidth = space.at("qos").at("bandwidth"); !bandwidth.is_null()) {
-        traits.push_back(fmt::format("at most {}/s", size_cell(bandwidth)));
-    }
+    add_limits(traits, space.at("qos"));
     return list_or(traits, "");
 }
 
@@ -104,12 +110,15 @@ void print_hosts(const Context& context, const Json& subsystem) {
     } else if (subsystem.at("hosts").empty()) {
         context.say("  No host may connect: see `nvmeofctl allow`.");
     }
-    Table table({"HOST", "AUTHENTICATION", ">CONTROLLERS"});
+    Table table({"HOST", "AUTHENTICATION", ">CONTROLLERS", ""});
     for (const Json& host : subsystem.at("hosts")) {
         std::string authentication = cell(host, "authentication");
         if (host.value("tls", false))
             authentication = authentication == "none" ? "TLS" : fmt::format("{}, TLS", authentication);
-        table.add({cell(host, "nqn"), authentication, cell(host, "controllers")});
+        std::vector<std::string> traits;
+        if (host.value("denied", false)) traits.emplace_back("DENIED");
+        if (host.contains("qos")) add_limits(traits, host.at("qos"));
+        table.add({cell(host, "nqn"), authentication, cell(host, "controllers"), list_or(traits, "")});
     }
     if (!table.empty()) table.print(context.console.out, "  ");
 }
@@ -167,14 +176,17 @@ int show_health(const Context& context) {
         for (const Json& warning : health.value("warnings", Json::array()))
             context.say("  warning: " + cell(warning));
     }
-    return healthy ? exit_ok : exit_failed;
+    const bool has_warnings = !health.value("warnings", Json::array()).empty();
+    return healthy && !(context.call.strict && has_warnings) ? exit_ok : exit_failed;
 }
 
 int show_config(const Context& context) {
     const std::string text = context.ask().at("text");
     context.console.out << text;
     if (!context.call.secrets && text.find("\"(redacted)\"") != std::string::npos) {
-        context.warn("nvmeofctl: keys are left out, so this cannot be loaded; for a backup, add --secrets");
+        context.warn(
+            "nvmeofctl: keys are left out, so this cannot be loaded; add --secrets, or use `nvmeofctl "
+            "backup`");
     }
     return exit_ok;
 }

@@ -3,11 +3,42 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
+#include <optional>
+#include <set>
+#include <utility>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
 
 namespace nvmeofd::ctl {
+namespace {
+
+constexpr size_t gap = 2;
+
+bool starts_character(char byte) {
+    return (byte & 0xc0) != 0x80;
+}
+
+size_t characters(std::string_view text) {
+    return std::ranges::count_if(text, starts_character);
+}
+
+/// Breaks at a space, and within a word only if that is longer than a line.
+void print_wrapped(std::ostream& out, std::string line, const std::string& indent) {
+    while (characters(line) > Table::line_width) {
+        size_t end = 0;
+        for (size_t count = 0; (count += starts_character(line[end])) <= Table::line_width;) ++end;
+        const size_t space = line.rfind(' ', end);
+        const bool has_space =
+            space != std::string::npos && space > std::max(indent.size(), line.find_first_not_of(' '));
+        out << line.substr(0, has_space ? space : end) << '\n';
+        line.replace(0, has_space ? space + 1 : end, indent);
+    }
+    out << line << '\n';
+}
+
+}  // namespace
 
 Table::Table(std::vector<std::string> headings) {
     for (std::string& heading : headings) {
@@ -27,26 +58,45 @@ void Table::remark(const std::string& text) {
     rows_.back().remarks.push_back(printable(text));
 }
 
-void Table::print(std::ostream& out, std::string_view indent) const {
-    const auto characters = [](const std::string& text) -> size_t {
-        return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
-    };
-    std::vector<size_t> widths(to_the_right_.size());
-    for (const Row& row : rows_) {
-        for (size_t column = 0; column < widths.size(); ++column) {
-            widths[column] = std::max(widths[column], characters(row.cells[column]));
-        }
+/// Narrows the widest column of text to its next shorter cell, until all fit.
+std::vector<size_t> Table::widths_within(size_t room) const {
+    std::vector<std::set<size_t>> lengths(to_the_right_.size());
+    for (size_t column = 0; column < lengths.size(); ++column) {
+        const size_t heading = characters(rows_.front().cells[column]);
+        for (const Row& row : rows_) lengths[column].insert(std::max(heading, characters(row.cells[column])));
     }
-    for (const Row& row : rows_) {
-        std::string line(indent);
-        for (size_t column = 0; column < widths.size(); ++column) {
-            const std::string& cell = row.cells[column];
-            const std::string padding(widths[column] - characters(cell), ' ');
-            line += to_the_right_[column] ? padding + cell : cell + padding;
-            line += "  ";
+    for (;;) {
+        std::vector<size_t> widths;
+        std::optional<size_t> widest;
+        for (size_t column = 0; column < lengths.size(); ++column) {
+            widths.push_back(*lengths[column].rbegin());
+            const bool can_shrink = !to_the_right_[column] && lengths[column].size() > 1;
+            if (can_shrink && (!widest || widths[column] > widths[*widest])) widest = column;
         }
-        out << line.erase(line.find_last_not_of(' ') + 1) << '\n';
-        for (const std::string& remark : row.remarks) out << indent << "    " << remark << '\n';
+        if (!widest || std::accumulate(widths.begin(), widths.end(), gap * (widths.size() - 1)) <= room)
+            return widths;
+        lengths[*widest].erase(widths[*widest]);
+    }
+}
+
+void Table::print(std::ostream& out, std::string_view indent) const {
+    const std::vector<size_t> widths = widths_within(line_width - indent.size());
+    const std::string deeper = std::string(indent) + "    ";
+    for (const Row& row : rows_) {
+        std::string line;
+        size_t start = indent.size();
+        for (size_t column = 0; column < widths.size(); start += widths[column++] + gap) {
+            const std::string& cell = row.cells[column];
+            if (cell.empty()) continue;
+            const size_t length = characters(cell);
+            size_t place = to_the_right_[column] ? start + widths[column] - length : start;
+            if (column && place + length > line_width) place = deeper.size();
+            if (!line.empty() && characters(line) + gap > place)
+                print_wrapped(out, std::exchange(line, {}), deeper);
+            line.append(place - characters(line), ' ').append(cell);
+        }
+        print_wrapped(out, line, deeper);
+        for (const std::string& remark : row.remarks) print_wrapped(out, deeper + remark, deeper);
     }
 }
 

@@ -6,9 +6,12 @@
 
 namespace nvmeofd::ctl {
 
-/// Aligned columns. Every cell is made printable.
+/// Aligned columns. Every cell is made printable. No name is cut short: after a cell that is too long for its
+/// column, the row goes on in the next line.
 class Table {
 public:
+    static constexpr size_t line_width = 120;
+
     /// A heading that starts with '>' aligns its column to the right.
     explicit Table(std::vector<std::string> headings);
 
@@ -25,6 +28,8 @@ private:
         std::vector<std::string> cells;
         std::vector<std::string> remarks;
     };
+
+    std::vector<size_t> widths_within(size_t room) const;
 
     std::vector<Row> rows_;
     std::vector<bool> to_the_right_;

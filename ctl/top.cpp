@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -107,7 +108,10 @@ Json compare_samples(const Json& before, const Json& now) {
         // This sum grows by a whole history when a host that left long ago is folded into it.
         if (use.at("host").is_null()) continue;
         const Json* previous = earlier[key(use)];
-        namespaces[{{"subsystem", use.at("subsystem")}, {"nsid", use.at("nsid")}}].add(use, previous);
+        namespaces[{{"subsystem", use.at("subsystem")},
+                    {"nsid", use.at("nsid")},
+                    {"path", use.value("path", Json())}}]
+            .add(use, previous);
         hosts[{{"host", use.at("host")}}].add(use, previous);
     }
     return {{"interval_seconds", seconds},
@@ -116,14 +120,18 @@ Json compare_samples(const Json& before, const Json& now) {
             {"pollers", poller_loads(before.at("pollers"), now.at("pollers"), seconds)}};
 }
 
+std::string name_cell(const Json& entry) {
+    if (entry.contains("host")) return cell(entry["host"]);
+    return entry["path"].is_null() ? cell(entry["subsystem"]) + " " + cell(entry["nsid"])
+                                   : cell(entry["path"]);
+}
+
 void print_rates(const Context& context, const Json& entries, const char* heading, size_t most_rows) {
     Table table({heading, ">READ/s", ">BYTES/s", ">LATENCY", ">WRITE/s", ">BYTES/s", ">LATENCY", ">OTHER/s",
                  ">ERRORS", ">IN FLIGHT", ">OLDEST"});
     for (size_t index = 0; index < std::min(entries.size(), most_rows); ++index) {
         const Json& entry = entries[index];
-        std::vector<std::string> cells{entry.contains("host")
-                                           ? cell(entry["host"])
-                                           : cell(entry["subsystem"]) + " " + cell(entry["nsid"])};
+        std::vector<std::string> cells{name_cell(entry)};
         uint64_t errors = 0;
         for (const std::string_view kind : command_kinds) {
             const Json& rates = entry[std::string(kind)];
@@ -150,7 +158,8 @@ void print_frame(const Context& context, const Json& frame) {
         constexpr int other_lines = 9;
         winsize window{};
         if (!ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) && window.ws_row) {
-            most_rows = std::max((window.ws_row - other_lines) / 2, 1);
+            // There are two tables, and a long name takes a line of its own.
+            most_rows = std::max((window.ws_row - other_lines) / 4, 1);
         }
         context.console.out << "\x1b[H\x1b[J";
     }

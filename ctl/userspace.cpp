@@ -6,7 +6,7 @@
 #include "core/text.hpp"
 #include "ctl/commands.hpp"
 #include "ctl/doctor/subprocess.hpp"
-#include "daemon/state/directory.hpp"
+#include "daemon/backup/saved_configuration.hpp"
 #include "daemon/state/identity.hpp"
 
 namespace nvmeofd::ctl {
@@ -95,6 +95,11 @@ Json export_moved(const Context& context, const Pause& pause, const std::functio
     return result;
 }
 
+bool is_exported(const Context& context, const std::string& path) {
+    return context.ask({{"command", "unexport"}, {"path", path}, {"dry_run", true}, {"force", true}})
+        .at("changed");
+}
+
 std::set<std::string> exported_addresses(const Context& context) {
     std::set<std::string> addresses;
     const Json status = context.ask({{"command", "status"}});
@@ -126,14 +131,35 @@ void check_is_expected(const nvme::PciFunction& function, const config::Namespac
 
 using Wanted = std::vector<std::pair<const config::Namespace*, const state::KnownDisk*>>;
 
-/// Returns whether that changed anything.
-bool bind_ssd(const nvme::PciFunction& function, const Wanted& namespaces) {
+/// Returns whether that changes anything.
+bool bind_ssd(const nvme::PciFunction& function, const Wanted& namespaces, bool dry_run) {
     function.check_is_isolated_ssd();
     if (function.driver() == "vfio-pci") return false;
+    if (function.driver().empty() && dry_run) return true;
     if (function.driver().empty()) give_back_ssd(function);  // only the kernel's driver shows the serial
     for (const auto& [wanted, known] : namespaces) check_is_expected(function, *wanted, known);
-    take_ssd(function);
+    dry_run ? nvme::check_is_unused(function) : take_ssd(function);
     return true;
+}
+
+/// The daemon cannot look at the SSD through the other driver, so it is asked about the present one.
+Json forecast_move(const Context& context, const Json& request, const std::string& effect) {
+    Json result = context.ask(request);
+    result["changed"] = true;
+    result["effects"].push_back(effect);
+    return result;
+}
+
+/// If the files are broken, the daemon can still start with --last-good, and then needs its SSDs.
+config::Config config_to_bind(const Invocation& call, const state::Directory& directory,
+                              std::vector<std::string>& problems) {
+    const std::filesystem::path file = call.config_file.value_or(default_config_file);
+    config::Loaded loaded = config::load(file);
+    if (loaded.ok()) return std::move(loaded.config);
+    const std::optional<backup::SavedConfiguration> saved = backup::load_last_good(directory, file);
+    if (!saved) throw Refusal("invalid_config", "no SSD was moved", texts_of(loaded.errors));
+    problems.push_back("the last good configuration was used: " + loaded.errors.front().text());
+    return config::merge(saved->sources_at(file)).config;
 }
 
 }  // namespace
@@ -151,6 +177,12 @@ Json export_to_userspace(const Context& context) {
     const nvme::KernelNamespace space = nvme::kernel_namespace_at(path);
     const nvme::PciFunction function(space.address);
     function.check_is_isolated_ssd();
+    if (context.call.dry_run) {
+        if (!is_exported(context, path)) nvme::check_is_unused(function);
+        request["path"] = path;
+        return forecast_move(context, request,
+                             fmt::format("take the SSD at {} from the kernel", space.address));
+    }
     request["path"] = config::Ssd{space.address, space.nsid}.text();
     if (!space.serial.empty()) request["device_serial"] = space.serial;
     const auto take = [&] { return take_ssd(function), request; };
@@ -168,6 +200,13 @@ Json export_to_kernel(const Context& context) {
     const nvme::PciFunction function(ssd->pci_address);
     function.check_is_isolated_ssd();
     const bool was_taken = function.driver() == "vfio-pci";
+    if (context.call.dry_run) {
+        if (!was_taken) request["path"] = nvme::await_kernel_namespace(function, ssd->nsid).node;
+        return was_taken
+                   ? forecast_move(context, request,
+                                   fmt::format("give the SSD at {} back to the kernel", ssd->pci_address))
+                   : context.ask(request);
+    }
     const auto give_back = [&] {
         give_back_ssd(function);
         request["path"] = nvme::await_kernel_namespace(function, ssd->nsid).node;
@@ -185,7 +224,7 @@ Json export_to_kernel(const Context& context) {
 
 Json unexport_and_give_back(const Context& context) {
     const Json request = request_for(context.call);
-    if (nvme::taken_addresses().empty()) return context.ask(request);
+    if (context.call.dry_run || nvme::taken_addresses().empty()) return context.ask(request);
     const FileDescriptor lock = nvme::lock_bindings();
     std::set<std::string> addresses = exported_addresses(context);
     // A repeat finishes an unexport that was interrupted.
@@ -203,34 +242,35 @@ Json unexport_and_give_back(const Context& context) {
 
 int bind_ssds(const Context& context) {
     const FileDescriptor lock = nvme::lock_bindings();
-    const config::Loaded loaded = config::load(context.call.config_file.value_or(default_config_file));
-    if (!loaded.ok()) throw Refusal("invalid_config", "no SSD was moved", texts_of(loaded.errors));
+    const bool dry_run = context.call.dry_run;
+    const state::Directory directory(context.call.state_directory.value_or(default_state_directory));
+    std::vector<std::string> problems;
+    const config::Config config = config_to_bind(context.call, directory, problems);
     std::optional<state::State> stored;
     std::map<std::string, Wanted> by_address;
-    state::for_each_namespace(loaded.config,
-                              [&](const state::NamespaceId& id, const config::Namespace& wanted) {
-                                  if (wanted.type != config::NamespaceType::nvme) return;
-                                  if (!stored) stored = state::Directory(context.call.state_directory).load();
-                                  by_address[wanted.ssd.pci_address].emplace_back(&wanted, stored->find(id));
-                              });
+    state::for_each_namespace(config, [&](const state::NamespaceId& id, const config::Namespace& wanted) {
+        if (wanted.type != config::NamespaceType::nvme) return;
+        if (!stored) stored = directory.load();
+        by_address[wanted.ssd.pci_address].emplace_back(&wanted, stored->find(id));
+    });
     for (const std::string& address : nvme::taken_addresses()) by_address.try_emplace(address);
 
     std::vector<std::string> effects;
-    std::vector<std::string> problems;
     for (const auto& [address, namespaces] : by_address) {
         try {
             if (namespaces.empty()) {
-                give_back_ssd(nvme::PciFunction(address));
+                if (!dry_run) give_back_ssd(nvme::PciFunction(address));
                 effects.push_back(fmt::format("the kernel has the SSD at {} again", address));
-            } else if (bind_ssd(nvme::PciFunction(address), namespaces)) {
+            } else if (bind_ssd(nvme::PciFunction(address), namespaces, dry_run)) {
                 effects.push_back(fmt::format("the SSD at {} is taken from the kernel", address));
             }
         } catch (const Error& error) {
             problems.push_back(fmt::format("the SSD at {} stays as it is: {}", address, error.what()));
         }
     }
-    if (!context.printed_as_json(
-            {{"changed", !effects.empty()}, {"effects", effects}, {"problems", problems}})) {
+    const Json result{{"changed", !effects.empty()}, {"effects", effects}, {"problems", problems}};
+    if (dry_run) return print_outcome(context, result);
+    if (!context.printed_as_json(result)) {
         if (effects.empty()) context.say("Nothing changed");
         for (const std::string& effect : effects) context.say("Done: " + effect);
         for (const std::string& problem : problems) context.warn("nvmeofctl: " + problem);

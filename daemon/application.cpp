@@ -1,10 +1,12 @@
 #include "daemon/application.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <csignal>
 
 #include "core/text.hpp"
+#include "core/version/version.hpp"
 #include "daemon/control/health.hpp"
 #include "daemon/metrics/exposition.hpp"
 #include "daemon/process/connection_store.hpp"
@@ -62,9 +64,9 @@ Application::Application(const Options& options, Startup startup, process::Servi
       backends_(loop_, workers_, random_, manager),
       target_(startup_.configuration.config, poller_cpus_, clock_, random_, workers_),
       service_({loop_, workers_, random_, state_store_, backends_}, target_, startup_.locations),
+      last_good_(service_.exports),
       metrics_(loop_, [this](const std::function<void(std::string)>& page) {
-          service_.observer.observe(
-              [this, page](const control::Observation& seen) { page(metrics::render(service_, seen)); });
+          control::spawn(loop_, scrape(page));
       }) {
     try {
         socket_.emplace(loop_, options.socket,
@@ -108,7 +110,7 @@ void Application::resume_later(transport::SavedConnections inherited) {
 }
 
 control::Async<> Application::start() {
-    log::info("nvmeofd {} is starting, with I/O pollers on CPU {}", NVMEOFD_VERSION,
+    log::info("nvmeofd {} is starting, with I/O pollers on CPU {}", build_version(),
               fmt::join(poller_cpus_, ", "));
     check_locked_memory(startup_.configuration.config, poller_cpus_.size());
     if (!state_store_.directory()) {
@@ -117,14 +119,23 @@ control::Async<> Application::start() {
     } else if (access(state_store_.directory()->path().c_str(), W_OK) != 0) {
         state_store_.verify();
     }
-    auto first_commit = service_.reloader.start(std::move(startup_.configuration));
+    if (startup_.is_last_good)
+        log::warning("starting from the last good configuration; correct the files, and reload");
+    auto first_commit = service_.reloader.start(std::move(startup_.configuration), startup_.is_last_good);
     co_await service_.changes.run(std::move(first_commit));
     if (stopping_) co_return;
     ready_ = true;
+    last_good_.update();
     if (socket_) socket_->open();
     const std::string summary = control::summary(service_.exports);
     log::info("ready: {}", summary);
     manager_.ready(summary);
+}
+
+control::Async<> Application::scrape(std::function<void(std::string)> page) {
+    co_await service_.reloader.file_check().refresh();
+    service_.observer.observe(
+        [this, page](const control::Observation& seen) { page(metrics::render(service_, seen)); });
 }
 
 /// Pings systemd's watchdog, but only while every poller answers.
@@ -140,6 +151,7 @@ void Application::heartbeat() {
     if (ready_ && !stopping_) {
         if (manager_.is_present()) manager_.set_status(control::summary(service_.exports));
         metrics_.retry();
+        last_good_.update();
     }
     loop_.after(std::min(longest_heartbeat, manager_.watchdog().value_or(Duration::max()) / 3),
                 [this] { heartbeat(); });
@@ -151,7 +163,7 @@ control::Async<> Application::reload() {
     if (std::exchange(reloading_, true)) co_return;
     const auto announce_and_reload = [this]() -> control::Async<control::ReloadResult> {
         manager_.reloading();
-        const control::ReloadOptions defaults;
+        const control::ChangeOptions defaults;
         co_return co_await service_.reloader.reload(defaults);
     };
     while (!stopping_ && std::exchange(reload_wanted_, false)) {
@@ -189,7 +201,8 @@ control::Async<> Application::stop() {
     service_.exports.close();
     const disks::DiskManager& disks = service_.exports.disks();
     const auto all_closed = [&] {
-        return disks.closing().empty() && disks.gateway().idle() && state_store_.idle();
+        if (!last_good_.idle()) last_good_.update();
+        return disks.closing().empty() && disks.gateway().idle() && state_store_.idle() && last_good_.idle();
     };
     co_await control::poll_until(all_closed, closing_timeout);
     const auto ssds_closed = [&] {
@@ -203,7 +216,7 @@ control::Async<> Application::stop() {
                    disk->id().text());
     }
     // A thread that is stuck in the kernel keeps all our descriptors open, even after the exit.
-    if (state_store_.idle()) startup_.lock = {};
+    if (state_store_.idle() && last_good_.idle()) startup_.lock = {};
     process::store_connections(manager_, std::move(saved_));
     log::info("stopped");
     loop_.stop();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/control/last_good.hpp"
 #include "daemon/process/service_manager.hpp"
 #include "daemon/process/threaded_target.hpp"
 #include "daemon/process/worker_pool.hpp"
@@ -24,6 +25,7 @@ private:
     control::Async<> start();
     control::Async<> reload();
     control::Async<> stop();
+    control::Async<> scrape(std::function<void(std::string)> page);
     void resume_later(transport::SavedConnections inherited);
     void heartbeat();
 
@@ -38,6 +40,7 @@ private:
     disks::Backends backends_;
     process::ThreadedTarget target_;
     control::Service service_;
+    control::LastGood last_good_;
     std::optional<sockets::ControlSocket> socket_;
     sockets::MetricsEndpoint metrics_;
     transport::SavedConnections saved_;  ///< for the next process

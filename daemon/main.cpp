@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "config/spelling.hpp"
+#include "core/version/version.hpp"
 #include "daemon/application.hpp"
 #include "daemon/process/async_log.hpp"
 #include "daemon/process/connection_store.hpp"
@@ -53,6 +54,12 @@ void raise_soft_limit(int resource) {
     } catch (const control::Refusal& refusal) {
         for (const std::string& detail : refusal.details()) log::error("{}", detail);
         log::error("cannot start: {}", refusal.what());
+        if (refusal.kind() == control::Refusal::Kind::invalid_config && !options.last_good) {
+            log::error(
+                "`nvmeofd --last-good` starts from the last configuration that was in force. Under systemd, "
+                "run "
+                "`systemctl set-environment NVMEOFD_OPTIONS=--last-good` and `systemctl start nvmeofd`");
+        }
         status = EX_CONFIG;  // which tells systemd not to try again
     } catch (const std::exception& error) {
         log::error("{}", error.what());
@@ -88,9 +95,18 @@ int run(int argc, char** argv) {
     parser.add_option("--state-dir", options.state_directory, "Where identities and reservations are kept")
         ->type_name("DIR");
     parser.add_option("--socket", options.socket, "The socket for nvmeofctl")->type_name("PATH");
-    parser.add_flag("--check", only_check,
-                    "Check the configuration and the state, open no disk, and exit with 0 or 1");
-    parser.set_version_flag("--version", "nvmeofd " NVMEOFD_VERSION);
+    CLI::Option* last_good = parser.add_flag("--last-good", options.last_good,
+                                             "Start from the last configuration that was in force");
+    CLI::Option* checking = parser.add_flag(
+        "--check", only_check, "Check the configuration and the state, open no disk, and exit with 0 or 1");
+    parser
+        .add_option("--candidate", options.candidate,
+                    "Check this file in place of the main one, with its drop-ins")
+        ->type_name("FILE")
+        ->needs(checking)
+        ->excludes(last_good)
+        ->check([](const std::string& file) { return file.empty() ? "it is empty" : ""; });
+    parser.set_version_flag("--version", std::string("nvmeofd ") + build_version());
     parser.footer("SIGHUP reloads the configuration, and SIGTERM stops the daemon.");
     try {
         parser.parse(argc, argv);

@@ -28,6 +28,35 @@ void print_line(std::string_view label, std::string_view text) {
     fmt::print(stderr, "{}: {}\n", label, printable(text));
 }
 
+/// Sets the locations and the configuration.
+Startup configure(const Options& options, const control::Locations& locations) {
+    const state::Directory directory(options.state_directory);
+    Startup startup{.locations = locations};
+    std::optional<control::Configuration> on_disk;
+    try {
+        on_disk = control::read_configuration(locations, options.candidate);
+    } catch (const control::Refusal& refusal) {
+        if (!options.last_good) throw;
+        for (const std::string& mistake : refusal.details()) log::warning("{}", mistake);
+    }
+    if (!options.last_good) return {locations, std::move(*on_disk)};
+    try {
+        const std::optional<backup::SavedConfiguration> saved =
+            backup::load_last_good(directory, locations.file);
+        if (!saved && on_disk) return {locations, std::move(*on_disk)};
+        if (!saved)
+            throw Error(
+                "no configuration has been in force with this state directory, so there is no last good one");
+        startup.configuration = control::configuration_of(*saved, locations);
+    } catch (const Error& error) {
+        throw control::Refusal::from(error);
+    }
+    startup.is_last_good = !on_disk || on_disk->config != startup.configuration.config ||
+                           on_disk->credentials != startup.configuration.credentials;
+    if (!startup.is_last_good) startup.configuration = std::move(*on_disk);
+    return startup;
+}
+
 void check_state(const Options& options, const config::Config& config) {
     const state::Directory directory(options.state_directory);
     state::State stored;
@@ -52,8 +81,7 @@ void check_state(const Options& options, const config::Config& config) {
 }  // namespace
 
 Startup prepare(const Options& options) {
-    Startup startup{.locations = locations_of(options)};
-    startup.configuration = control::read_configuration(startup.locations);
+    Startup startup = configure(options, locations_of(options));
 
     const state::Directory directory(std::filesystem::absolute(options.state_directory));
     try {
@@ -75,7 +103,7 @@ Startup prepare(const Options& options) {
 bool check(const Options& options) {
     try {
         const control::Configuration configuration =
-            control::read_configuration(locations_of(options, service_credentials));
+            configure(options, locations_of(options, service_credentials)).configuration;
         for (const std::string& warning : configuration.warnings) print_line("warning", warning);
         check_state(options, configuration.config);
     } catch (const Error& error) {
@@ -84,7 +112,8 @@ bool check(const Options& options) {
         print_line("nvmeofd", refusal.what());
         return false;
     }
-    fmt::print("{} is valid\n", printable(options.config_file));
+    fmt::print("{} is valid\n",
+               printable(options.candidate.empty() ? options.config_file : options.candidate));
     return true;
 }
 

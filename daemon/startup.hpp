@@ -14,12 +14,15 @@ struct Options {
     std::string config_file = default_config_file;
     std::string state_directory = default_state_directory;
     std::string socket = default_socket;
+    bool last_good = false;
+    std::string candidate;  ///< check() reads it in place of `config_file`
 };
 
 /// What the daemon reads before it starts any thread.
 struct Startup {
     control::Locations locations;
     control::Configuration configuration;
+    bool is_last_good = false;  ///< and not what the files hold
 
     std::optional<state::Directory> directory;
     std::string directory_problem;  ///< why there is none

@@ -2,6 +2,7 @@
 // exclusive open prevents that while it serves, but at boot udev scans every disk first.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -97,8 +98,9 @@ bool has_unread_physical_volume(const Scan& scan, const ExportedDevice& device) 
 void check_lvm(Scan& scan, const ExportedDevice& device, const std::set<std::string>& physical_volumes) {
     const std::vector<std::string> volumes = active_volumes(scan, device.names);
     const std::string pattern = fmt::format(R"("r|^{}|")", device.path);
-    const std::string filter =
-        fmt::format("add {} to global_filter in /etc/lvm/lvm.conf, and run `update-initramfs -u`", pattern);
+    const std::string filter = fmt::format(
+        "add {} to global_filter in /etc/lvm/lvm.conf, and run `update-initramfs -u` or `dracut -f`",
+        pattern);
     if (!volumes.empty()) {
         scan.error("lvm",
                    fmt::format("this machine's LVM has activated volumes inside {}: {}", device.path,
@@ -132,7 +134,7 @@ void check_md(Scan& scan, const ExportedDevice& device) {
     scan.warning(
         "md", device.path + " holds a member of an array, which this machine may assemble at the next boot",
         "list this machine's own arrays in /etc/mdadm/mdadm.conf, add the line `AUTO -all`, and run "
-        "`update-initramfs -u`");
+        "`update-initramfs -u` or `dracut -f`");
 }
 
 void check_zfs(Scan& scan, const ExportedDevice& device) {
@@ -152,7 +154,7 @@ void check_multipath(Scan& scan, const ExportedDevice& device) {
         "multipath",
         "this machine's multipath counts " + device.path + " as a path, and may take it once it is free",
         "export its device under /dev/mapper, or blacklist it in /etc/multipath.conf and run "
-        "`update-initramfs -u`");
+        "`update-initramfs -u` or `dracut -f`");
 }
 
 }  // namespace

@@ -86,7 +86,7 @@ void check_poll_queues(Scan& scan, const config::Namespace& disk) {
         "polling",
         disk.path + " has no poll queues, which save a quarter of the instructions when it is busy",
         "put `options nvme poll_queues=N`, with N the number of pollers, in /etc/modprobe.d/nvme.conf, run "
-        "`update-initramfs -u` and reboot");
+        "`update-initramfs -u` or `dracut -f`, and reboot");
 }
 
 void check_memory(Scan& scan, const config::Namespace& disk) {

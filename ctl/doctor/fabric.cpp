@@ -1,6 +1,7 @@
 // Checks of RDMA devices, their ports, and the listeners on them.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

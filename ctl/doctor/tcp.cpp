@@ -1,6 +1,7 @@
 // Checks of TCP listeners.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

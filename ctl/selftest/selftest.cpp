@@ -1,5 +1,7 @@
 #include "ctl/selftest/selftest.hpp"
 
+#include "core/version/version.hpp"
+
 #include <fmt/core.h>
 #include <sys/utsname.h>
 
@@ -53,7 +55,7 @@ ParsedOptions::ParsedOptions(const Options& options) {
 Report report_on_machine() {
     utsname system{};
     uname(&system);
-    return {.version = NVMEOFD_VERSION,
+    return {.version = build_version(),
             .kernel = fmt::format("{} {} {}", system.sysname, system.release, system.machine),
             .rdma_core = rdma::loaded_rdma_core_version()};
 }

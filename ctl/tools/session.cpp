@@ -1,6 +1,7 @@
 #include "ctl/tools/session.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <openssl/sha.h>
 #include <boost/uuid/string_generator.hpp>
 

@@ -63,6 +63,8 @@ public:
                              });
     }
 
+    bool has_ended() const { return state_->result.has_value(); }
+
     /// Returns whether the function has ended.
     Async<bool> wait(Duration timeout) const {
         const auto start = [this](const Callback& wake) { state_->wake = wake; };

@@ -28,7 +28,8 @@ auto credentials_of(Credentials& all, const std::string& nqn) {
     return std::pair(all.lower_bound({nqn, ""}), all.lower_bound({nqn + '\0', ""}));
 }
 
-Configuration validate(const Configuration& base, config::Files files, const Locations& locations) {
+Configuration validate(const Configuration& base, config::Files files, const Locations& locations,
+                       const config::KeyFiles& key_files = {}) {
     config::Loaded loaded = files.merge(base.scope);
     Configuration result{.files = std::move(files),
                          .scope = base.scope,
@@ -40,8 +41,9 @@ Configuration validate(const Configuration& base, config::Files files, const Loc
             if (!host.has_key()) continue;
             try {
                 const std::optional<config::HostKeys> held = credentials_in(base, subsystem.nqn, host);
-                result.credentials.emplace(std::pair(subsystem.nqn, host.nqn),
-                                           held ? *held : config::read_keys(host, locations.credentials));
+                result.credentials.emplace(
+                    std::pair(subsystem.nqn, host.nqn),
+                    held ? *held : config::read_keys(host, locations.credentials, key_files));
             } catch (const Error& error) {
                 mistakes.emplace_back(error.what());
             }
@@ -52,6 +54,17 @@ Configuration validate(const Configuration& base, config::Files files, const Loc
 }
 
 }  // namespace
+
+config::KeyFiles Configuration::key_files() const {
+    config::KeyFiles all;
+    for (const config::Subsystem& subsystem : config.subsystems) {
+        for (const config::Host& host : subsystem.hosts) {
+            if (host.has_key())
+                all.merge(config::key_files_of(host, credentials.at({subsystem.nqn, host.nqn})));
+        }
+    }
+    return all;
+}
 
 Configuration Configuration::part(const config::Scope& wanted) const {
     config::Loaded loaded = files.merge(wanted);
@@ -87,14 +100,18 @@ void Configuration::replace(Configuration part) {
     *place = std::move(next);
 }
 
-Configuration read_configuration(const Locations& locations) {
+Configuration read_configuration(const Locations& locations, const std::filesystem::path& candidate) {
     std::vector<config::Source> sources;
     try {
-        sources = config::read_sources(locations.file);
+        sources = config::read_sources(locations.file, candidate);
     } catch (const Error& error) {
         refuse_configuration({error.what()});
     }
     return validate({}, config::Files(sources), locations);
+}
+
+Configuration configuration_of(const backup::SavedConfiguration& saved, const Locations& locations) {
+    return validate({}, config::Files(saved.sources_at(locations.file)), locations, saved.key_files);
 }
 
 Configuration amend_configuration(const Configuration& base, const std::vector<FileEdit>& edits,

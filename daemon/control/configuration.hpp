@@ -1,7 +1,6 @@
 #pragma once
 
-#include "config/keys.hpp"
-#include "config/load.hpp"
+#include "daemon/backup/saved_configuration.hpp"
 
 namespace nvmeofd::control {
 
@@ -28,14 +27,18 @@ struct Configuration {
     std::map<std::pair<std::string, std::string>, config::HostKeys> credentials;  ///< by subsystem and host
     std::vector<std::string> warnings;
 
-    /// Call these two only on a configuration without a scope.
+    /// Call these only on a configuration without a scope.
+    config::KeyFiles key_files() const;
     Configuration part(const config::Scope& wanted) const;
     void replace(Configuration part);
 };
 
-// Both block, and throw a Refusal that lists every mistake.
+// These block, and throw a Refusal that lists every mistake.
 
-Configuration read_configuration(const Locations& locations);
+/// With a `candidate`, that is read in place of the main file.
+Configuration read_configuration(const Locations& locations, const std::filesystem::path& candidate = {});
+
+Configuration configuration_of(const backup::SavedConfiguration& saved, const Locations& locations);
 
 /// `base` after `edits`, with only the warnings that they add. Keys of unchanged hosts are not read again.
 Configuration amend_configuration(const Configuration& base, const std::vector<FileEdit>& edits,

@@ -9,14 +9,21 @@
 namespace nvmeofd::control {
 namespace {
 
-/// The last part of the NQN, shortened and made safe for a file name.
-std::string file_label(std::string_view nqn) {
-    constexpr size_t longest = 40;
-    std::string label(nqn.substr(nqn.rfind(':') + 1).substr(0, longest));
-    std::ranges::replace_if(
-        label, [](unsigned char letter) { return !std::isalnum(letter) && letter != '-'; }, '_');
-    return label;
+/// Whether `host` gives no key but those that are `in_force`, which may have come from files.
+bool repeats_keys(const config::Host& host, const config::HostKeys& in_force) {
+    const auto repeats = [](const std::optional<config::KeySource>& given,
+                            const std::optional<auth::Key>& held) {
+        return !given || (held && *given == config::KeySource(*held));
+    };
+    const auto& [dhchap, tls] = in_force;
+    return repeats(host.dhchap_key, dhchap ? std::optional(dhchap->host_key) : std::nullopt) &&
+           repeats(host.dhchap_ctrl_key, dhchap ? dhchap->controller_key : std::nullopt) &&
+           repeats(host.tls_key, tls ? std::optional(tls->key) : std::nullopt) &&
+           (!host.tls_derivation || (tls && tls->derivation == host.tls_derivation));
 }
+
+constexpr std::string_view deny_all_hint =
+    "; `nvmeofctl deny HOST --all` keeps a host out of every subsystem at once";
 
 }  // namespace
 
@@ -42,6 +49,9 @@ void Draft::set_any_host(const std::string& nqn, bool allowed) {
 }
 
 void Draft::allow(const std::string& nqn, const config::Host& host) {
+    if (base_->config.denies(host.nqn))
+        throw Error(quote(host.nqn) +
+                    " is denied on every subsystem; lift that first, with `nvmeofctl allow HOST --all`");
     const config::Subsystem* subsystem = base_->config.find_subsystem(nqn);
     const config::Host* listed = subsystem ? subsystem->find_host(host.nqn) : nullptr;
     if (host.tls_derivation && !host.tls_key && !(listed && listed->tls_key)) {
@@ -62,7 +72,9 @@ void Draft::allow(const std::string& nqn, const config::Host& host) {
                                       quote(host.nqn)));
         }
     }
-    if (listed && host == config::Host{host.nqn}) return;
+    if (listed &&
+        repeats_keys(host, listed->has_key() ? base_->credentials.at({nqn, host.nqn}) : config::HostKeys{}))
+        return;
     if (listed) require_ours(listed->origin, nqn, "host " + quote(host.nqn));
     std::vector<config::Host>& hosts = entry_of(nqn).hosts;
     config::Host* present = config::find_by(hosts, &config::Host::nqn, host.nqn);
@@ -78,19 +90,37 @@ void Draft::deny(const std::string& nqn, const std::string& host_nqn) {
     if (subsystem.allow_any_host && !needs_keys(nqn)) {
         throw Refusal(
             is_ours(subsystem.origin, nqn) ? Refusal::Kind::failed : Refusal::Kind::not_ours,
-            fmt::format("{} allows any host ({}), so denying one would not keep it out; turn that off first",
-                        quote(nqn), subsystem.origin.text()));
+            fmt::format(
+                "{} allows any host ({}), so denying one would not keep it out; turn that off first{}",
+                quote(nqn), subsystem.origin.text(), deny_all_hint));
     }
     const config::Host* present = subsystem.find_host(host_nqn);
     if (!present) return;
-    require_ours(present->origin, nqn, "host " + quote(host_nqn));
+    if (!is_ours(present->origin, nqn)) {
+        if (base_->config.denies(host_nqn)) return;
+        refuse_foreign(present->origin, "host " + quote(host_nqn), deny_all_hint);
+    }
     std::erase_if(entry_of(nqn).hosts, [&](const config::Host& host) { return host.nqn == host_nqn; });
     drop_if_empty(nqn);
+}
+
+void Draft::set_denied_everywhere(const std::string& host, bool denied) {
+    if (base_->config.denies(host) == denied) return;
+    const std::filesystem::path file = directory_ / state::denials_drop_in;
+    if (denied) return open(file).denied_hosts.push_back(host);
+    for (const config::Source& source : base_->files.sources()) {
+        if (source.name == file.native()) continue;
+        const bool is_main = !base_->files.find_drop_in(source.name);
+        if ((is_main ? config::parse(source) : config::parse_drop_in(source)).config.denies(host))
+            refuse_foreign({source.name, "denied_hosts"}, "the denial of " + quote(host));
+    }
+    std::erase(open(file).denied_hosts, host);
 }
 
 void Draft::put_namespace(const std::string& nqn, const config::Namespace& wanted) {
     const config::Subsystem* subsystem = base_->config.find_subsystem(nqn);
     if (const config::Namespace* present = subsystem ? subsystem->find_namespace(wanted.nsid) : nullptr) {
+        if (*present == wanted) return;
         require_ours(present->origin, nqn, state::NamespaceId{nqn, wanted.nsid}.text());
     }
     std::vector<config::Namespace>& namespaces = entry_of(nqn).namespaces;
@@ -121,7 +151,7 @@ void Draft::revert(const std::vector<FileEdit>& edits) {
 }
 
 std::filesystem::path Draft::file_of(const std::string& nqn) const {
-    return directory_ / fmt::format("nvmeofctl-{}-{}.json", file_label(nqn), state::short_digest(nqn));
+    return directory_ / state::subsystem_drop_in(nqn);
 }
 
 std::vector<FileEdit> Draft::edits() const {
@@ -143,7 +173,8 @@ config::Scope Draft::scope() const {
     for (const FileEdit& edit : edits()) {
         for (const std::optional<std::string>& text : {edit.before, edit.after}) {
             const config::Loaded contents = config::parse_drop_in({edit.file, text.value_or("{}")});
-            if (!contents.ok() || !contents.config.listeners.empty()) return std::nullopt;
+            if (!contents.ok() || !contents.config.listeners.empty() || !contents.config.denied_hosts.empty())
+                return std::nullopt;
             for (const config::Subsystem& subsystem : contents.config.subsystems) named.insert(subsystem.nqn);
         }
     }
@@ -169,10 +200,13 @@ bool Draft::is_ours(const config::Origin& origin, const std::string& nqn) const 
 
 void Draft::require_ours(const config::Origin& origin, const std::string& nqn,
                          const std::string& what) const {
-    if (is_ours(origin, nqn)) return;
+    if (!is_ours(origin, nqn)) refuse_foreign(origin, what);
+}
+
+void Draft::refuse_foreign(const config::Origin& origin, const std::string& what, std::string_view hint) {
     throw Refusal(Refusal::Kind::not_ours,
-                  fmt::format("{} is set in {}, which nvmeofctl does not write; edit it there, and reload",
-                              what, origin.text()));
+                  fmt::format("{} is set in {}, which nvmeofctl does not write; edit it there, and reload{}",
+                              what, origin.text(), hint));
 }
 
 bool Draft::needs_keys(const std::string& nqn) const {

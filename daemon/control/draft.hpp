@@ -1,13 +1,15 @@
 #pragma once
 
+#include "config/edit.hpp"
 #include "daemon/control/configuration.hpp"
+#include "daemon/state/drop_in_names.hpp"
 #include "daemon/state/durable_file.hpp"
 #include "daemon/state/state.hpp"
 
 namespace nvmeofd::control {
 
-/// Edits to the drop-ins that the daemon owns: one for each subsystem, and one for listeners. An edit
-/// that would touch an entry in any other file throws a Refusal that names the place.
+/// Edits to the drop-ins that the daemon owns: one for each subsystem, one for listeners and one for denied
+/// hosts. An edit that would change an entry in any other file throws a Refusal that names the place.
 class Draft {
 public:
     /// It refers to `base`, so it is out of date once a change has been committed.
@@ -21,13 +23,29 @@ public:
     void allow(const std::string& nqn, const config::Host& host);
     void deny(const std::string& nqn, const std::string& host_nqn);
 
+    /// The host's entries stay, so lifting the denial gives it back what it had.
+    void set_denied_everywhere(const std::string& host, bool denied);
+
     /// Adds it, or replaces the one with its NSID.
     void put_namespace(const std::string& nqn, const config::Namespace& wanted);
 
     /// The last namespace also takes away the subsystem and the listeners that nvmeofctl added for it.
     void remove_namespace(const state::NamespaceId& id);
 
+    // These are in draft_settings.cpp. `entry` is one of the base's. The NQN or NSID that they return may be
+    // new.
+
+    std::string set(const config::Subsystem& entry, const config::Settings& settings);
+    uint32_t set(const std::string& nqn, const config::Namespace& entry, const config::Settings& settings);
+    void set(const std::string& nqn, const config::Host& entry, const config::Settings& settings);
+    void set(const config::Listener& entry, const config::Settings& settings);
+
     // These are in draft_listeners.cpp.
+
+    void remove_listener(const config::Listener& entry);
+
+    /// Removes the listener on `wildcard` if it is as serve_by_default() adds it. Returns whether it did.
+    bool remove_default_listener(const Endpoint& wildcard);
 
     /// Returns whether that is new. A TCP listener that this adds serves only the subsystems that ask for it
     /// here, so that opening a port for one disk exposes no other.
@@ -55,13 +73,17 @@ private:
     config::Subsystem& entry_of(const std::string& nqn);
     bool is_ours(const config::Origin& origin, const std::string& nqn) const;
     void require_ours(const config::Origin& origin, const std::string& nqn, const std::string& what) const;
+    void require_ours(const config::Listener& listener) const;
+    [[noreturn]] static void refuse_foreign(const config::Origin& origin, const std::string& what,
+                                            std::string_view hint = {});
+    void rename_subsystem(const config::Subsystem& entry, const std::string& nqn);
     bool needs_keys(const std::string& nqn) const;
     std::vector<config::Listener> listeners();
     bool serves(const config::Listener& listener, const std::string& nqn) const;
     std::optional<std::vector<std::string>> subsystems_for_rdma(const std::string& nqn) const;
     void withdraw_from_listeners(const std::string& nqn);
     void drop_if_empty(const std::string& nqn);
-    std::filesystem::path listeners_file() const { return directory_ / "nvmeofctl-listeners.json"; }
+    std::filesystem::path listeners_file() const { return directory_ / state::listeners_drop_in; }
 
     const Configuration* base_;
     std::filesystem::path directory_;

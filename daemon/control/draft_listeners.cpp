@@ -92,6 +92,23 @@ void Draft::withdraw_from_listeners(const std::string& nqn) {
     }
 }
 
+void Draft::require_ours(const config::Listener& listener) const {
+    if (listener.origin.file != listeners_file().native())
+        refuse_foreign(listener.origin, "listener " + quote(listener.name));
+}
+
+void Draft::remove_listener(const config::Listener& entry) {
+    require_ours(entry);
+    std::erase(open(listeners_file()).listeners, entry);
+}
+
+bool Draft::remove_default_listener(const Endpoint& wildcard) {
+    return std::erase_if(open(listeners_file()).listeners, [&](const config::Listener& each) {
+        return each ==
+               config::Listener{.name = wildcard.text(), .endpoint = wildcard, .subsystems = each.subsystems};
+    });
+}
+
 void Draft::remove_unneeded_listener(const Endpoint& endpoint, const std::string& nqn) {
     const auto needs_it = [&](const config::Subsystem& other) {
         const auto is_alternative = [&](const config::Listener& listener) {

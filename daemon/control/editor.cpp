@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "daemon/control/effects.hpp"
+#include "daemon/control/export_id.hpp"
 #include "daemon/control/health.hpp"
 #include "daemon/state/identity.hpp"
 
@@ -17,6 +18,10 @@ bool is_masked_everywhere(const config::Subsystem& subsystem, const std::string&
            });
 }
 
+std::string host_hint(const config::Subsystem& subsystem, const std::string& host) {
+    return spelling_hint(host, config::collect<std::string_view>(subsystem.hosts, &config::Host::nqn));
+}
+
 }  // namespace
 
 Async<EditResult> Editor::apply(const Edit& edit) {
@@ -25,25 +30,33 @@ Async<EditResult> Editor::apply(const Edit& edit) {
     for (const target::ControllerInfo& controller : exports_.data_plane().controllers(nqn))
         connected.insert(controller.host.nqn);
     const config::Config before = exports_.configuration().files.merge(nqn).config;
-    const ReloadResult reloaded = co_await reloader_.amend(edit.draft, edit.force, edit.prepare);
+    const std::vector<FileEdit> edits = edit.draft.edits();
+    const ReloadResult reloaded =
+        co_await reloader_.amend(edit.draft, edit.options, edit.guard, edit.prepare);
 
-    EditResult result{.changed = reloaded.applied,
-                      .file = edit.draft.file_of(nqn),
-                      .id = edit.id,
-                      .effects = describe_effects(before, exports_.config(), nqn, connected),
-                      .warnings = edit.warnings,
-                      .withdrawal = edit.withdrawal};
+    EditResult result{{.changed = !edits.empty(), .warnings = edit.warnings, .withdrawal = edit.withdrawal},
+                      nqn.empty() && !edits.empty() ? edits.front().file : edit.draft.file_of(nqn),
+                      edit.id};
+    if (edit.lists_changes || edit.options.dry_run)
+        result.effects = config::collect<std::string>(reloaded.changes, &PlannedChange::text);
+    if (!nqn.empty()) {
+        const config::Config& after = reloaded.planned ? *reloaded.planned : exports_.config();
+        std::ranges::move(describe_effects(before, after, nqn, connected),
+                          std::back_inserter(result.effects));
+    }
+    if (edit.guard == Guard::disks_and_paths)
+        std::ranges::copy(reloaded.withdrawal.writes, std::back_inserter(result.withdrawal.writes));
     std::ranges::copy(reloaded.warnings, std::back_inserter(result.warnings));
     std::ranges::move(outdated_keys(exports_, nqn), std::back_inserter(result.warnings));
     co_return result;
 }
 
-Async<EditResult> Editor::remove_export(const NamespaceName& name, bool force) {
+Async<EditResult> Editor::remove_export(const NamespaceName& name, ChangeOptions options) {
     const BackingDisk* disk = co_await find_disk(exports_, name);
     if (!disk) co_return co_await find_closing(name);
 
     const NamespaceId id = disk->id();
-    Edit edit{.draft = new_draft(), .id = id, .force = force, .withdrawal = {.closing = id}};
+    Edit edit{.draft = new_draft(), .id = id, .options = options, .withdrawal = {.closing = id}};
     edit.draft.remove_namespace(id);
     EditResult result = co_await apply(edit);
     if (const KnownDisk* known = exports_.state().find(id); known && known->flush_failed)
@@ -70,23 +83,106 @@ Async<EditResult> Editor::find_closing(const NamespaceName& name) {
     co_return result;
 }
 
-Async<EditResult> Editor::set_access(const AccessRequest& request) {
-    std::string nqn = request.subsystem.id.subsystem;
-    if (!request.subsystem.path.empty()) {
-        const BackingDisk* disk = co_await require_disk(exports_, request.subsystem);
-        nqn = disk->id().subsystem;
+Async<EditResult> Editor::remove_listener(const std::string& name, ChangeOptions options) {
+    Edit edit{
+        .draft = new_draft(), .options = options, .guard = Guard::disks_and_paths, .lists_changes = true};
+    if (ports_named(exports_, name).empty()) {
+        edit.warnings.push_back(fmt::format("{} names no listener{}", quote(name), listeners_hint(exports_)));
+        edit.withdrawal.writes.emplace_back();  // a repeat cannot name the port any more
+    } else {
+        edit.draft.remove_listener(require_port(exports_, name).listener);
     }
-    const Edit edit = access_edit(request, nqn);
     co_return co_await apply(edit);
 }
 
-Edit Editor::access_edit(const AccessRequest& request, const std::string& nqn) const {
-    const config::Subsystem* subsystem = exports_.config().find_subsystem(nqn);
-    if (!subsystem) {
-        throw Refusal(Refusal::Kind::not_found,
-                      "there is no subsystem " + quote(nqn) + subsystem_hint(exports_, nqn));
+Async<EditResult> Editor::set(const SetRequest& request) {
+    Edit edit{.draft = new_draft(),
+              .options = request.options,
+              .guard = Guard::disks_and_paths,
+              .lists_changes = true};
+    co_await draft_settings(request, edit);
+    EditResult result = co_await apply(edit);
+    if (request.options.dry_run) co_return result;
+    if (const BackingDisk* disk = exports_.disks().find(edit.id); disk && !disk->is_online())
+        result.warnings.push_back(fmt::format("{} is not served: {}", edit.id.text(), disk->problem()));
+    for (const Port& port : exports_.ports()) {
+        if (request.kind == SetRequest::Kind::listener && !port.listening())
+            result.warnings.push_back(
+                fmt::format("listener {}: {}", quote(port.listener.name), port.problem()));
     }
-    Edit edit{.draft = new_draft(), .id = {nqn}};
+    co_return result;
+}
+
+Async<> Editor::draft_settings(const SetRequest& request, Edit& edit) {
+    using Kind = SetRequest::Kind;
+    target::DrainScope& writes = edit.withdrawal.writes.emplace_back();
+    if (request.kind == Kind::listener) {
+        const Port& port = require_port(exports_, request.entry);
+        writes.port = port.id;
+        co_return edit.draft.set(port.listener, request.settings);
+    }
+    if (request.kind == Kind::disk) {
+        const BackingDisk* disk = co_await require_disk(exports_, request.name);
+        const std::string& nqn = disk->id().subsystem;
+        writes = {.subsystem = nqn, .nsid = disk->id().nsid};
+        edit.id = {nqn, edit.draft.set(nqn, disk->wanted(), request.settings)};
+        if (edit.id == disk->id()) co_return;
+        if (auto warning = reuse_warning(exports_.state(), edit.id, location_of(disk->wanted())))
+            edit.warnings.push_back(*warning);
+        co_return;
+    }
+    const config::Subsystem* subsystem = co_await require_subsystem(exports_, request.name);
+    writes.subsystem = edit.id.subsystem = subsystem->nqn;
+    if (request.kind == Kind::subsystem) {
+        if (edit.draft.set(*subsystem, request.settings) != subsystem->nqn) edit.id = {};
+        co_return;
+    }
+    const config::Host* host = subsystem->find_host(request.entry);
+    if (!host) {
+        throw Refusal(Refusal::Kind::not_found,
+                      fmt::format("{} lists no host {}{}", quote(subsystem->nqn), quote(request.entry),
+                                  host_hint(*subsystem, request.entry)));
+    }
+    writes.host = host->nqn;
+    edit.draft.set(subsystem->nqn, *host, request.settings);
+}
+
+Async<EditResult> Editor::set_access(const AccessRequest& request) {
+    const config::Subsystem* subsystem = co_await require_subsystem(exports_, request.subsystem);
+    const Edit edit = access_edit(request, *subsystem);
+    co_return co_await apply_access(request, edit);
+}
+
+Async<EditResult> Editor::set_access_everywhere(const AccessRequest& request) {
+    const std::string& host = request.host->nqn;
+    Edit edit{.draft = new_draft(), .options = request.options, .lists_changes = true};
+    edit.draft.set_denied_everywhere(host, !request.allowed);
+    if (request.allowed) co_return co_await apply(edit);
+
+    edit.withdrawal.writes = {{.host = host}};
+    std::vector<std::string_view> listed;
+    for (const config::Subsystem& subsystem : exports_.config().subsystems) {
+        for (const config::Host& each : subsystem.hosts) listed.push_back(each.nqn);
+    }
+    if (!config::contains(listed, host))
+        edit.warnings.push_back(
+            fmt::format("no subsystem lists {}{}", quote(host), spelling_hint(host, listed)));
+    co_return co_await apply_access(request, edit);
+}
+
+/// The denial is logged afterwards, so that a state directory that hangs cannot delay it.
+Async<EditResult> Editor::apply_access(const AccessRequest& request, const Edit& edit) {
+    EditResult result = co_await apply(edit);
+    if (request.allowed || request.options.dry_run) co_return result;
+    const backup::Denial denial{edit.id.subsystem, request.host ? request.host->nqn : ""};
+    const std::string problem = co_await backups_.log_denial(denial);
+    if (!problem.empty()) result.warnings.push_back("restoring an older backup would undo this: " + problem);
+    co_return result;
+}
+
+Edit Editor::access_edit(const AccessRequest& request, const config::Subsystem& subsystem) const {
+    const std::string& nqn = subsystem.nqn;
+    Edit edit{.draft = new_draft(), .id = {nqn}, .options = request.options};
     // A host's first key disconnects it.
     if (!request.allowed || (request.host && request.host->has_key())) {
         edit.withdrawal.writes = {{.subsystem = nqn}};
@@ -99,15 +195,14 @@ Edit Editor::access_edit(const AccessRequest& request, const std::string& nqn) c
     const std::string& host = request.host->nqn;
     if (request.allowed) {
         edit.draft.allow(nqn, *request.host);
-        if (is_masked_everywhere(*subsystem, host)) {
+        if (is_masked_everywhere(subsystem, host)) {
             edit.warnings.push_back(quote(host) +
                                     R"( sees no namespace, as the "hosts" of each leave it out)");
         }
         return edit;
     }
     edit.draft.deny(nqn, host);
-    const auto listed = config::collect<std::string_view>(subsystem->hosts, &config::Host::nqn);
-    const std::string hint = spelling_hint(host, listed);
+    const std::string hint = host_hint(subsystem, host);
     if (!hint.empty()) edit.warnings.push_back(fmt::format("no host {} is listed{}", quote(host), hint));
     return edit;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/control/backups.hpp"
 #include "daemon/control/lookup.hpp"
 #include "daemon/control/reloader.hpp"
 
@@ -9,45 +10,61 @@ struct AccessRequest {
     NamespaceName subsystem;           ///< its NSID is ignored
     std::optional<config::Host> host;  ///< nothing for "any host"
     bool allowed = false;
+    ChangeOptions options;
 };
 
-/// A change to one subsystem.
+struct SetRequest {
+    enum class Kind { disk, host, subsystem, listener };
+
+    Kind kind = Kind::disk;
+    NamespaceName name;  ///< of the disk, or else of the subsystem
+    std::string entry;   ///< the host's NQN, or the listener's name
+    config::Settings settings;
+    ChangeOptions options;
+};
+
 struct Edit {
     Draft draft;
-    NamespaceId id;  ///< the NSID is 0 unless it is about one namespace
-    bool force = false;
+    NamespaceId
+        id;  ///< the NQN is empty unless it is about one subsystem, and the NSID 0 unless about one namespace
+    ChangeOptions options;
+    Guard guard = Guard::disks;
+    bool lists_changes = false;  ///< its effects begin with the changes, as a reload words them
     Reloader::Prepare prepare;
     std::vector<std::string> warnings;
     Withdrawal withdrawal;  ///< derived from the request, so that repeating it waits again
 };
 
-struct EditResult {
-    bool changed = false;
+struct EditResult : Outcome {
     std::filesystem::path file;
     NamespaceId id;
-    std::vector<std::string> effects;
-    std::vector<std::string> warnings;
-    Withdrawal withdrawal;
 };
 
 /// Changes the configuration through drop-ins, and reports the effects. Run each coroutine through the
 /// ChangeQueue.
 class Editor {
 public:
-    Editor(Exports& exports, Reloader& reloader) : exports_(exports), reloader_(reloader) {}
+    Editor(Exports& exports, Reloader& reloader, Backups& backups)
+        : exports_(exports), reloader_(reloader), backups_(backups) {}
 
     Draft new_draft() const { return {exports_.configuration(), reloader_.locations()}; }
     Async<EditResult> apply(const Edit& edit);
 
-    Async<EditResult> remove_export(const NamespaceName& name, bool force);
+    Async<EditResult> remove_export(const NamespaceName& name, ChangeOptions options);
+    Async<EditResult> remove_listener(const std::string& name, ChangeOptions options);
     Async<EditResult> set_access(const AccessRequest& request);
+    Async<EditResult> set_access_everywhere(const AccessRequest& request);
+    Async<EditResult> set(const SetRequest& request);
 
 private:
     Async<EditResult> find_closing(const NamespaceName& name);
-    Edit access_edit(const AccessRequest& request, const std::string& nqn) const;
+    Edit access_edit(const AccessRequest& request, const config::Subsystem& subsystem) const;
+    Async<EditResult> apply_access(const AccessRequest& request, const Edit& edit);
+    Async<> draft_settings(const SetRequest& request, Edit& edit);
 
     Exports& exports_;
     Reloader& reloader_;
+    Backups& backups_;
 };
 
 }  // namespace nvmeofd::control

@@ -1,6 +1,7 @@
 #include "daemon/control/effects.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/text.hpp"
 #include "daemon/state/identity.hpp"
@@ -12,7 +13,8 @@ using config::Access;
 
 /// One subsystem in one configuration, indexed. It may be absent there.
 struct Grants {
-    Grants(const config::Config& config, const std::string& nqn) : subsystem(config.find_subsystem(nqn)) {
+    Grants(const config::Config& config, const std::string& nqn)
+        : subsystem(config.find_subsystem(nqn)), denied(config.denied_hosts) {
         for (const config::Listener& listener : config.listeners) listeners.insert(listener.endpoint.text());
         if (!subsystem) return;
         for (const config::Listener& listener : config.listeners) {
@@ -25,6 +27,7 @@ struct Grants {
     }
 
     bool admits(const std::string& host) const {
+        if (config::contains(denied, host)) return false;
         const auto listed = hosts.find(host);
         if (listed != hosts.end()) return !needs_keys || listed->second->has_key();
         return subsystem && subsystem->allow_any_host && !needs_keys;
@@ -40,6 +43,7 @@ struct Grants {
     }
 
     const config::Subsystem* subsystem;
+    const std::vector<std::string>& denied;
     bool needs_keys = false;
     std::set<std::string> listeners;
     std::set<std::string> served_on_request;  ///< those that serve it, and not every subsystem

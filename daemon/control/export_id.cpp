@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "config/values.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "daemon/state/identity.hpp"
@@ -57,6 +58,26 @@ bool restore_earlier_export(state::State& state, const EarlierExport& earlier, c
     state.disks[earlier.id] = std::move(disk);
     if (earlier.serial) state.serials[earlier.id.subsystem] = *earlier.serial;
     return true;
+}
+
+std::string default_nqn(const std::string& path, Random& random) {
+    constexpr size_t longest_name = 24;
+    const std::filesystem::path file(path);
+    const std::string given = !file.is_absolute()         ? "ssd-" + path
+                              : path.starts_with("/dev/") ? file.filename().native()
+                                                          : file.stem().native();
+    std::string name;
+    for (const unsigned char letter : given) {
+        if (std::isalnum(letter)) {
+            name += static_cast<char>(std::tolower(letter));
+        } else if (!name.empty() && !name.ends_with('-')) {
+            name += '-';
+        }
+    }
+    name.resize(std::min(name.size(), longest_name));
+    if (name.ends_with('-')) name.pop_back();
+    return fmt::format("nqn.2026-12.local.nvmeofd:{}-{}", name.empty() ? "disk" : name,
+                       config::hex_text(random.make<std::array<uint8_t, 6>>()));
 }
 
 uint32_t choose_nsid(const config::Config& config, const state::State& state, const std::string& nqn) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/model.hpp"
+#include "core/random.hpp"
 #include "core/storage/open.hpp"
 #include "daemon/state/state.hpp"
 
@@ -23,6 +24,10 @@ std::optional<EarlierExport> find_earlier_export(const config::Config& config, c
 /// Reverting a failed export as `id` retires the disk, as `unexport` does. This restores its earlier entry.
 /// Returns whether the state needs saving.
 bool restore_earlier_export(state::State& state, const EarlierExport& earlier, const state::NamespaceId& id);
+
+/// The NQN of a disk's own subsystem: the last part of its path, for people, and a random part, as another
+/// server may have a disk of that name (section 4.5).
+std::string default_nqn(const std::string& path, Random& random);
 
 // A reconnecting host resends its queued writes by NSID before it checks the namespace's identity. So an NSID
 // that has been served is not given to another disk.

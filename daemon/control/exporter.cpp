@@ -12,22 +12,29 @@
 namespace nvmeofd::control {
 namespace {
 
-/// Unlike a name made from the machine's and the disk's, it is certain to be unique (section 4.5).
-std::string random_nqn(Random& random) {
-    return "nqn.2014-08.org.nvmexpress:uuid:" + config::uuid_text(state::random_identity(random).uuid);
-}
-
 NamespaceId choose_id(const Exports& exports, const ExportRequest& request,
                       const std::optional<EarlierExport>& earlier) {
     std::string nqn = request.subsystem.value_or("");
     if (!request.subsystem) {
         // Without --subsystem, a disk never joins a configured subsystem, whose hosts would gain access.
         const bool is_free = earlier && !exports.config().find_subsystem(earlier->id.subsystem);
-        nqn = is_free ? earlier->id.subsystem : random_nqn(exports.services().random);
+        nqn = is_free ? earlier->id.subsystem : default_nqn(request.path, exports.services().random);
     }
     if (request.nsid) return {nqn, *request.nsid};
     if (earlier && earlier->id.subsystem == nqn) return earlier->id;
     return {nqn, choose_nsid(exports.config(), exports.state(), nqn)};
+}
+
+/// A host that could only read keeps that limit.
+void mask_to(const std::vector<config::Host>& hosts, config::Namespace& wanted) {
+    std::vector<config::NamespaceHost> mask = wanted.hosts.value_or(std::vector<config::NamespaceHost>());
+    std::erase_if(mask, [&](const config::NamespaceHost& each) {
+        return !config::find_by(hosts, &config::Host::nqn, each.nqn);
+    });
+    for (const config::Host& host : hosts) {
+        if (!config::find_by(mask, &config::NamespaceHost::nqn, host.nqn)) mask.push_back({host.nqn});
+    }
+    wanted.hosts = std::move(mask);
 }
 
 struct Inspected {
@@ -177,15 +184,25 @@ Edit Exporter::edit_in_place(const ExportRequest& request, const NamespaceId& id
         throw Error(fmt::format("{} is already exported as {}, in {}", printable(request.path), id.text(),
                                 wanted.origin.text()));
     }
-    if (request.size) wanted.size = request.size;
-    if (request.block_size) wanted.block_size = request.block_size;
+    const BackingDisk* disk = exports_.disks().find(id);
+    if (!disk) throw Error("the daemon is stopping");
+    // What only spells out how the disk is served needs no edit, so that a repeat works on any file.
+    const KnownDisk served = disk->listed().value_or(KnownDisk{});
+    if (request.size &&
+        (wanted.size || wanted.type != config::NamespaceType::file || request.size != served.size))
+        wanted.size = request.size;
+    if (request.block_size && request.block_size != wanted.block_size.value_or(served.block_size))
+        wanted.block_size = request.block_size;
     wanted.read_only = request.read_only.value_or(wanted.read_only);
     return edit_for(request, id.subsystem, wanted);
 }
 
 Edit Exporter::edit_for(const ExportRequest& request, const std::string& nqn,
-                        const config::Namespace& wanted) const {
-    Draft draft = editor_.new_draft();
+                        config::Namespace wanted) const {
+    if (request.only_hosts) mask_to(request.hosts, wanted);
+    Edit edit{.draft = editor_.new_draft(), .id = {nqn, wanted.nsid}, .options = request.options};
+    if (request.only_hosts) edit.guard = Guard::disks_and_paths;
+    Draft& draft = edit.draft;
     const auto serial = exports_.state().serials.find(nqn);
     draft.declare_subsystem(nqn, serial != exports_.state().serials.end()
                                      ? serial->second
@@ -193,10 +210,9 @@ Edit Exporter::edit_for(const ExportRequest& request, const std::string& nqn,
     draft.put_namespace(nqn, wanted);
     if (request.allow_any_host) draft.set_any_host(nqn, true);
     for (const config::Host& host : request.hosts) draft.allow(nqn, host);
-    choose_listeners(request, {nqn, wanted.nsid}, draft);
+    choose_listeners(request, edit);
 
-    Edit edit{.draft = std::move(draft), .id = {nqn, wanted.nsid}, .force = request.force};
-    if (request.read_only.value_or(false))
+    if (request.read_only.value_or(false) || request.only_hosts)
         edit.withdrawal.writes.push_back({.subsystem = nqn, .nsid = wanted.nsid});
     for (const config::Host& host : request.hosts) {
         if (host.has_key()) edit.withdrawal.writes.push_back({.subsystem = nqn, .host = host.nqn});
@@ -206,14 +222,22 @@ Edit Exporter::edit_for(const ExportRequest& request, const std::string& nqn,
 
 /// A subsystem that would have no listener gets RDMA's wildcard, never a TCP port. On a machine without RDMA
 /// that would wait and be unhealthy for good, so it goes again when a TCP listener takes its place.
-void Exporter::choose_listeners(const ExportRequest& request, const NamespaceId& id, Draft& draft) const {
+void Exporter::choose_listeners(const ExportRequest& request, Edit& edit) const {
+    const NamespaceId& id = edit.id;
+    Draft& draft = edit.draft;
     const Endpoint wildcard{.address = "0.0.0.0"};
     if (request.listen.empty()) return draft.serve_by_default(id.subsystem, wildcard);
+
+    // It would cover an address on its port. The new listener takes over its subsystems, but not a drain.
+    const auto is_covered = [&](const Endpoint& endpoint) { return endpoint.wildcard() == wildcard; };
+    if (std::ranges::any_of(request.listen, is_covered) && !config::contains(request.listen, wildcard) &&
+        !exports_.state().drained.contains(wildcard.text()) && draft.remove_default_listener(wildcard))
+        edit.guard = Guard::disks_and_paths;
 
     const config::Subsystem* const subsystem = exports_.config().find_subsystem(id.subsystem);
     const size_t others = subsystem ? subsystem->namespaces.size() - !!subsystem->find_namespace(id.nsid) : 0;
     for (const Endpoint& endpoint : request.listen) {
-        if (draft.serve_on(id.subsystem, endpoint) && endpoint.is_tcp() && others && !request.force) {
+        if (draft.serve_on(id.subsystem, endpoint) && endpoint.is_tcp() && others && !request.options.force) {
             throw Error(
                 fmt::format("{} would serve every namespace of {}, which has {} more; give --force for that",
                             endpoint.text(), quote(id.subsystem), others));
@@ -229,6 +253,7 @@ void Exporter::choose_listeners(const ExportRequest& request, const NamespaceId&
 
 Async<EditResult> Exporter::serve(const ExportRequest& request, const Edit& edit) {
     EditResult result = co_await editor_.apply(edit);
+    if (request.options.dry_run) co_return result;
 
     // A disk can be busy for a moment after inspect() has closed it, because udev then opens it.
     const disks::Loop& loop = exports_.loop();

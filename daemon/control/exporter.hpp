@@ -14,7 +14,8 @@ struct ExportRequest {
     std::vector<config::Host> hosts;
     bool allow_any_host = false;
     std::vector<Endpoint> listen;
-    bool force = false;
+    bool only_hosts = false;  ///< no other host of the subsystem sees it
+    ChangeOptions options;
     std::optional<config::Ssd> ssd;  ///< if that is what `path` names
 };
 
@@ -31,9 +32,8 @@ private:
     Async<Edit> edit_for_new(const ExportRequest& request);
     Async<Edit> edit_for_exported(const ExportRequest& request, const BackingDisk& disk);
     Edit edit_in_place(const ExportRequest& request, const NamespaceId& id, config::Namespace wanted) const;
-    Edit edit_for(const ExportRequest& request, const std::string& nqn,
-                  const config::Namespace& wanted) const;
-    void choose_listeners(const ExportRequest& request, const NamespaceId& id, Draft& draft) const;
+    Edit edit_for(const ExportRequest& request, const std::string& nqn, config::Namespace wanted) const;
+    void choose_listeners(const ExportRequest& request, Edit& edit) const;
     Async<EditResult> serve(const ExportRequest& request, const Edit& edit);
     void check_served(const ExportRequest& request, EditResult& result) const;
 

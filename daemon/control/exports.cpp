@@ -62,6 +62,7 @@ Async<> Exports::commit(Commit& commit) {
 void Exports::replace_configuration(Commit& commit) {
     stale_subsystems_.merge(commit.changed);
     configuration_.replace(std::move(commit.configuration));
+    ++commits_;
     if (!commit.changes_all) return;
     for (const config::Subsystem& subsystem : config().subsystems) stale_subsystems_.insert(subsystem.nqn);
 }

@@ -74,6 +74,7 @@ public:
     const disks::DiskManager& disks() const { return disks_; }
     const Configuration& configuration() const { return configuration_; }
     const config::Config& config() const { return configuration_.config; }
+    uint64_t commits() const { return commits_; }
     const state::State& state() const { return services_.state_store.current(); }
 
     const std::vector<Port>& ports() const { return ports_; }
@@ -99,6 +100,7 @@ private:
     DataPlane& data_plane_;
     disks::DiskManager disks_;
     Configuration configuration_;
+    uint64_t commits_ = 0;
     std::optional<config::Config> started_with_;
     std::vector<Port> ports_;
     target::PortId last_port_ = 0;

@@ -1,6 +1,7 @@
 #include "daemon/control/health.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -68,6 +69,9 @@ std::vector<std::string> all_problems(const Exports& exports, const LastReload& 
     for (const PollerState& poller : seen.pollers) {
         if (!poller.responsive) problems.push_back(fmt::format("poller {} does not answer", poller.name));
     }
+    if (last_reload.is_last_good)
+        problems.emplace_back(
+            "it runs on the last good configuration (--last-good); correct the files, and reload");
     if (last_reload.refusal) problems.push_back("the last reload failed: " + *last_reload.refusal);
     return problems;
 }
@@ -109,6 +113,33 @@ std::vector<std::string> all_warnings(const Exports& exports) {
             warnings.push_back(id.text() + ": " + disk->problem());
         for (const std::string& warning : critical_warnings(disk->health().value_or(storage::Health{})))
             warnings.push_back(fmt::format("{}: its SSD reports {}", id.text(), warning));
+    }
+    return warnings;
+}
+
+bool is_drained(const Exports& exports, const config::Subsystem& subsystem) {
+    const auto serves_it = [&](const config::Listener& listener) { return subsystem.is_served_on(listener); };
+    const auto is_open = [&](const Port& port) {
+        return serves_it(port.listener) && !exports.is_drained(port);
+    };
+    return std::ranges::none_of(exports.ports(), is_open) &&
+           std::ranges::any_of(exports.config().listeners, serves_it) &&
+           std::ranges::none_of(exports.config().peer_listeners, serves_it);
+}
+
+std::vector<std::string> health_warnings(const Exports& exports, const FileCheck& files) {
+    std::vector<std::string> warnings = all_warnings(exports);
+    for (const std::string& mistake : files.mistakes())
+        warnings.push_back("the next start will refuse the configuration: " + mistake);
+    for (const config::Subsystem& subsystem : exports.config().subsystems) {
+        if (is_drained(exports, subsystem))
+            warnings.push_back(
+                fmt::format("every listener of {} is drained; `nvmeofctl undrain` lets its hosts in again",
+                            quote(subsystem.nqn)));
+    }
+    for (const auto& [id, disk] : exports.disks().all()) {
+        if (disk->condition() == disks::Condition::disabled)
+            warnings.push_back(id.text() + ": " + disk->problem());
     }
     return warnings;
 }

@@ -25,6 +25,12 @@ std::vector<std::string> outdated_keys(const Exports& exports,
 /// What works now, and would not after a restart. None of it makes the daemon unhealthy.
 std::vector<std::string> all_warnings(const Exports& exports);
 
+/// Whether it has listeners, and all of them are drained.
+bool is_drained(const Exports& exports, const config::Subsystem& subsystem);
+
+/// all_warnings(), plus broken files and what an administrator has switched off and may have forgotten.
+std::vector<std::string> health_warnings(const Exports& exports, const FileCheck& files);
+
 /// One line, for `systemctl status`.
 std::string summary(const Exports& exports);
 

@@ -59,20 +59,42 @@ Async<BackingDisk*> require_disk(const Exports& exports, const NamespaceName& na
                   "there is no " + name.id.text() + subsystem_hint(exports, name.id.subsystem));
 }
 
-const Port& require_port(const Exports& exports, const std::string& name) {
+Async<const config::Subsystem*> require_subsystem(const Exports& exports, const NamespaceName& name) {
+    std::string nqn = name.id.subsystem;
+    if (!name.path.empty()) {
+        const BackingDisk* disk = co_await require_disk(exports, name);
+        nqn = disk->id().subsystem;
+    }
+    if (const config::Subsystem* subsystem = exports.config().find_subsystem(nqn)) co_return subsystem;
+    throw Refusal(Refusal::Kind::not_found,
+                  "there is no subsystem " + quote(nqn) + subsystem_hint(exports, nqn));
+}
+
+std::vector<const Port*> ports_named(const Exports& exports, const std::string& name) {
     std::vector<const Port*> by_endpoint;
-    std::string names;
     for (const Port& port : exports.ports()) {
-        if (port.listener.name == name) return port;
+        if (port.listener.name == name) return {&port};
         if (is_spelled(port.listener.endpoint, name)) by_endpoint.push_back(&port);
-        names += (names.empty() ? "; there are " : ", ") + quote(port.listener.name);
     }
     // An address without a transport means RDMA, unless only TCP is there.
     const auto is_tcp = [](const Port* port) { return port->listener.endpoint.is_tcp(); };
     if (!std::ranges::all_of(by_endpoint, is_tcp)) std::erase_if(by_endpoint, is_tcp);
-    if (by_endpoint.size() == 1) return *by_endpoint.front();
-    throw Refusal(Refusal::Kind::not_found, fmt::format("{} names {} listener{}", quote(name),
-                                                        by_endpoint.empty() ? "no" : "more than one", names));
+    return by_endpoint;
+}
+
+std::string listeners_hint(const Exports& exports) {
+    std::string names;
+    for (const Port& port : exports.ports())
+        names += (names.empty() ? "; there are " : ", ") + quote(port.listener.name);
+    return names;
+}
+
+const Port& require_port(const Exports& exports, const std::string& name) {
+    const std::vector<const Port*> ports = ports_named(exports, name);
+    if (ports.size() == 1) return *ports.front();
+    throw Refusal(Refusal::Kind::not_found,
+                  fmt::format("{} names {} listener{}", quote(name), ports.empty() ? "no" : "more than one",
+                              listeners_hint(exports)));
 }
 
 }  // namespace nvmeofd::control

@@ -18,13 +18,22 @@ std::string spelling_hint(std::string_view name, std::span<const std::string_vie
 /// The same, among the subsystems.
 std::string subsystem_hint(const Exports& exports, std::string_view nqn);
 
+/// `; there are "a", "b"`.
+std::string listeners_hint(const Exports& exports);
+
 /// Null if there is no such namespace. Call it only within the ChangeQueue: a change can destroy the result.
 Async<BackingDisk*> find_disk(const Exports& exports, const NamespaceName& name);
 
 /// The same, but throws a Refusal instead of returning null.
 Async<BackingDisk*> require_disk(const Exports& exports, const NamespaceName& name);
 
-/// By name, ADDRESS:PORT or address. Throws a Refusal.
+/// By its NQN, or by the path of one of its disks. The NSID is ignored. Throws a Refusal.
+Async<const config::Subsystem*> require_subsystem(const Exports& exports, const NamespaceName& name);
+
+/// By name, ADDRESS:PORT or address. There are several if an address has several ports.
+std::vector<const Port*> ports_named(const Exports& exports, const std::string& name);
+
+/// Throws a Refusal unless there is exactly one.
 const Port& require_port(const Exports& exports, const std::string& name);
 
 }  // namespace nvmeofd::control

@@ -1,10 +1,13 @@
 #include "daemon/control/plan.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "config/diff.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "daemon/control/losses.hpp"
 #include "daemon/control/refusal.hpp"
 #include "daemon/state/identity.hpp"
 #include "daemon/state/reconcile.hpp"
@@ -197,6 +200,8 @@ private:
         if (change.subsystem.empty()) {
             for (const auto& [nqn, controllers] : controllers_) {
                 hosts.merge(hosts_where(controllers, [&](const target::ControllerInfo& controller) {
+                    if (change.kind == config::Change::Kind::denial_added)
+                        return controller.host.nqn == change.host;
                     const Port* port = exports_.find_port(controller.port);
                     if (!port) return false;
                     if (change.kind != config::Change::Kind::listener_changed)
@@ -209,19 +214,8 @@ private:
             return hosts;
         }
         return hosts_where(controllers_[change.subsystem], [&](const auto& controller) {
-            return change.host.empty() ? !stays_connected(controller) : controller.host.nqn == change.host;
-        });
-    }
-
-    bool stays_connected(const target::ControllerInfo& controller) const {
-        const config::Subsystem* subsystem = next_config().find_subsystem(controller.subsystem);
-        const Port* port = exports_.find_port(controller.port);
-        if (!port || !subsystem || !subsystem->admits(controller.host.nqn)) return false;
-        const config::Host* listed = subsystem->find_host(controller.host.nqn);
-        const bool authenticates = listed && (listed->dhchap_key || (listed->tls_key && controller.tls));
-        if (next_config().requires_authentication(*subsystem) && !authenticates) return false;
-        return std::ranges::any_of(next_config().listeners, [&](const config::Listener& listener) {
-            return listener.endpoint == port->listener.endpoint && subsystem->is_served_on(listener);
+            return change.host.empty() ? !stays_connected(exports_, next_config(), controller)
+                                       : controller.host.nqn == change.host;
         });
     }
 
@@ -253,10 +247,11 @@ private:
 }  // namespace
 
 bool carries_io(const Exports& exports, const Port& port, uint32_t ana_group) {
-    const auto state = port.listener.ana.find(ana_group);
-    return !exports.is_drained(port) &&
-           (state == port.listener.ana.end() || state->second == config::AnaState::optimized ||
-            state->second == config::AnaState::non_optimized);
+    return !exports.is_drained(port) && port.listener.carries(ana_group);
+}
+
+std::string PlannedChange::text() const {
+    return hosts.empty() ? description : fmt::format("{}; it affects {}", description, quote_each(hosts));
 }
 
 bool Plan::needs_force() const {

@@ -22,6 +22,8 @@ struct PlannedChange {
     bool needs_restart = false;
     std::set<std::string> hosts;  ///< the connected hosts that lose access
 
+    /// The description, and the hosts.
+    std::string text() const;
     bool needs_force() const { return destructive && !hosts.empty(); }
 };
 

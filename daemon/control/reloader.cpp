@@ -5,12 +5,10 @@
 #include "core/text.hpp"
 #include "daemon/control/health.hpp"
 #include "daemon/control/independence.hpp"
+#include "daemon/control/losses.hpp"
 
 namespace nvmeofd::control {
 namespace {
-
-/// The kernel stamps files with a clock that lags by up to a tick.
-constexpr std::chrono::milliseconds file_clock_lag(20);
 
 /// The edits were never written, so a place in them would send the administrator to the wrong file.
 Refusal without_places_in(const std::vector<FileEdit>& edits, const Refusal& refusal) {
@@ -31,12 +29,13 @@ Refusal without_places_in(const std::vector<FileEdit>& edits, const Refusal& ref
 Reloader::Reloader(Exports& exports, ChangeQueue& changes, Locations locations)
     : exports_(exports), changes_(changes), locations_(std::move(locations)), last_{exports.loop().now()} {}
 
-Async<ReloadResult> Reloader::start(Configuration first) {
+Async<ReloadResult> Reloader::start(Configuration first, bool is_last_good) {
+    last_.is_last_good = is_last_good;
     Plan plan{.commit = {.configuration = std::move(first)}};
     co_return co_await commit(plan);
 }
 
-Async<ReloadResult> Reloader::reload(ReloadOptions options) {
+Async<ReloadResult> Reloader::reload(ChangeOptions options) {
     try {
         co_return co_await read_and_apply(options);
     } catch (const std::exception& error) {
@@ -45,7 +44,7 @@ Async<ReloadResult> Reloader::reload(ReloadOptions options) {
     }
 }
 
-Async<ReloadResult> Reloader::read_and_apply(ReloadOptions options) {
+Async<ReloadResult> Reloader::read_and_apply(ChangeOptions options) {
     const Job<Configuration> read(exports_.services(),
                                   [locations = locations_] { return read_configuration(locations); });
     Configuration next = co_await read.result();
@@ -58,8 +57,7 @@ Async<ReloadResult> Reloader::read_and_apply(ReloadOptions options) {
     }
     if (!options.force) plan.refuse_if_in_use();
 
-    last_.at = exports_.loop().now();
-    last_.refusal.reset();
+    note_success();
     if (plan.changes.empty()) log::info("reloaded; nothing has changed");
     if (!plan.changes.empty()) last_withdrawal_ = {.writes = plan.withdrawn};
     ReloadResult result = co_await commit(plan);
@@ -67,6 +65,10 @@ Async<ReloadResult> Reloader::read_and_apply(ReloadOptions options) {
     std::ranges::move(all_warnings(exports_), std::back_inserter(result.warnings));
     result.withdrawal = last_withdrawal_;
     co_return result;
+}
+
+void Reloader::note_success() {
+    last_ = {.at = exports_.loop().now(), .refused = last_.refused};
 }
 
 void Reloader::note_refusal(const Refusal& refusal) {
@@ -78,7 +80,7 @@ void Reloader::note_refusal(const Refusal& refusal) {
     for (const std::string& detail : refusal.details()) log::error("{}", detail);
 }
 
-Async<ReloadResult> Reloader::amend(const Draft& draft, bool force, Prepare prepare) {
+Async<ReloadResult> Reloader::amend(const Draft& draft, ChangeOptions options, Guard guard, Prepare prepare) {
     const std::vector<FileEdit> edits = draft.edits();
     if (edits.empty()) co_return ReloadResult{};
 
@@ -90,15 +92,29 @@ Async<ReloadResult> Reloader::amend(const Draft& draft, bool force, Prepare prep
     }
     const DiskProbe probe = co_await probe_disks(exports_, next.config);
     Plan plan = make_plan(exports_, before.config, std::move(next), probe);
-    if (!force) plan.refuse_if_in_use();
+    Configuration& stored = plan.commit.configuration;
+    if (!options.force) plan.refuse_if_in_use();
+    if (!options.force && guard == Guard::disks_and_paths) refuse_losses(exports_, before.config, stored);
+    if (options.dry_run)
+        co_return ReloadResult{
+            .changes = plan.changes, .warnings = stored.warnings, .planned = stored.config};
     if (prepare) co_await prepare();
 
-    co_await store(edits);
+    const auto write = [edits](state::Cancellation& cancellation) { write_edits(edits, cancellation); };
+    co_await store(write);
     changes_.on_failure([this, edits] { return revert(edits); });
-    Configuration& stored = plan.commit.configuration;
-    const std::vector<std::string> mistakes = co_await mistakes_on_disk(stored.files);
+    const std::vector<std::string> mistakes = co_await file_check_.find_mistakes(stored.files, false);
     for (const std::string& mistake : mistakes)
         stored.warnings.push_back("the next reload or start will refuse the configuration: " + mistake);
+    co_return co_await commit(plan);
+}
+
+Async<ReloadResult> Reloader::replace(std::vector<state::Replacement> files, Plan& plan) {
+    const auto write = [files](state::Cancellation& cancellation) {
+        state::replace_durably(files, &cancellation);
+    };
+    co_await store(write);
+    note_success();
     co_return co_await commit(plan);
 }
 
@@ -116,17 +132,18 @@ Async<Configuration> Reloader::validate(const Configuration& base, const std::ve
 Async<> Reloader::revert(const std::vector<FileEdit>& edits) {
     Draft draft(exports_.configuration(), locations_);
     draft.revert(edits);
-    co_await amend(draft, true);
+    const ChangeOptions forced{.force = true};
+    co_await amend(draft, forced);
 }
 
-Async<> Reloader::store(const std::vector<FileEdit>& edits) {
+Async<> Reloader::store(std::function<void(state::Cancellation&)> write) {
     const std::string hung = state::hung_directory_text(config::drop_in_directory(locations_.file));
     // A cancelled write still has to restore the old files, and must not overwrite a later write.
     if (!write_.expired()) throw Error(hung);
     const auto cancellation = std::make_shared<state::Cancellation>();
     write_ = cancellation;
-    const Job<bool> job(exports_.services(), [edits, cancellation] {
-        write_edits(edits, *cancellation);
+    const Job<bool> job(exports_.services(), [write, cancellation] {
+        write(*cancellation);
         return true;
     });
     const bool ended = co_await job.wait(state::write_timeout);
@@ -134,27 +151,15 @@ Async<> Reloader::store(const std::vector<FileEdit>& edits) {
     co_await job.result();
 }
 
-/// An administrator may have edited other files without reloading.
-Async<std::vector<std::string>> Reloader::mistakes_on_disk(const config::Files& files) {
-    const auto now = std::chrono::system_clock::now();
-    using Mistakes = std::optional<std::vector<config::Problem>>;
-    const Job<Mistakes> job(exports_.services(), [files, file = locations_.file, since = compared_at_] {
-        return files.are_on_disk(since) ? Mistakes() : config::load(file).errors;
-    });
-    const Mistakes mistakes = co_await job.result();
-    if (mistakes) co_return texts_of(*mistakes);
-    compared_at_ = now - file_clock_lag;
-    co_return std::vector<std::string>();
-}
-
 Async<ReloadResult> Reloader::commit(Plan& plan) {
-    const ReloadResult result{
-        .changes = plan.changes, .applied = true, .warnings = plan.commit.configuration.warnings};
+    const ReloadResult result{.changes = plan.changes,
+                              .applied = true,
+                              .warnings = plan.commit.configuration.warnings,
+                              .withdrawal = {.writes = plan.withdrawn}};
     for (const std::string& warning : result.warnings) log::warning("{}", warning);
     for (const PlannedChange& change : plan.changes) {
-        if (change.hosts.empty()) log::info("applying: {}", change.description);
-        if (!change.hosts.empty())
-            log::warning("applying: {}; it affects {}", change.description, quote_each(change.hosts));
+        if (change.hosts.empty()) log::info("applying: {}", change.text());
+        if (!change.hosts.empty()) log::warning("applying: {}", change.text());
     }
     co_await exports_.commit(plan.commit);
     co_return result;

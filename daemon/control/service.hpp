@@ -12,7 +12,8 @@ struct Service {
         : started(services.loop.now()),
           exports(services, data_plane),
           reloader(exports, changes, std::move(locations)),
-          editor(exports, reloader),
+          backups(exports, changes, reloader),
+          editor(exports, reloader, backups),
           exporter(exports, changes, editor),
           maintenance(exports, reloader),
           observer(services.loop, data_plane) {}
@@ -21,6 +22,7 @@ struct Service {
     ChangeQueue changes;
     Exports exports;
     Reloader reloader;
+    Backups backups;
     Editor editor;
     Exporter exporter;
     Maintenance maintenance;

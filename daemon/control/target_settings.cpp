@@ -24,11 +24,15 @@ target::PortSettings port_settings(const Port& port, bool drained) {
     return settings;
 }
 
+target::RateLimits limits_of(const config::Qos& qos) {
+    return {.commands_per_second = qos.iops, .bytes_per_second = qos.bandwidth};
+}
+
 void add_policy(target::NamespaceSettings& settings, const config::Namespace& wanted) {
     settings.read_only = wanted.read_only;
     settings.reservations = wanted.reservations;
     settings.ana_group = wanted.ana_group;
-    settings.limits = {.commands_per_second = wanted.qos.iops, .bytes_per_second = wanted.qos.bandwidth};
+    settings.limits = limits_of(wanted.qos);
     if (!wanted.hosts) return;
     auto& hosts = settings.hosts.emplace();
     for (const config::NamespaceHost& host : *wanted.hosts) {
@@ -48,7 +52,11 @@ target::SubsystemSettings subsystem_settings(const Exports& exports, const confi
     if (subsystem.model) settings.model = *subsystem.model;
 
     const auto& credentials = exports.configuration().credentials;
+    const std::vector<std::string>& denied = exports.config().denied_hosts;
+    if (subsystem.allow_any_host) settings.denied_hosts.insert(denied.begin(), denied.end());
     for (const config::Host& host : subsystem.hosts) {
+        if (exports.config().denies(host.nqn)) continue;
+        if (host.qos != config::Qos{}) settings.host_limits[host.nqn] = limits_of(host.qos);
         const auto keys = credentials.find({subsystem.nqn, host.nqn});
         settings.hosts[host.nqn] = keys == credentials.end() ? std::nullopt : keys->second.dhchap;
         if (keys != credentials.end() && keys->second.tls)

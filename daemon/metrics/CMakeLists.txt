@@ -1,4 +1,4 @@
 nvmeofd_layer(metrics
     SOURCES exposition.cpp text_format.cpp
-    USES control
+    USES control version
     FORBIDS "asio|beast|nlohmann")

@@ -85,6 +85,39 @@ groups:
         annotations:
           summary: "The last reload was refused"
           description: "The daemon may not start with this configuration. `nvmeofctl reload --dry-run` says why."
+      - alert: NvmeofdConfigBroken
+        expr: nvmeofd_config_valid == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The configuration on {{ $labels.instance }} is broken"
+          description: "The next start will serve no disk. `nvmeofctl health` says what is wrong."
+      - alert: NvmeofdLastListenerDrained
+        expr: nvmeofd_subsystem_drained == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Every listener of {{ $labels.subsystem }} is drained"
+          description: "Hosts have no path to it here. Run `nvmeofctl undrain`."
+      - alert: NvmeofdDiskDisabled
+        expr: nvmeofd_namespace_info and ignoring (type, path, state) nvmeofd_namespace_state{state="disabled"} == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Namespace {{ $labels.nsid }} of {{ $labels.subsystem }} is disabled"
+          description: "Hosts are queueing their I/O to {{ $labels.path }}. Run `nvmeofctl enable`."
+      # The daemon cannot know how many paths a host should have, so this compares with the last day.
+      - alert: NvmeofdHostPathLost
+        expr: nvmeofd_host_paths < max_over_time(nvmeofd_host_paths[1d])
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.host }} has lost a path to {{ $labels.subsystem }}"
+          description: "It has {{ $value }} left. `nvmeofctl connections` says why the last connections ended."
       - alert: NvmeofdRestartNeeded
         expr: nvmeofd_restart_needed == 1
         for: 1h

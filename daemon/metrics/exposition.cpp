@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "config/values.hpp"
+#include "core/version/version.hpp"
 #include "daemon/control/health.hpp"
+#include "daemon/control/paths.hpp"
 #include "daemon/metrics/text_format.hpp"
+#include "daemon/state/identity.hpp"
 
 namespace nvmeofd::metrics {
 namespace {
@@ -89,6 +92,13 @@ void add_namespace_activity(Page& page, const control::Exports& exports, const c
 
 void add_namespace_states(Page& page, const control::Exports& exports) {
     const disks::DiskManager::BackingDisks& all = exports.disks().all();
+    page.gauge("namespace_info", "Always 1. The labels give a namespace's type and path.");
+    for (const auto& [id, disk] : all) {
+        page.sample(
+            fmt::format("{},{},{}", namespace_labels(id), label("type", config::keyword(disk->wanted().type)),
+                        label("path", state::location_of(disk->wanted()))),
+            1);
+    }
     page.gauge("namespace_state", "1 for the state that the namespace is in, and 0 for the others.");
     for (const auto& [id, disk] : all) {
         const std::string labels = namespace_labels(id);
@@ -142,8 +152,35 @@ void add_hosts(Page& page, const control::Observation& seen) {
         all.push_back({namespace_labels(key.first) + "," + label("host", key.second), *activity});
     }
     add_traffic(page, "host", all);
+    page.counter("host_latency_seconds_total", "Time from commands' arrival to their responses, summed.");
+    for_each_operation(all, [&](const std::string& labels, const Traffic& traffic) {
+        page.sample(labels, to_seconds(traffic.total_latency));
+    });
     page.gauge("host_series_omitted", "Pairs of a host and a namespace that are past the limit on series.");
     page.sample({}, sorted.size() - all.size());
+}
+
+/// A host that has lost its last path has to show as 0, so those that are listed or have been here are added.
+void add_paths(Page& page, const control::Exports& exports, const control::Observation& seen) {
+    auto counts = control::count_paths(exports);
+    while (counts.size() > max_host_series) counts.erase(std::prev(counts.end()));
+    const auto add_absent = [&](const std::string& subsystem, const std::string& host) {
+        if (counts.size() < max_host_series && !host.empty()) counts.try_emplace({subsystem, host}, 0);
+    };
+    for (const config::Subsystem& subsystem : exports.config().subsystems) {
+        for (const config::Host& host : subsystem.hosts) add_absent(subsystem.nqn, host.nqn);
+    }
+    for (const target::Usage& usage : seen.usage) {
+        const config::Subsystem* const subsystem = counts.contains({usage.subsystem, usage.host})
+                                                       ? nullptr
+                                                       : exports.config().find_subsystem(usage.subsystem);
+        if (subsystem && subsystem->allow_any_host) add_absent(usage.subsystem, usage.host);
+    }
+    page.gauge("host_paths", "Pairs of a listener and an address of the host through which it is connected.");
+    for (const auto& [names, count] : counts) {
+        if (!exports.config().denies(names.second))
+            page.sample(label("subsystem", names.first) + "," + label("host", names.second), count);
+    }
 }
 
 void add_listeners(Page& page, const control::Exports& exports, const transport::Report& report) {
@@ -155,6 +192,9 @@ void add_listeners(Page& page, const control::Exports& exports, const transport:
     each([](const control::Port& port) { return port.listening(); });
     page.gauge("listener_drained", "1 while it is drained.");
     each([&](const control::Port& port) { return exports.is_drained(port); });
+    page.gauge("subsystem_drained", "1 while every listener of the subsystem is drained.");
+    for (const config::Subsystem& subsystem : exports.config().subsystems)
+        page.sample(label("subsystem", subsystem.nqn), control::is_drained(exports, subsystem));
     page.gauge("listener_info", "Always 1. The labels give a listener's transport and its use of TLS.");
     for (const control::Port& port : exports.ports()) {
         const config::Listener& listener = port.listener;
@@ -231,11 +271,13 @@ void add_process(Page& page, const control::Service& service, const control::Obs
     const control::LastReload& reload = service.reloader.last();
     const Time now = exports.loop().now();
     page.gauge("build_info", "Always 1.");
-    page.sample(label("version", NVMEOFD_VERSION), 1);
+    page.sample(label("version", build_version()), 1);
     page.gauge("uptime_seconds", "Time since the daemon started.");
     page.sample({}, to_seconds(now - service.started));
     page.gauge("healthy", "1 while nvmeofctl health finds nothing wrong.");
     page.sample({}, control::all_problems(exports, reload, seen).empty());
+    page.gauge("config_valid", "0 while the next start would refuse the files on disk.");
+    page.sample({}, service.reloader.file_check().mistakes().empty());
     page.gauge("last_reload_successful", "0 if the last reload was refused.");
     page.sample({}, !reload.refusal);
     page.gauge("last_reload_age_seconds", "Time since the last reload, or since the start.");
@@ -260,6 +302,7 @@ std::string render(const control::Service& service, const control::Observation& 
     add_namespace_activity(page, service.exports, seen);
     add_ssds(page, service.exports);
     add_hosts(page, seen);
+    add_paths(page, service.exports, seen);
     return std::move(page).take();
 }
 

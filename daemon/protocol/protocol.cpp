@@ -5,6 +5,7 @@
 #include "config/values.hpp"
 #include "core/text.hpp"
 #include "daemon/protocol/views.hpp"
+#include "daemon/state/identity.hpp"
 #include "daemon/state/reconcile.hpp"
 
 namespace nvmeofd::protocol {
@@ -32,11 +33,17 @@ public:
         }
         const std::string command = arguments_.required_text("command");
         if (command == "status") return look(status_view);
-        if (command == "health") return look(health_view);
+        if (command == "health") return show_health();
         if (command == "connections") return look(connections_view);
         if (command == "statistics") return look(statistics_view);
         if (command == "config") return show_config();
+        if (command == "backup") return make_backup();
+
+        options_.dry_run = flag("dry_run");
         if (command == "reload") return reload();
+        if (command == "restore") return restore();
+        if (command == "set") return set();
+        if (command == "unlisten") return unlisten();
         if (command == "export") return add_export();
         if (command == "unexport") return remove_export();
         if (command == "allow" || command == "deny") return set_access(command == "allow");
@@ -53,6 +60,32 @@ private:
     Async<T> change(Async<T> steps) {
         arguments_.finish();
         return service_.changes.run(std::move(steps));
+    }
+
+    /// Also takes "force".
+    control::ChangeOptions forcible() {
+        options_.force = flag("force");
+        return options_;
+    }
+
+    Async<Json> report(const control::Outcome& outcome) {
+        const Json result = outcome_view(outcome, options_.dry_run);
+        if (options_.dry_run) co_return result;
+        co_return co_await when_withdrawn(result, outcome.withdrawal);
+    }
+
+    Async<Json> report_edit(const control::EditResult& edit) {
+        const Json result = options_.dry_run ? outcome_view(edit, true) : edit_view(edit);
+        if (options_.dry_run) co_return result;
+        co_return co_await when_withdrawn(result, edit.withdrawal);
+    }
+
+    /// The result of a dry run that has one effect or none.
+    static Json forecast(bool changed, const std::string& effect, std::vector<std::string> warnings = {}) {
+        return outcome_view({.changed = changed,
+                             .effects = std::vector<std::string>(changed, effect),
+                             .warnings = std::move(warnings)},
+                            true);
     }
 
     /// Returns `result` once no write that the change forbids can land.
@@ -81,6 +114,61 @@ private:
         co_return view(service_, *seen);
     }
 
+    Async<Json> show_health() {
+        co_await service_.reloader.file_check().refresh();
+        co_return co_await look(health_view);
+    }
+
+    Async<Json> make_backup() {
+        const std::string text = co_await change(service_.backups.make());
+        co_await service_.reloader.file_check().refresh();
+        std::vector<std::string> warnings = backup::left_out_of_backup(service_.exports.config());
+        if (!service_.reloader.file_check().mistakes().empty())
+            warnings.emplace_back(
+                "the files on disk are broken, and the backup has the configuration that is in force");
+        co_return Json{{"text", text}, {"warnings", warnings}};
+    }
+
+    Async<Json> restore() {
+        const std::string file = arguments_.required_text("file");
+        if (!file.starts_with('/')) bad_request("\"file\" has to be absolute");
+        const control::Outcome outcome = co_await change(service_.backups.restore(file, forcible()));
+        co_return co_await report(outcome);
+    }
+
+    Async<Json> set() {
+        const control::SetRequest request = set_request();
+        const control::EditResult result = co_await change(service_.editor.set(request));
+        co_return co_await report_edit(result);
+    }
+
+    control::SetRequest set_request() {
+        using Kind = control::SetRequest::Kind;
+        const auto parse_kind = [](const std::string& word) {
+            return static_cast<Kind>(config::Keywords{{"disk", "host", "subsystem", "listener"}}.parse(word));
+        };
+        control::SetRequest request{
+            .kind = parse_argument("kind", arguments_.required_text("kind"), parse_kind),
+            .options = forcible()};
+        if (request.kind != Kind::listener)
+            request.name = request.kind == Kind::disk ? namespace_name() : subsystem_name();
+        if (request.kind == Kind::host) request.entry = arguments_.required_text("host");
+        if (request.kind == Kind::listener) request.entry = arguments_.required_text("listener");
+        for (Arguments& setting : arguments_.objects("settings")) {
+            request.settings.push_back({setting.required_text("key"), setting.secret("value")});
+            setting.finish();
+        }
+        if (request.settings.empty()) bad_request(R"("settings" is required)");
+        return request;
+    }
+
+    Async<Json> unlisten() {
+        const std::string listener = arguments_.required_text("listener");
+        const control::EditResult result =
+            co_await change(service_.editor.remove_listener(listener, forcible()));
+        co_return co_await report_edit(result);
+    }
+
     Async<Json> show_config() {
         const auto secrets = flag("secrets") ? config::Secrets::reveal : config::Secrets::redact;
         arguments_.finish();
@@ -89,14 +177,14 @@ private:
     }
 
     Async<Json> reload() {
-        const control::ReloadOptions options{.dry_run = flag("dry_run"), .force = flag("force")};
-        const control::ReloadResult result = co_await change(service_.reloader.reload(options));
+        const control::ReloadResult result = co_await change(service_.reloader.reload(forcible()));
         co_return co_await when_withdrawn(reload_view(result), result.withdrawal);
     }
 
     Async<Json> add_export() {
         const control::ExportRequest request = export_request();
         const control::EditResult result = co_await change(service_.exporter.add_export(request));
+        if (options_.dry_run) co_return outcome_view(result, true);
         co_return co_await when_withdrawn(export_view(service_.exports, result), result.withdrawal);
     }
 
@@ -108,10 +196,12 @@ private:
                                        .block_size = arguments_.number("block_size", 512, 4096),
                                        .read_only = arguments_.flag("read_only"),
                                        .allow_any_host = flag("allow_any_host"),
-                                       .force = flag("force")};
+                                       .only_hosts = flag("only_hosts"),
+                                       .options = forcible()};
         request.ssd = config::ssd_named(request.path);
         if (request.ssd) request.ssd->serial = arguments_.text("device_serial").value_or("");
         for (std::string& host : arguments_.texts("hosts")) request.hosts.push_back({.nqn = std::move(host)});
+        if (request.only_hosts && request.hosts.empty()) bad_request(R"("only_hosts" needs "hosts")");
         read_keys(request.hosts.size() == 1 ? request.hosts.data() : nullptr, R"(exactly one in "hosts")");
         if (request.block_size.value_or(512) != 512 && request.block_size != 4096U)
             bad_request("\"block_size\" has to be 512 or 4096");
@@ -127,38 +217,61 @@ private:
 
     Async<Json> remove_export() {
         const control::NamespaceName name = namespace_name();
-        const bool force = flag("force");
-        const control::EditResult result = co_await change(service_.editor.remove_export(name, force));
-        co_return co_await when_withdrawn(edit_view(result), result.withdrawal);
+        const control::EditResult result = co_await change(service_.editor.remove_export(name, forcible()));
+        co_return co_await report_edit(result);
     }
 
     Async<Json> set_access(bool allowed) {
-        control::AccessRequest request{.subsystem = subsystem_name(), .allowed = allowed};
+        control::AccessRequest request{.allowed = allowed, .options = options_};
+        if (flag("all")) {
+            request.host = {.nqn = arguments_.required_text("host")};
+            const control::EditResult result =
+                co_await change(service_.editor.set_access_everywhere(request));
+            co_return co_await report_edit(result);
+        }
+        request.subsystem = subsystem_name();
         if (const std::optional<std::string> host = arguments_.text("host")) request.host = {.nqn = *host};
         if (allowed) read_keys(request.host ? &*request.host : nullptr, R"("host")");
         if (flag("any_host") == request.host.has_value()) bad_request(R"(give either "host" or "any_host")");
         const control::EditResult result = co_await change(service_.editor.set_access(request));
-        co_return co_await when_withdrawn(edit_view(result), result.withdrawal);
+        co_return co_await report_edit(result);
     }
 
     Async<Json> set_disabled(bool disabled) {
+        if (!disabled && flag("all")) {
+            const control::Outcome outcome =
+                co_await change(service_.maintenance.enable_all(options_.dry_run));
+            co_return co_await report(outcome);
+        }
         const control::NamespaceName name = namespace_name();
-        const control::DiskChange result = co_await change(service_.maintenance.set_disabled(name, disabled));
-        co_return disk_view(result.changed, *result.disk);
+        const control::DiskChange result =
+            co_await change(service_.maintenance.set_disabled(name, disabled, options_.dry_run));
+        if (!options_.dry_run) co_return disk_view(result.changed, *result.disk);
+        co_return forecast(result.changed, (disabled ? "disable " : "enable ") + result.disk->id().text());
     }
 
     Async<Json> adopt() {
+        if (flag("all")) {
+            const control::Outcome outcome = co_await change(service_.maintenance.adopt_all(forcible()));
+            co_return co_await report(outcome);
+        }
         const std::string identity = arguments_.required_text("identity");
         if (identity != "keep" && identity != "new") bad_request(R"("identity" has to be "keep" or "new")");
-        const control::AdoptRequest request{namespace_name(), identity == "keep", flag("force")};
+        const control::AdoptRequest request{namespace_name(), identity == "keep", forcible()};
         const control::DiskChange result = co_await change(service_.maintenance.adopt(request));
-        co_return disk_view(result.changed, *result.disk);
+        if (!options_.dry_run) co_return disk_view(result.changed, *result.disk);
+        co_return forecast(result.changed, fmt::format("adopt {} for {}, with {} identity",
+                                                       printable(state::location_of(result.disk->wanted())),
+                                                       result.disk->id().text(),
+                                                       request.keep_identity ? "its old" : "a new"));
     }
 
     Async<Json> set_drained(bool drained) {
         const std::string listener = arguments_.required_text("listener");
-        const bool force = flag("force");
-        const auto done = co_await change(service_.maintenance.set_drained(listener, drained, force));
+        const auto done = co_await change(service_.maintenance.set_drained(listener, drained, forcible()));
+        if (options_.dry_run)
+            co_return forecast(done.changed,
+                               (drained ? "drain " : "undrain ") + quote(done.port.listener.name));
         const Json result{
             {"changed", done.changed}, {"listener", done.port.listener.name}, {"drained", drained}};
         control::Withdrawal withdrawal;
@@ -174,7 +287,13 @@ private:
         if (!filter.subsystem && (filter.id || !filter.host)) {
             bad_request(R"(give "host", "subsystem", or "subsystem" and "controller_id")");
         }
-        const control::Disconnected ended = control::disconnect_controllers(service_.exports, filter);
+        const control::Disconnected ended =
+            control::disconnect_controllers(service_.exports, filter, options_.dry_run);
+        if (options_.dry_run)
+            co_return forecast(
+                ended.count != 0,
+                fmt::format("disconnect {} controller{}", ended.count, ended.count == 1 ? "" : "s"),
+                ended.warnings);
         const Json result{
             {"changed", ended.count != 0}, {"disconnected", ended.count}, {"warnings", ended.warnings}};
         const control::Withdrawal withdrawal{
@@ -232,6 +351,7 @@ private:
 
     control::Service& service_;
     Arguments arguments_;
+    control::ChangeOptions options_;
 };
 
 Async<> answer(control::Service& service, std::string text, Reply reply) {

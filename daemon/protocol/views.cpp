@@ -1,6 +1,7 @@
 #include "daemon/protocol/views.hpp"
 
 #include "config/values.hpp"
+#include "core/version/version.hpp"
 #include "daemon/control/health.hpp"
 #include "daemon/state/identity.hpp"
 
@@ -8,6 +9,9 @@ namespace nvmeofd::protocol {
 namespace {
 
 using control::Exports;
+
+/// For each controller. Thousands of controllers may each see thousands of disks.
+constexpr size_t most_disks_listed = 32;
 
 template <class T>
 Json or_null(const T& value) {
@@ -101,6 +105,10 @@ Json smart_view(const std::optional<storage::Health>& health) {
             {"media_errors", health->media_errors}};
 }
 
+Json qos_view(const config::Qos& qos) {
+    return {{"iops", or_null(qos.iops)}, {"bandwidth", or_null(qos.bandwidth)}};
+}
+
 Json namespace_view(const Exports& exports, const disks::BackingDisk& disk) {
     const config::Namespace& wanted = disk.wanted();
     const state::KnownDisk listed = disk.listed().value_or(state::KnownDisk{});
@@ -129,7 +137,7 @@ Json namespace_view(const Exports& exports, const disks::BackingDisk& disk) {
             {"smart", smart_view(disk.health())},
             {"ana_group", wanted.ana_group},
             {"hosts", wanted.hosts ? list_of(*wanted.hosts, host_view) : Json()},
-            {"qos", {{"iops", or_null(wanted.qos.iops)}, {"bandwidth", or_null(wanted.qos.bandwidth)}}},
+            {"qos", qos_view(wanted.qos)},
             {"reservations", wanted.reservations ? reservations_view(record.reservations) : Json()}};
 }
 
@@ -144,6 +152,8 @@ Json subsystem_view(const Exports& exports, const config::Subsystem& subsystem,
         return Json{{"nqn", host.nqn},
                     {"authentication", authentication_of(host)},
                     {"tls", host.tls_key.has_value()},
+                    {"denied", exports.config().denies(host.nqn)},
+                    {"qos", qos_view(host.qos)},
                     {"controllers", connected.count(host.nqn)}};
     };
     Json view{
@@ -180,6 +190,20 @@ Json pollers_view(const control::Observation& seen) {
                         {"busy_seconds", to_seconds(poller.load.busy)},
                         {"buffer_bytes", buffers.allocated},
                         {"buffer_cap", buffers.cap}});
+    }
+    return list;
+}
+
+/// Stops one past most_disks_listed.
+Json disks_seen_by(const Exports& exports, const target::ControllerInfo& controller) {
+    Json list = Json::array();
+    const disks::DiskManager::BackingDisks& all = exports.disks().all();
+    for (auto entry = all.lower_bound({controller.subsystem});
+         entry != all.end() && entry->first.subsystem == controller.subsystem; ++entry) {
+        const config::Namespace& wanted = entry->second->wanted();
+        if (wanted.access(controller.host.nqn) == config::Access::none) continue;
+        if (list.size() > most_disks_listed) break;
+        list.push_back({{"nsid", wanted.nsid}, {"path", or_null(state::location_of(wanted))}});
     }
     return list;
 }
@@ -227,7 +251,7 @@ Json status_view(const control::Service& service, const control::Observation& se
     const auto entry_view = [&](const auto& entry) {
         return subsystem_view(exports, entry, connected[entry.nqn]);
     };
-    return {{"version", NVMEOFD_VERSION},
+    return {{"version", build_version()},
             {"pid", getpid()},
             {"uptime_seconds", to_seconds(now - service.started)},
             {"config_file", service.reloader.locations().file.native()},
@@ -237,6 +261,8 @@ Json status_view(const control::Service& service, const control::Observation& se
              {{"ok", !reload.refusal},
               {"seconds_ago", to_seconds(now - reload.at)},
               {"message", or_null(reload.refusal)}}},
+            {"last_good", reload.is_last_good},
+            {"denied_hosts", exports.config().denied_hosts},
             {"restart_needed", exports.restart_needed()},
             {"listeners", list_of(exports.ports(), port_view)},
             {"referrals", list_of(exports.config().referrals, endpoint_view)},
@@ -248,19 +274,24 @@ Json health_view(const control::Service& service, const control::Observation& se
     const auto problems = control::all_problems(service.exports, service.reloader.last(), seen);
     return {{"healthy", problems.empty()},
             {"problems", problems},
-            {"warnings", control::all_warnings(service.exports)}};
+            {"warnings", control::health_warnings(service.exports, service.reloader.file_check())}};
 }
 
 Json connections_view(const control::Service& service, const control::Observation& seen) {
     const Exports& exports = service.exports;
     const Time now = exports.loop().now();
     const auto controller_view = [&](const target::ControllerInfo& controller) {
+        Json disks = disks_seen_by(exports, controller);
+        const bool has_more = disks.size() > most_disks_listed;
+        if (has_more) disks.erase(most_disks_listed);
         return Json{{"subsystem", controller.subsystem},
                     {"controller_id", controller.id},
                     {"host", controller.host.nqn},
                     {"host_id", config::uuid_text(controller.host.id)},
                     {"listener", listener_name(exports, controller.port)},
                     {"peer", controller.peer},
+                    {"disks", std::move(disks)},
+                    {"more_disks", has_more},
                     {"io_queues", controller.io_queues},
                     {"authenticated", controller.authenticated},
                     {"transport", name_of(controller.transport)},
@@ -284,10 +315,12 @@ Json connections_view(const control::Service& service, const control::Observatio
 }
 
 Json statistics_view(const control::Service& service, const control::Observation& seen) {
-    const auto usage_view = [](const target::Usage& usage) {
+    const auto usage_view = [&](const target::Usage& usage) {
+        const disks::BackingDisk* disk = service.exports.disks().find({usage.subsystem, usage.nsid});
         const target::Activity& activity = usage.activity;
         return Json{{"subsystem", usage.subsystem},
                     {"nsid", usage.nsid},
+                    {"path", disk ? or_null(state::location_of(disk->wanted())) : Json()},
                     {"host", or_null(usage.host)},
                     {"read", traffic_view(activity.reads)},
                     {"write", traffic_view(activity.writes)},
@@ -314,6 +347,14 @@ Json reload_view(const control::ReloadResult& result) {
             {"needs_force", result.needs_force},
             {"changes", list_of(result.changes, change_view)},
             {"warnings", result.warnings}};
+}
+
+Json outcome_view(const control::Outcome& outcome, bool dry_run) {
+    return {{"changed", outcome.changed},
+            {"dry_run", dry_run},
+            {"effects", outcome.effects},
+            {"warnings", outcome.warnings},
+            {"problems", outcome.problems}};
 }
 
 Json edit_view(const control::EditResult& result) {

@@ -12,6 +12,7 @@ Json connections_view(const control::Service& service, const control::Observatio
 Json statistics_view(const control::Service& service, const control::Observation& seen);
 
 Json reload_view(const control::ReloadResult& result);
+Json outcome_view(const control::Outcome& outcome, bool dry_run);
 Json edit_view(const control::EditResult& result);
 Json export_view(const control::Exports& exports, const control::EditResult& result);
 Json disk_view(bool changed, const disks::BackingDisk& disk);

@@ -20,7 +20,8 @@ constexpr const char* state_file_name = "state.json";
 constexpr const char* records_folder = "records";
 
 constexpr std::string_view state_remedy =
-    "Restore it from a backup. To start afresh instead, move the whole directory away: every disk whose "
+    "Restore it from a backup, with `nvmeofctl restore`. To start afresh instead, move the whole directory "
+    "away: every disk whose "
     "identity is not in the configuration then gets a new one";
 constexpr std::string_view record_remedy =
     "Restore it from a backup, or delete it to serve the namespace without its reservations and write "
@@ -75,6 +76,12 @@ void Directory::save(const State& state, Cancellation* cancellation) const {
     } catch (const Error& error) {
         log::warning("{}", error.what());  // the state is stored, so its caller must not undo the change
     }
+}
+
+void Directory::keep_damaged_state() const {
+    const std::filesystem::path file = path_ / state_file_name;
+    if (std::optional<std::string> text = read_file(file))
+        write_durably(file.native() + ".bak", std::move(*text));
 }
 
 std::optional<target::NamespaceRecord> Directory::load_record(const target::Identity& identity) const {

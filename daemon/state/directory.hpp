@@ -25,6 +25,9 @@ public:
     State load() const;
     void save(const State& state, Cancellation* cancellation = nullptr) const;
 
+    /// Copies a state file that load() has refused to state.json.bak.
+    void keep_damaged_state() const;
+
     /// Nothing if none has been saved. A record goes with the identity, wherever that is served.
     std::optional<target::NamespaceRecord> load_record(const target::Identity& identity) const;
     void save_record(const target::Identity& identity, const target::NamespaceRecord& record,

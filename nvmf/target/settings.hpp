@@ -89,6 +89,12 @@ struct SubsystemSettings {
     /// By host NQN. A host with credentials has to authenticate, also where any host is allowed.
     std::map<std::string, std::optional<auth::Credentials>> hosts;
 
+    /// Refused even where any host is allowed. None is among `hosts`.
+    std::set<std::string> denied_hosts;
+
+    /// By host NQN, each over all of that host's namespaces and paths.
+    std::map<std::string, RateLimits> host_limits;
+
     /// Those of `hosts` that have a TLS key. They are refused on plain TCP.
     std::map<std::string, auth::TlsCredentials> tls_hosts;
 
@@ -101,6 +107,9 @@ struct SubsystemSettings {
     uint16_t io_queues = 128;
     std::vector<NamespaceSettings> namespaces;
 
+    bool admits(const std::string& host) const {
+        return allow_any_host ? !denied_hosts.contains(host) : hosts.contains(host);
+    }
     bool operator==(const SubsystemSettings&) const = default;
 };
 

@@ -85,8 +85,7 @@ std::optional<CloseReason> Subsystem::Layout::refusal_for(const Controller& cont
     if (!port(controller.port)) return CloseReason{CloseCode::listener_removed, ""};
     if (!subsystem.ports.contains(controller.port))
         return withdrawn("the subsystem is no longer served on this listener");
-    if (!subsystem.allow_any_host && !subsystem.hosts.contains(host))
-        return withdrawn("the host is no longer allowed");
+    if (!subsystem.admits(host)) return withdrawn("the host is no longer allowed");
     if (credentials(host) && !controller.authenticates) return withdrawn("the host now has to authenticate");
     if (lacks_tls(controller)) return withdrawn("the host now has to use TLS");
     if (lacks_authentication(controller))
@@ -152,15 +151,26 @@ void Subsystem::apply(const SubsystemSettings& settings, const std::shared_ptr<c
     const auto old = layout();
     const auto next = std::make_shared<Layout>(Layout{.subsystem = settings, .table = ports});
     next->subsystem.namespaces = std::vector<NamespaceSettings>();
+    for (const auto& [host, limits] : settings.host_limits) {
+        const Rate before = host_rate(host);
+        next->host_rates[host] =
+            before.limits == limits ? before : Rate{limits, std::make_shared<RateLimiter>()};
+    }
     for (const NamespaceSettings& wanted : settings.namespaces)
         next->namespaces[wanted.nsid] = carry_over(wanted, old->find(wanted.nsid));
     install(next);
 }
 
+Rate Subsystem::host_rate(const std::string& host) const {
+    const auto now = layout();
+    const auto found = now->host_rates.find(host);
+    return found == now->host_rates.end() ? Rate{} : found->second;
+}
+
 void Subsystem::set_ports(const std::shared_ptr<const PortTable>& ports) {
     const auto old = layout();
     if (old->table != ports)
-        install(std::make_shared<Layout>(Layout{old->subsystem, ports, old->namespaces}));
+        install(std::make_shared<Layout>(Layout{old->subsystem, ports, old->namespaces, old->host_rates}));
 }
 
 void Subsystem::install(const std::shared_ptr<const Layout>& next) {
@@ -193,8 +203,7 @@ Subsystem::Admission Subsystem::admit(const std::shared_ptr<Controller>& control
     const SubsystemSettings& settings = layout_->subsystem;
     const bool has_key = layout_->credentials(controller->host.nqn) != nullptr;
     if (!settings.ports.contains(controller->port)) return Admission::not_on_this_port;
-    if (!settings.allow_any_host && !settings.hosts.contains(controller->host.nqn))
-        return Admission::host_not_allowed;
+    if (!settings.admits(controller->host.nqn)) return Admission::host_not_allowed;
     if (layout_->lacks_tls(*controller)) return Admission::tls_required;
     if (controller->tls_key && !is_discovery() && !layout_->has_current_tls_key(*controller))
         return Admission::tls_key_replaced;

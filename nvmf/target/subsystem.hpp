@@ -65,6 +65,7 @@ public:
     Admission admit(const std::shared_ptr<Controller>& controller);
     std::optional<auth::Credentials> credentials(const std::string& host) const;
     std::optional<auth::TlsCredentials> tls_credentials(const std::string& host) const;
+    Rate host_rate(const std::string& host) const;
     void note_authentication(Controller& controller, const auth::Credentials& credentials);
 
     /// Disabling closes the I/O queues.
@@ -135,6 +136,7 @@ private:
         SubsystemSettings subsystem;  ///< without the namespaces
         std::shared_ptr<const PortTable> table;
         std::map<uint32_t, Entry> namespaces;
+        std::map<std::string, Rate> host_rates;
 
         const Entry* find(uint32_t nsid) const;
         const PortSettings* port(PortId id) const;

@@ -1,9 +1,11 @@
-# shellcheck shell=bash disable=SC2034
-# The Debian packages that each job needs, and how the scripts install them.
+# shellcheck shell=bash disable=SC2034,SC2154
+# The packages that each job needs, and how the scripts install them. Debian 12 and 13 and Ubuntu 24.04 have these
+# names in common. Those of RHEL 9 are the BuildRequires of packaging/rpm/nvmeofd.spec.
 
 build_packages=(
     cmake
     g++
+    git
     libblkid-dev
     libboost-dev
     libcli11-dev
@@ -123,7 +125,9 @@ update_package_lists() {
 # install_packages PACKAGE...: installs those that are missing, saying so first.
 install_packages() {
     if ! command -v dpkg-query >/dev/null; then
-        echo "This is not Debian, so nothing is installed. Its packages would be: $*" >&2
+        echo "This is not Debian or Ubuntu, so nothing is installed. Their packages would be: $*" >&2
+        ! command -v dnf >/dev/null || echo "With CRB and EPEL enabled, this installs what the build needs:" \
+            "dnf builddep $root/packaging/rpm/nvmeofd.spec" >&2
         return 0
     fi
     local installed package missing=()

@@ -193,6 +193,10 @@ KernelNamespace await_kernel_namespace(const PciFunction& function, uint32_t nsi
     throw Error(fmt::format("the kernel finds no namespace {} on the SSD at {}", nsid, function.address()));
 }
 
+void check_is_unused(const PciFunction& function) {
+    claim_namespaces_patiently(function);
+}
+
 void take_from_kernel(const PciFunction& function) {
     function.check_is_isolated_ssd();
     const std::vector<FileDescriptor> claims = claim_namespaces_patiently(function);

@@ -23,6 +23,9 @@ KernelNamespace kernel_namespace_at(const std::string& path);
 /// Waits for the kernel to find it, as it scans an SSD in the background.
 KernelNamespace await_kernel_namespace(const PciFunction& function, uint32_t nsid);
 
+/// Refuses as take_from_kernel() would, and changes nothing.
+void check_is_unused(const PciFunction& function);
+
 /// Refuses if anything uses any namespace of the SSD. The module vfio-pci must be loaded.
 void take_from_kernel(const PciFunction& function);
 

@@ -104,12 +104,13 @@ bool DiscoveryLog::apply(const Update& update) {
         Hosts hosts = allowed_hosts(subsystem);
         TlsHosts tls_hosts = hosts_with_tls(subsystem);
         if (!added && offer->hosts == hosts && offer->ports == subsystem.ports &&
-            offer->tls_hosts == tls_hosts)
+            offer->tls_hosts == tls_hosts && offer->denied_hosts == subsystem.denied_hosts)
             continue;
         note_change_for(offer->hosts);
         note_change_for(hosts);
         offer->hosts = std::move(hosts);
         offer->ports = subsystem.ports;
+        offer->denied_hosts = subsystem.denied_hosts;
         offer->tls_hosts = std::move(tls_hosts);
     }
     if (!changed) return false;
@@ -149,7 +150,8 @@ std::vector<DiscoveryLog::Entry> DiscoveryLog::entries_for(const Reader& reader)
 
     add(nullptr, reader.port);
     for (const Offer& offer : offers_) {
-        if (offer.hosts && !offer.hosts->contains(reader.host)) continue;
+        if (offer.hosts ? !offer.hosts->contains(reader.host) : offer.denied_hosts.contains(reader.host))
+            continue;
         for (const PortId id : offer.ports) add(&offer, id);
     }
     for (const Endpoint& referral : listeners_->referrals) {

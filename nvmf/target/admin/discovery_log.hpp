@@ -66,6 +66,7 @@ private:
         Hosts hosts{std::in_place};
         std::set<PortId> ports;
         TlsHosts tls_hosts;
+        std::set<std::string> denied_hosts;
 
         /// Whether `host` has to use TLS on such a port. Nothing if it would be refused there.
         std::optional<bool> uses_tls(const std::string& host, const Endpoint& endpoint, Tls tls) const;

@@ -43,7 +43,7 @@ void steps::fetch_after_wait(Request& request) {
 
 void steps::throttle_after_wait(Request& request) {
     request.then = write_after_wait;
-    if (request.host_channel->ns.throttle.admit(request, request.length)) write_after_wait(request);
+    if (request.host_channel->throttle.admit(request, request.length)) write_after_wait(request);
 }
 
 void steps::write_after_wait(Request& request) {

@@ -21,7 +21,7 @@ bool forces_unit_access(const Request& request) {
 }
 
 Progress throttle(Request& request, uint64_t bytes) {
-    return request.host_channel->ns.throttle.admit(request, bytes);
+    return request.host_channel->throttle.admit(request, bytes);
 }
 
 Progress perform(Request& request, storage::Operation operation, Range range, bool durable) {

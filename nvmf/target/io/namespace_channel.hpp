@@ -24,6 +24,7 @@ struct HostChannel {
     uint64_t running = 0;
     const std::shared_ptr<Borrowed> host_borrowed;
     Quota quota;
+    Throttle throttle;  ///< the host's, which leads to the namespace's
     Activity activity;
 
     // For when the pool is stuck: see probe.hpp.

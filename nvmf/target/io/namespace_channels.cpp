@@ -17,12 +17,20 @@ std::shared_ptr<const Listing> current_listing(const Target& target, const Names
     return listing && listing->shared.get() == &shared ? listing : nullptr;
 }
 
+void set_rates(NamespaceChannel& ns, const Listing& listing) {
+    ns.throttle.set({listing.settings.limits, {ns.shared, &ns.shared->rate_limiter}});
+    const auto subsystem = ns.poll_group.target().find(ns.shared->subsystem);
+    for (auto& [host, channel] : ns.host_channels)
+        channel.throttle.set(subsystem ? subsystem->host_rate(host) : Rate{});
+}
+
 }  // namespace
 
 HostChannel::HostChannel(NamespaceChannel& ns, std::shared_ptr<Borrowed> host)
     : ns(ns),
       host_borrowed(std::move(host)),
       quota(limits::transfer_bytes, ns.borrowed, *host_borrowed),
+      throttle(ns.poll_group.poller(), &ns.throttle),
       reserve(0, ns.borrowed, *host_borrowed, Purpose::reserve) {}
 
 NamespaceChannel::NamespaceChannel(PollGroup& poll_group, const Listing& listing)
@@ -33,7 +41,7 @@ NamespaceChannel::NamespaceChannel(PollGroup& poll_group, const Listing& listing
       channel(disk ? disk->attach(poll_group.engine()) : nullptr),
       disk_places(storage::Channel::max_in_flight, poll_group.congested(), submit_to_disk),
       scratch(scratch_places, poll_group.congested()),
-      throttle(poll_group.poller(), shared->rate_limiter) {}
+      throttle(poll_group.poller()) {}
 
 NamespaceChannels::NamespaceChannels(PollGroup& poll_group, std::string nqn)
     : poll_group_(poll_group), nqn_(std::move(nqn)), pruning_(poll_group.poller(), [this] { prune(); }) {}
@@ -63,19 +71,20 @@ HostChannel& NamespaceChannels::host_channel(const Listing& listing, const std::
                                   std::tie(poll_group_, listing));
     }
     NamespaceChannel& ns = found->second;
-    ns.throttle.set(listing.settings.limits);
 
     std::weak_ptr<Borrowed>& known = poll_group_.borrowed_by_host()[host];
     std::shared_ptr<Borrowed> borrowed = known.lock();
     if (!borrowed) known = borrowed = std::make_shared<Borrowed>();
-    return ns.host_channels.try_emplace(host, ns, std::move(borrowed)).first->second;
+    const auto [entry, is_new] = ns.host_channels.try_emplace(host, ns, std::move(borrowed));
+    if (is_new) set_rates(ns, listing);
+    return entry->second;
 }
 
 void NamespaceChannels::refresh() {
     for (auto& [shared, ns] : channels_) {
         const auto listing = current_listing(poll_group_.target(), *shared);
         ns.outdated |= !listing || listing->settings.disk != ns.disk;
-        if (listing) ns.throttle.set(listing->settings.limits);
+        if (listing) set_rates(ns, *listing);
     }
     // Fail the commands that have not reached an outdated disk yet. The host retries them.
     for_each_request([](Request& request) {

@@ -62,7 +62,7 @@ Progress wait_at_gate(Request& request);
     request.operation = Operation::read;
     request.durable = false;
     NamespaceChannel& ns = channel.ns;
-    if (!ns.throttle.admit(request, bytes)) return resume_with(request, buffer_after_wait);
+    if (!channel.throttle.admit(request, bytes)) return resume_with(request, buffer_after_wait);
     if (!queue.poll_group().buffers().take(request, channel.quota, bytes))
         return resume_with(request, read_after_wait);
     use_buffer(request);
@@ -80,7 +80,7 @@ Progress wait_at_gate(Request& request);
     request.ticket.cover(request.offset, request.length);
     NamespaceChannel& ns = channel.ns;
     if (!request.capsule_data) {
-        if (!ns.throttle.admit(request, bytes)) return resume_with(request, fetch_after_wait);
+        if (!channel.throttle.admit(request, bytes)) return resume_with(request, fetch_after_wait);
         request.then = gate_fetched_write;
         if (queue.poll_group().buffers().take(request, channel.quota, bytes)) queue.fetch(request, bytes);
         return;
@@ -88,7 +88,7 @@ Progress wait_at_gate(Request& request);
     request.data = request.capsule_data;
     request.memory = request.capsule_memory;
     if (!pass_gate(request, ns)) return resume_with(request, throttle_after_wait);
-    if (!ns.throttle.admit(request, bytes)) return resume_with(request, write_after_wait);
+    if (!channel.throttle.admit(request, bytes)) return resume_with(request, write_after_wait);
     write_to_disk(request, queue, ns);
 }
 

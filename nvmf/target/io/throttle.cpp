@@ -33,36 +33,42 @@ void RateLimiter::clear() {
     bytes_free_at_ = Time{};
 }
 
-Throttle::Throttle(Poller& poller, RateLimiter& rate_limiter)
-    : poller_(poller), rate_limiter_(rate_limiter), booking_(poller, [this] { release_due(); }) {}
+Throttle::Throttle(Poller& poller, Throttle* next)
+    : poller_(poller), next_(next), booking_(poller, [this] { release_due(); }) {}
 
-void Throttle::set(const RateLimits& limits) {
-    if (limits == limits_) return;
-    limits_ = limits;
-    limited_ = limits != RateLimits{};
-    if (booking_.running()) booking_.start_at(poller_.now());
+void Throttle::set(Rate rate) {
+    if (booking_.running() && rate.limits != rate_.limits) booking_.start_at(poller_.now());
+    rate_ = std::move(rate);
+    limited_ = rate_.limits != RateLimits{} || (next_ && next_->limited_);
+}
+
+/// Returns whether the time slot is now. If not, the timer runs until it is.
+bool Throttle::book(uint64_t bytes) {
+    if (rate_.limits == RateLimits{}) return true;
+    const Time due = rate_.limiter->book(poller_.now(), rate_.limits, bytes);
+    if (due > poller_.now()) booking_.start_at(due);
+    return due <= poller_.now();
+}
+
+/// Returns false if the request waits, here or in the next throttle.
+bool Throttle::pass(Request& request) {
+    if (!booking_.running() && book(request.wanted)) return !next_ || next_->pass(request);
+    waiting_.push_back(request);
+    return false;
 }
 
 Progress Throttle::book_or_wait(Request& request, uint64_t bytes) {
-    if (!booking_.running()) {
-        const Time due = rate_limiter_.book(poller_.now(), limits_, bytes);
-        if (due <= poller_.now()) return at_once;
-        booking_.start_at(due);
-    }
-    ++request.host_channel->activity.throttled;
     request.wanted = bytes;
-    waiting_.push_back(request);
+    if (pass(request)) return at_once;
+    ++request.host_channel->activity.throttled;
     return later;
 }
 
 void Throttle::release_due() {
     while (!waiting_.empty() && !booking_.running()) {
         Request& request = pop_first(waiting_);
-        if (!waiting_.empty()) {
-            const Time due = rate_limiter_.book(poller_.now(), limits_, waiting_.front().wanted);
-            if (due > poller_.now()) booking_.start_at(due);
-        }
-        proceed(request);
+        if (!waiting_.empty()) book(waiting_.front().wanted);
+        if (!next_ || next_->pass(request)) proceed(request);
     }
 }
 

@@ -8,7 +8,8 @@
 
 namespace nvmeofd::target {
 
-/// A namespace's rate limiter, shared by all pollers. Each command reserves the next free time slot.
+/// A namespace's or a host's rate limiter, shared by all pollers. Each command reserves the next free time
+/// slot.
 class RateLimiter {
 public:
     /// When a command of `bytes` may start.
@@ -22,13 +23,22 @@ private:
     std::atomic<Time> bytes_free_at_{};
 };
 
-/// One poller's commands that wait for a namespace's rate limits. Only the first has reserved a time slot, so
-/// that pollers take turns and cancelled commands do not use up the rate.
+/// Limits, and the limiter that counts against them. It may be null if there are none.
+struct Rate {
+    RateLimits limits;
+    std::shared_ptr<RateLimiter> limiter;
+};
+
+/// One poller's commands that wait for a rate limit. Only the first has reserved a time slot, so that pollers
+/// take turns and cancelled commands do not use up the rate.
 class Throttle {
 public:
-    Throttle(Poller& poller, RateLimiter& rate_limiter);
+    /// Commands go on to `next`. A host's throttle comes first, so that a host which is held back takes no
+    /// place in its namespace's queue.
+    explicit Throttle(Poller& poller, Throttle* next = nullptr);
 
-    void set(const RateLimits& limits);
+    /// Call it after each set() of the next throttle too.
+    void set(Rate rate);
 
     [[gnu::always_inline]] Progress admit(Request& request, uint64_t bytes) {
         if (limited_) [[unlikely]] {
@@ -39,12 +49,14 @@ public:
 
 private:
     Progress book_or_wait(Request& request, uint64_t bytes);
+    bool book(uint64_t bytes);
+    bool pass(Request& request);
     void release_due();
 
-    bool limited_ = false;
-    RateLimits limits_;
+    bool limited_ = false;  ///< this one or the next
+    Rate rate_;
     Poller& poller_;
-    RateLimiter& rate_limiter_;
+    Throttle* const next_;
     WaitList waiting_;
     Timer booking_;
 };

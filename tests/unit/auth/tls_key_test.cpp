@@ -1,6 +1,7 @@
 #include "nvmf/auth/tls_key.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gtest/gtest.h>
 
 #include "core/error.hpp"

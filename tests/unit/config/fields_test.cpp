@@ -2,6 +2,7 @@
 #include "config/fields.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "config/diff.hpp"
 #include "tests/unit/config/schema_generator.hpp"

@@ -1,5 +1,6 @@
 // The checks themselves need a device that carries both ends, and run in the lab.
 #include "ctl/selftest/selftest.hpp"
+#include "core/version/version.hpp"
 
 #include <fcntl.h>
 #include <gmock/gmock.h>
@@ -316,7 +317,7 @@ TEST(Selftest, FailsWithTheVersionsAndACauseWhenItCannotBegin) {
     const sim::Fabric without_devices;
     std::ostringstream text, json;
     EXPECT_FALSE(run({}, {}, text));
-    EXPECT_THAT(text.str(), StartsWith("nvmeofctl " NVMEOFD_VERSION ", Linux "));
+    EXPECT_THAT(text.str(), StartsWith(std::string("nvmeofctl ") + build_version() + ", Linux "));
     EXPECT_THAT(text.str(), HasSubstr("\nFAILED: cannot find nvmeofd at "));
     EXPECT_FALSE(run({.json = true}, {}, json));
     EXPECT_EQ(Json::parse(json.str()).at("ok"), false);

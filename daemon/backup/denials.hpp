@@ -1,0 +1,33 @@
+#pragma once
+
+#include "daemon/state/directory.hpp"
+
+/// `deny` takes a host out of a drop-in, which leaves no trace there. This log keeps an older backup from
+/// putting the host back.
+namespace nvmeofd::backup {
+
+struct Denial {
+    std::string subsystem;  ///< empty for all
+    std::string host;       ///< empty for any host that is not listed
+
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the generated comparison with 0 for one
+    auto operator<=>(const Denial&) const = default;
+};
+
+/// When each was last made, in nanoseconds since 1970.
+using Denials = std::map<Denial, int64_t>;
+
+/// Beyond this, the oldest are forgotten.
+inline constexpr size_t denials_kept = 16384;
+
+// These block, and throw Error. One writer at a time.
+
+Denials load_denials(const state::Directory& directory);
+
+/// Logs a denial that is made now.
+void log_denial(const state::Directory& directory, const Denial& denial);
+
+/// Adds those of another log.
+void merge_denials(const state::Directory& directory, const Denials& more);
+
+}  // namespace nvmeofd::backup

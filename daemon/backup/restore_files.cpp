@@ -1,0 +1,182 @@
+#include "daemon/backup/restore_files.hpp"
+
+#include <fmt/core.h>
+
+#include "config/serialize.hpp"
+#include "config/spelling.hpp"
+#include "core/storage/sysfs.hpp"
+#include "core/text.hpp"
+#include "daemon/state/drop_in_names.hpp"
+
+namespace nvmeofd::backup {
+namespace {
+
+config::Config valid_config(const SavedConfiguration& saved, const std::filesystem::path& file) {
+    config::Loaded loaded = config::merge(saved.sources_at(file));
+    if (!loaded.ok()) throw Error("the backup's configuration is refused: " + loaded.errors.front().text());
+    return std::move(loaded.config);
+}
+
+/// Whether `config` gives the access that `denial` took away.
+bool grants(const config::Config& config, const Denial& denial) {
+    const auto grants_it = [&](const config::Subsystem& subsystem) {
+        if (denial.subsystem.empty()) return subsystem.admits(denial.host);
+        return subsystem.nqn == denial.subsystem &&
+               (denial.host.empty() ? subsystem.allow_any_host : subsystem.admits(denial.host));
+    };
+    return !config.denies(denial.host) && std::ranges::any_of(config.subsystems, grants_it);
+}
+
+/// Those that are in force here and that the backup's server did not know of.
+std::set<Denial> newer_denials(const Backup& backup, const config::Config& present, Denials denials) {
+    // One that was written by hand has no time, and is always kept.
+    for (const std::string& host : present.denied_hosts) denials.try_emplace({"", host}, INT64_MAX);
+    std::set<Denial> newer;
+    for (const auto& [denial, time] : denials) {
+        const auto known = backup.denials.find(denial);
+        const bool is_known = known != backup.denials.end() && known->second >= time;
+        if (!is_known && !grants(present, denial)) newer.insert(denial);
+    }
+    return newer;
+}
+
+class Restorer {
+public:
+    Restorer(const Backup& backup, std::filesystem::path file)
+        : file_(std::move(file)),
+          config_(valid_config(backup.configuration, file_)),
+          result_{backup.configuration} {}
+
+    /// Call it first for those that have no host, as a host cannot be kept out of an open subsystem.
+    void keep(const Denial& denial, const config::Config& present) {
+        if (denial.subsystem.empty()) {
+            if (present.denies(denial.host) || grants(config_, denial)) deny_everywhere(denial.host);
+        } else if (grants(config_, denial)) {
+            denial.host.empty() ? close(denial.subsystem) : unlist(denial);
+        }
+    }
+
+    RestoredFiles finish() && {
+        const config::Config config = valid_config(result_.configuration, file_);
+        std::map<std::filesystem::path, std::optional<std::string>> wanted;
+        for (const std::filesystem::path& drop_in :
+             storage::sysfs::entries(config::drop_in_directory(file_))) {
+            if (config::is_drop_in_name(drop_in.filename().native())) wanted[drop_in] = std::nullopt;
+        }
+        for (const config::Source& source : result_.configuration.sources_at(file_))
+            wanted[source.name] = source.text;
+
+        // If the restore is interrupted, no file may admit a host before its key and the denials are there.
+        std::set<std::string> key_files;
+        config::for_each_key(config, [&](const config::KeySource& source, const auth::KeyFormat& format) {
+            const auto* const key_file = std::get_if<config::KeyFile>(&source);
+            if (key_file && key_files.insert(key_file->path).second) write_key(key_file->path, format);
+        });
+        if (const auto denials = wanted.extract(config::drop_in_directory(file_) / state::denials_drop_in))
+            write(denials.key(), denials.mapped());
+        for (const auto& [name, text] : wanted) write(name, text);
+        return std::move(result_);
+    }
+
+private:
+    template <class Change>
+    void edit(const std::string& name, Change change) {
+        std::string& text = result_.configuration.drop_ins.try_emplace(name, "{}").first->second;
+        config::Config contents = config::parse_drop_in({name, text}).config;
+        change(contents);
+        text = config::serialize(contents, config::Secrets::reveal);
+    }
+
+    /// Returns false if `origin` is in a file that nvmeofctl does not write.
+    template <class Change>
+    bool edit_own(const std::string& nqn, const config::Origin& origin, Change change) {
+        const std::string name = state::subsystem_drop_in(nqn);
+        if (origin.file != (config::drop_in_directory(file_) / name).native()) return false;
+        edit(name, [&](config::Config& contents) {
+            change(*config::find_by(contents.subsystems, &config::Subsystem::nqn, nqn));
+        });
+        return true;
+    }
+
+    config::Subsystem& subsystem(const std::string& nqn) {
+        return *config::find_by(config_.subsystems, &config::Subsystem::nqn, nqn);
+    }
+
+    void deny_everywhere(const std::string& host) {
+        if (config_.denies(host)) return;
+        edit(state::denials_drop_in,
+             [&](config::Config& contents) { contents.denied_hosts.push_back(host); });
+        config_.denied_hosts.push_back(host);
+        result_.notes.push_back(fmt::format(
+            "host {} was denied after the backup, and is denied on every subsystem", quote(host)));
+    }
+
+    void close(const std::string& nqn) {
+        if (!edit_own(nqn, subsystem(nqn).origin,
+                      [](config::Subsystem& entry) { entry.allow_any_host = false; })) {
+            result_.notes.push_back(
+                fmt::format("{} was closed after the backup, and {} opens it to any host again", quote(nqn),
+                            subsystem(nqn).origin.text()));
+            return;
+        }
+        subsystem(nqn).allow_any_host = false;
+        result_.notes.push_back(fmt::format(
+            "{} was closed to hosts that are not listed after the backup, and stays so", quote(nqn)));
+    }
+
+    void unlist(const Denial& denial) {
+        const config::Subsystem& listing = subsystem(denial.subsystem);
+        const auto remove = [&](config::Subsystem& entry) {
+            std::erase_if(entry.hosts, [&](const config::Host& host) { return host.nqn == denial.host; });
+        };
+        if (listing.allow_any_host || !edit_own(listing.nqn, listing.find_host(denial.host)->origin, remove))
+            return deny_everywhere(denial.host);
+        result_.notes.push_back(fmt::format("host {} was denied on {} after the backup, and stays so",
+                                            quote(denial.host), quote(denial.subsystem)));
+    }
+
+    /// A file that has the key keeps its comments. One that holds anything but a key is not overwritten.
+    void write_key(const std::string& path, const auth::KeyFormat& format) {
+        const auto saved = result_.configuration.key_files.find(path);
+        if (saved == result_.configuration.key_files.end())
+            throw Error("the backup lacks the key file " + printable(path));
+        const auth::Key key = auth::Key::parse_as(format, saved->second);
+        if (!config::trimmed(state::read_file(path).value_or("")).empty()) {
+            try {
+                if (config::read_key_file(path, format) == key) return;
+            } catch (const Error& error) {
+                throw Error(
+                    fmt::format("{}; move it away to have the backup's key written there", error.what()));
+            }
+        }
+        write(path, key.reveal() + '\n');
+    }
+
+    void write(const std::filesystem::path& file, const std::optional<std::string>& text) {
+        const std::optional<std::string> old = state::read_file(file);
+        if (old == text) return;
+        if (old) result_.writes.push_back({file.native() + ".bak", old});
+        result_.writes.push_back({file, text});
+    }
+
+    const std::filesystem::path file_;
+    config::Config config_;
+    RestoredFiles result_;
+};
+
+}  // namespace
+
+std::vector<std::string> RestoredFiles::effects() const {
+    return config::collect<std::string>(writes, [](const state::Replacement& write) {
+        return (write.contents ? "write " : "remove ") + printable(write.file.native());
+    });
+}
+
+RestoredFiles plan_files(const Backup& backup, const std::filesystem::path& file,
+                         const config::Config& present, const Denials& denials) {
+    Restorer restorer(backup, file);
+    for (const Denial& denial : newer_denials(backup, present, denials)) restorer.keep(denial, present);
+    return std::move(restorer).finish();
+}
+
+}  // namespace nvmeofd::backup
