@@ -67,8 +67,7 @@ Json restore_to_files(const Invocation& call) {
     const config::Loaded loaded = config::load(file);
     const config::Config present =
         loaded.ok() ? loaded.config : config::Config{.denied_hosts = loaded.config.denied_hosts};
-    const backup::RestoredFiles files =
-        backup::plan_files(saved, file, present, backup::load_denials(directory));
+    const backup::RestoredFiles files = backup::plan_files(saved, file, present, directory);
     const config::Config next = config::merge(files.configuration.sources_at(file)).config;
     const backup::RestoredState restored(saved, next, directory);
 

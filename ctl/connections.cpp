@@ -124,12 +124,13 @@ std::vector<std::pair<const Json*, size_t>> group_closed(const Json& ended, bool
 
 void print_closed(const Context& context, const Json& ended) {
     if (ended.empty()) return;
-    Table table({">ENDED", "HOST", "FROM", "SUBSYSTEM", ">ID", ">QUEUES", ">LASTED", "REASON"});
+    Table table({">ENDED", "HOST", "FROM", ">ID", ">QUEUES", ">LASTED", "REASON"});
     for (const auto& [first, count] : group_closed(ended, context.call.queues)) {
         const Json& queue = *first;
         table.add({format_age(queue.at("ended_seconds_ago")) + " ago", cell(queue, "host"), peer_cell(queue),
-                   cell(queue, "subsystem"), cell(queue, "controller_id"), std::to_string(count),
-                   format_age(queue.at("age_seconds")), cell(queue, "reason")});
+                   cell(queue, "controller_id"), std::to_string(count), format_age(queue.at("age_seconds")),
+                   cell(queue, "reason")});
+        if (!queue.at("subsystem").is_null()) table.remark(subsystem_remark(queue));
         if (const Json& detail = queue.at("detail"); !detail.is_null() && !cell(detail).empty()) {
             table.remark(cell(detail));
         }

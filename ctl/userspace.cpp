@@ -268,7 +268,11 @@ int bind_ssds(const Context& context) {
             problems.push_back(fmt::format("the SSD at {} stays as it is: {}", address, error.what()));
         }
     }
-    const Json result{{"changed", !effects.empty()}, {"effects", effects}, {"problems", problems}};
+    const Json result{{"changed", !effects.empty()},
+                      {"dry_run", dry_run},
+                      {"effects", effects},
+                      {"warnings", Json::array()},
+                      {"problems", problems}};
     if (dry_run) return print_outcome(context, result);
     if (!context.printed_as_json(result)) {
         if (effects.empty()) context.say("Nothing changed");

@@ -58,7 +58,8 @@ void raise_soft_limit(int resource) {
             log::error(
                 "`nvmeofd --last-good` starts from the last configuration that was in force. Under systemd, "
                 "run "
-                "`systemctl set-environment NVMEOFD_OPTIONS=--last-good` and `systemctl start nvmeofd`");
+                "`systemctl set-environment NVMEOFD_OPTIONS=--last-good`, `systemctl start nvmeofd`, and "
+                "then `systemctl unset-environment NVMEOFD_OPTIONS`");
         }
         status = EX_CONFIG;  // which tells systemd not to try again
     } catch (const std::exception& error) {

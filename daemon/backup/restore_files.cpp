@@ -1,6 +1,7 @@
 #include "daemon/backup/restore_files.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "config/serialize.hpp"
 #include "config/spelling.hpp"
@@ -17,25 +18,32 @@ config::Config valid_config(const SavedConfiguration& saved, const std::filesyst
     return std::move(loaded.config);
 }
 
-/// Whether `config` gives the access that `denial` took away.
+/// Whether `config` gives the access that `denial` took away. A denial on one subsystem outlasts one on all,
+/// so that does not count for it.
 bool grants(const config::Config& config, const Denial& denial) {
     const auto grants_it = [&](const config::Subsystem& subsystem) {
-        if (denial.subsystem.empty()) return subsystem.admits(denial.host);
+        if (denial.subsystem.empty()) return subsystem.admits(denial.host) && !config.denies(denial.host);
         return subsystem.nqn == denial.subsystem &&
                (denial.host.empty() ? subsystem.allow_any_host : subsystem.admits(denial.host));
     };
-    return !config.denies(denial.host) && std::ranges::any_of(config.subsystems, grants_it);
+    return std::ranges::any_of(config.subsystems, grants_it);
 }
 
 /// Those that are in force here and that the backup's server did not know of.
-std::set<Denial> newer_denials(const Backup& backup, const config::Config& present, Denials denials) {
-    // One that was written by hand has no time, and is always kept.
-    for (const std::string& host : present.denied_hosts) denials.try_emplace({"", host}, INT64_MAX);
+std::set<Denial> newer_denials(const Backup& backup, const config::Config& present,
+                               const state::Directory& directory) {
+    const Denials log = load_denials(directory);
     std::set<Denial> newer;
-    for (const auto& [denial, time] : denials) {
+    for (const auto& [denial, time] : log) {
         const auto known = backup.denials.find(denial);
         const bool is_known = known != backup.denials.end() && known->second >= time;
         if (!is_known && !grants(present, denial)) newer.insert(denial);
+    }
+    // Only another server's backup can be newer than what is in force. One that was written by hand is not
+    // logged.
+    const bool is_older = backup.server == server_of(directory);
+    for (const std::string& host : present.denied_hosts) {
+        if (is_older || !log.contains({"", host})) newer.insert({"", host});
     }
     return newer;
 }
@@ -48,7 +56,14 @@ public:
           result_{backup.configuration} {}
 
     /// Call it first for those that have no host, as a host cannot be kept out of an open subsystem.
-    void keep(const Denial& denial, const config::Config& present) {
+    void keep(Denial denial, const config::Config& present) {
+        // A subsystem that has been renamed since still has its serial.
+        const config::Subsystem* const now = present.find_subsystem(denial.subsystem);
+        if (now && now->serial && !config_.find_subsystem(now->nqn)) {
+            if (const auto* then =
+                    config::find_by(config_.subsystems, &config::Subsystem::serial, now->serial))
+                denial.subsystem = then->nqn;
+        }
         if (denial.subsystem.empty()) {
             if (present.denies(denial.host) || grants(config_, denial)) deny_everywhere(denial.host);
         } else if (grants(config_, denial)) {
@@ -131,6 +146,7 @@ private:
         };
         if (listing.allow_any_host || !edit_own(listing.nqn, listing.find_host(denial.host)->origin, remove))
             return deny_everywhere(denial.host);
+        remove(subsystem(denial.subsystem));
         result_.notes.push_back(fmt::format("host {} was denied on {} after the backup, and stays so",
                                             quote(denial.host), quote(denial.subsystem)));
     }
@@ -148,6 +164,13 @@ private:
                 throw Error(
                     fmt::format("{}; move it away to have the backup's key written there", error.what()));
             }
+        }
+        std::filesystem::path folder = std::filesystem::path(path).parent_path();
+        while (access(folder.c_str(), F_OK) != 0 && folder.has_relative_path()) folder = folder.parent_path();
+        if (access(folder.c_str(), W_OK) != 0) {
+            throw Error(fmt::format(
+                "cannot write {}: {}; if the service's sandbox forbids it, stop nvmeofd and restore again",
+                printable(path), errno_text(errno)));
         }
         write(path, key.reveal() + '\n');
     }
@@ -173,9 +196,9 @@ std::vector<std::string> RestoredFiles::effects() const {
 }
 
 RestoredFiles plan_files(const Backup& backup, const std::filesystem::path& file,
-                         const config::Config& present, const Denials& denials) {
+                         const config::Config& present, const state::Directory& directory) {
     Restorer restorer(backup, file);
-    for (const Denial& denial : newer_denials(backup, present, denials)) restorer.keep(denial, present);
+    for (const Denial& denial : newer_denials(backup, present, directory)) restorer.keep(denial, present);
     return std::move(restorer).finish();
 }
 

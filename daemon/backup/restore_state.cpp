@@ -88,6 +88,10 @@ std::optional<KnownDisk> RestoredState::merged_disk(const state::State& present,
 void RestoredState::merge_into(state::State& state) const {
     const state::State present = state;
     const std::map<std::string, Entry> known = entries_by_identity(present);
+    std::set<std::string> served;  // fingerprints
+    for (const auto& [id, disk] : present.disks) {
+        if (!disk.retired) served.insert(disk.fingerprint);
+    }
     std::map<NamespaceId, KnownDisk> merged;
     for (const auto& [id, saved] : saved_.disks) {
         const auto found = known.find(record_name(saved.identity));
@@ -96,8 +100,11 @@ void RestoredState::merge_into(state::State& state) const {
             // Hosts may still know this NSID, so it must not be chosen for a new disk.
             if (!state.has_used(id)) state.vacated.insert(id);
         } else if (std::optional<KnownDisk> disk = merged_disk(present, id, same.disk)) {
-            merged[id] = std::move(*disk);
             const bool is_in_use = same.disk && !same.disk->retired;
+            // A disk that has had another identity since may have been given it for other data.
+            if (!is_in_use && state::keeps_data(wanted_.at(id).type) && served.contains(disk->fingerprint))
+                state.disabled.insert(id);
+            merged[id] = std::move(*disk);
             if (is_in_use ? present.disabled.contains(same.id) : saved_.disabled.contains(id))
                 state.disabled.insert(id);
             if (!same.disk || same.id == id) continue;
@@ -174,6 +181,10 @@ std::vector<std::string> RestoredState::notes(const state::State& merged) const 
             "--all` and `nvmeofctl enable --all`");
     }
     for (const auto& [id, disk] : merged.disks) {
+        if (same_server_ && restores(id) && merged.disabled.contains(id))
+            lines.push_back(fmt::format(
+                "{} is disabled; if its disk holds the data of the identity {}, run `nvmeofctl enable`",
+                id.text(), record_name(disk.identity)));
         if (disk.flush_failed && restores(id))
             lines.push_back(
                 fmt::format("a flush has failed on {}; check its data before you enable it", id.text()));

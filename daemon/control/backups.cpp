@@ -42,8 +42,7 @@ Async<Backups::Restoration> Backups::read(const std::string& file) {
     const auto plan = [file, &directory = directory(), locations = reloader_.locations(),
                        present = exports_.config()] {
         const backup::Backup saved = backup::read_backup(file);
-        backup::RestoredFiles files =
-            backup::plan_files(saved, locations.file, present, backup::load_denials(directory));
+        backup::RestoredFiles files = backup::plan_files(saved, locations.file, present, directory);
         Configuration configuration = configuration_of(files.configuration, locations);
         backup::RestoredState state(saved, configuration.config, directory);
         return Restoration{std::move(files), std::move(configuration), std::move(state), saved.denials};
@@ -83,6 +82,7 @@ Async<Outcome> Backups::restore(const std::string& file, ChangeOptions options) 
     changes_.on_failure([this, before, affected] { return put_back(before, affected); });
     co_await close(affected);
     co_await store_state(restoration);
+    co_await close(affected);  // again, so that hosts see them with their restored identities
     const ReloadResult reloaded = co_await reloader_.replace(restoration.files.writes, plan);
     log::info("restored {}", printable(file));
 

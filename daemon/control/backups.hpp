@@ -17,7 +17,8 @@ public:
     Async<std::string> make();
 
     /// Stores the state first, then the records, then the files. So a crash leaves no disk served without its
-    /// reservations, or enabled on a standby, and a repeat finishes the work.
+    /// reservations, or enabled on a standby, though it may leave disks disabled. A repeat finishes the rest,
+    /// and names them.
     Async<Outcome> restore(const std::string& file, ChangeOptions options);
 
     /// Returns why that failed, or an empty string.

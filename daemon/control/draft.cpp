@@ -9,19 +9,6 @@
 namespace nvmeofd::control {
 namespace {
 
-/// Whether `host` gives no key but those that are `in_force`, which may have come from files.
-bool repeats_keys(const config::Host& host, const config::HostKeys& in_force) {
-    const auto repeats = [](const std::optional<config::KeySource>& given,
-                            const std::optional<auth::Key>& held) {
-        return !given || (held && *given == config::KeySource(*held));
-    };
-    const auto& [dhchap, tls] = in_force;
-    return repeats(host.dhchap_key, dhchap ? std::optional(dhchap->host_key) : std::nullopt) &&
-           repeats(host.dhchap_ctrl_key, dhchap ? dhchap->controller_key : std::nullopt) &&
-           repeats(host.tls_key, tls ? std::optional(tls->key) : std::nullopt) &&
-           (!host.tls_derivation || (tls && tls->derivation == host.tls_derivation));
-}
-
 constexpr std::string_view deny_all_hint =
     "; `nvmeofctl deny HOST --all` keeps a host out of every subsystem at once";
 
@@ -72,9 +59,7 @@ void Draft::allow(const std::string& nqn, const config::Host& host) {
                                       quote(host.nqn)));
         }
     }
-    if (listed &&
-        repeats_keys(host, listed->has_key() ? base_->credentials.at({nqn, host.nqn}) : config::HostKeys{}))
-        return;
+    if (listed && repeats_keys(nqn, *listed, host)) return;
     if (listed) require_ours(listed->origin, nqn, "host " + quote(host.nqn));
     std::vector<config::Host>& hosts = entry_of(nqn).hosts;
     config::Host* present = config::find_by(hosts, &config::Host::nqn, host.nqn);
@@ -87,7 +72,7 @@ void Draft::allow(const std::string& nqn, const config::Host& host) {
 
 void Draft::deny(const std::string& nqn, const std::string& host_nqn) {
     const config::Subsystem& subsystem = *base_->config.find_subsystem(nqn);
-    if (subsystem.allow_any_host && !needs_keys(nqn)) {
+    if (subsystem.allow_any_host && !needs_keys(nqn) && !base_->config.denies(host_nqn)) {
         throw Refusal(
             is_ours(subsystem.origin, nqn) ? Refusal::Kind::failed : Refusal::Kind::not_ours,
             fmt::format(
@@ -207,6 +192,20 @@ void Draft::refuse_foreign(const config::Origin& origin, const std::string& what
     throw Refusal(Refusal::Kind::not_ours,
                   fmt::format("{} is set in {}, which nvmeofctl does not write; edit it there, and reload{}",
                               what, origin.text(), hint));
+}
+
+bool Draft::repeats_keys(const std::string& nqn, const config::Host& listed,
+                         const config::Host& given) const {
+    const auto repeats = [](const std::optional<config::KeySource>& source,
+                            const std::optional<auth::Key>& held) {
+        return !source || (held && *source == config::KeySource(*held));
+    };
+    const auto [dhchap, tls] =
+        listed.has_key() ? base_->credentials.at({nqn, listed.nqn}) : config::HostKeys{};
+    return repeats(given.dhchap_key, dhchap ? std::optional(dhchap->host_key) : std::nullopt) &&
+           repeats(given.dhchap_ctrl_key, dhchap ? dhchap->controller_key : std::nullopt) &&
+           repeats(given.tls_key, tls ? std::optional(tls->key) : std::nullopt) &&
+           (!given.tls_derivation || (tls && tls->derivation == given.tls_derivation));
 }
 
 bool Draft::needs_keys(const std::string& nqn) const {

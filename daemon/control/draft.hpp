@@ -32,20 +32,21 @@ public:
     /// The last namespace also takes away the subsystem and the listeners that nvmeofctl added for it.
     void remove_namespace(const state::NamespaceId& id);
 
-    // These are in draft_settings.cpp. `entry` is one of the base's. The NQN or NSID that they return may be
-    // new.
+    // These are in draft_settings.cpp. `entry` is one of the base's. They return it, or its name, as it will
+    // be.
 
-    std::string set(const config::Subsystem& entry, const config::Settings& settings);
+    config::Subsystem set(const config::Subsystem& entry, const config::Settings& settings);
     uint32_t set(const std::string& nqn, const config::Namespace& entry, const config::Settings& settings);
-    void set(const std::string& nqn, const config::Host& entry, const config::Settings& settings);
-    void set(const config::Listener& entry, const config::Settings& settings);
+    std::string set(const std::string& nqn, const config::Host& entry, const config::Settings& settings);
+    Endpoint set(const config::Listener& entry, const config::Settings& settings);
 
     // These are in draft_listeners.cpp.
 
     void remove_listener(const config::Listener& entry);
 
-    /// Removes the listener on `wildcard` if it is as serve_by_default() adds it. Returns whether it did.
-    bool remove_default_listener(const Endpoint& wildcard);
+    /// If the listener on `wildcard` is as serve_by_default() adds it, `endpoints` take over its subsystems.
+    /// Returns whether they did.
+    bool replace_default_listener(const Endpoint& wildcard, const std::vector<Endpoint>& endpoints);
 
     /// Returns whether that is new. A TCP listener that this adds serves only the subsystems that ask for it
     /// here, so that opening a port for one disk exposes no other.
@@ -77,6 +78,9 @@ private:
     [[noreturn]] static void refuse_foreign(const config::Origin& origin, const std::string& what,
                                             std::string_view hint = {});
     void rename_subsystem(const config::Subsystem& entry, const std::string& nqn);
+
+    /// Whether `given` has no key but those in force for `listed`, which may have come from files.
+    bool repeats_keys(const std::string& nqn, const config::Host& listed, const config::Host& given) const;
     bool needs_keys(const std::string& nqn) const;
     std::vector<config::Listener> listeners();
     bool serves(const config::Listener& listener, const std::string& nqn) const;

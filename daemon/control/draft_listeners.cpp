@@ -102,11 +102,18 @@ void Draft::remove_listener(const config::Listener& entry) {
     std::erase(open(listeners_file()).listeners, entry);
 }
 
-bool Draft::remove_default_listener(const Endpoint& wildcard) {
-    return std::erase_if(open(listeners_file()).listeners, [&](const config::Listener& each) {
-        return each ==
-               config::Listener{.name = wildcard.text(), .endpoint = wildcard, .subsystems = each.subsystems};
-    });
+bool Draft::replace_default_listener(const Endpoint& wildcard, const std::vector<Endpoint>& endpoints) {
+    std::vector<config::Listener>& ours = open(listeners_file()).listeners;
+    const config::Listener* const found = config::find_by(ours, &config::Listener::endpoint, wildcard);
+    if (!found) return false;
+    const config::Listener plain{
+        .name = wildcard.text(), .endpoint = wildcard, .subsystems = found->subsystems};
+    if (!std::erase(ours, plain)) return false;
+    for (const Endpoint& endpoint : endpoints) {
+        if (!config::find_by(ours, &config::Listener::endpoint, endpoint))
+            ours.push_back({.name = endpoint.text(), .endpoint = endpoint, .subsystems = plain.subsystems});
+    }
+    return true;
 }
 
 void Draft::remove_unneeded_listener(const Endpoint& endpoint, const std::string& nqn) {

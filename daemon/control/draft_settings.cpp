@@ -17,13 +17,13 @@ Entry with_settings(Entry entry, const config::Settings& settings) {
 
 }  // namespace
 
-std::string Draft::set(const config::Subsystem& entry, const config::Settings& settings) {
+config::Subsystem Draft::set(const config::Subsystem& entry, const config::Settings& settings) {
     // Its hosts and namespaces may be in other files, and cannot be set here.
     config::Subsystem bare = entry;
     bare.hosts.clear();
     bare.namespaces.clear();
     config::Subsystem changed = with_settings(bare, settings);
-    if (changed == bare) return entry.nqn;
+    if (changed == bare) return changed;
     require_ours(entry.origin, entry.nqn, "subsystem " + quote(entry.nqn));
 
     config::Subsystem& own = entry_of(entry.nqn);
@@ -31,7 +31,7 @@ std::string Draft::set(const config::Subsystem& entry, const config::Settings& s
     changed.namespaces = std::move(own.namespaces);
     own = changed;
     if (changed.nqn != entry.nqn) rename_subsystem(entry, changed.nqn);
-    return changed.nqn;
+    return changed;
 }
 
 void Draft::rename_subsystem(const config::Subsystem& entry, const std::string& nqn) {
@@ -61,18 +61,28 @@ uint32_t Draft::set(const std::string& nqn, const config::Namespace& entry,
     return changed.nsid;
 }
 
-void Draft::set(const std::string& nqn, const config::Host& entry, const config::Settings& settings) {
-    const config::Host changed = with_settings(entry, settings);
-    if (changed == entry) return;
+std::string Draft::set(const std::string& nqn, const config::Host& entry, const config::Settings& settings) {
+    config::Host changed = with_settings(entry, settings);
+    // A key that is in force stays in the file that it comes from.
+    for (const auto member :
+         {&config::Host::dhchap_key, &config::Host::dhchap_ctrl_key, &config::Host::tls_key}) {
+        config::Host only_it;
+        only_it.*member = changed.*member;
+        if (entry.*member && changed.*member && repeats_keys(nqn, entry, only_it))
+            changed.*member = entry.*member;
+    }
+    if (changed == entry) return entry.nqn;
     require_ours(entry.origin, nqn, "host " + quote(entry.nqn));
     std::ranges::replace(entry_of(nqn).hosts, entry, changed);
+    return changed.nqn;
 }
 
-void Draft::set(const config::Listener& entry, const config::Settings& settings) {
+Endpoint Draft::set(const config::Listener& entry, const config::Settings& settings) {
     const config::Listener changed = with_settings(entry, settings);
-    if (changed == entry) return;
+    if (changed == entry) return entry.endpoint;
     require_ours(entry);
     std::ranges::replace(open(listeners_file()).listeners, entry, changed);
+    return changed.endpoint;
 }
 
 }  // namespace nvmeofd::control

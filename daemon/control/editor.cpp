@@ -4,7 +4,6 @@
 
 #include "core/text.hpp"
 #include "daemon/control/effects.hpp"
-#include "daemon/control/export_id.hpp"
 #include "daemon/control/health.hpp"
 #include "daemon/state/identity.hpp"
 
@@ -16,10 +15,6 @@ bool is_masked_everywhere(const config::Subsystem& subsystem, const std::string&
            std::ranges::all_of(subsystem.namespaces, [&](const config::Namespace& wanted) {
                return wanted.access(host) == config::Access::none;
            });
-}
-
-std::string host_hint(const config::Subsystem& subsystem, const std::string& host) {
-    return spelling_hint(host, config::collect<std::string_view>(subsystem.hosts, &config::Host::nqn));
 }
 
 }  // namespace
@@ -48,6 +43,11 @@ Async<EditResult> Editor::apply(const Edit& edit) {
         std::ranges::copy(reloaded.withdrawal.writes, std::back_inserter(result.withdrawal.writes));
     std::ranges::copy(reloaded.warnings, std::back_inserter(result.warnings));
     std::ranges::move(outdated_keys(exports_, nqn), std::back_inserter(result.warnings));
+    if (!edit.denial || edit.options.dry_run) co_return result;
+
+    // Afterwards, so that a state directory that hangs cannot delay the denial.
+    const std::string problem = co_await backups_.log_denial(*edit.denial);
+    if (!problem.empty()) result.warnings.push_back("restoring an older backup would undo this: " + problem);
     co_return result;
 }
 
@@ -95,62 +95,10 @@ Async<EditResult> Editor::remove_listener(const std::string& name, ChangeOptions
     co_return co_await apply(edit);
 }
 
-Async<EditResult> Editor::set(const SetRequest& request) {
-    Edit edit{.draft = new_draft(),
-              .options = request.options,
-              .guard = Guard::disks_and_paths,
-              .lists_changes = true};
-    co_await draft_settings(request, edit);
-    EditResult result = co_await apply(edit);
-    if (request.options.dry_run) co_return result;
-    if (const BackingDisk* disk = exports_.disks().find(edit.id); disk && !disk->is_online())
-        result.warnings.push_back(fmt::format("{} is not served: {}", edit.id.text(), disk->problem()));
-    for (const Port& port : exports_.ports()) {
-        if (request.kind == SetRequest::Kind::listener && !port.listening())
-            result.warnings.push_back(
-                fmt::format("listener {}: {}", quote(port.listener.name), port.problem()));
-    }
-    co_return result;
-}
-
-Async<> Editor::draft_settings(const SetRequest& request, Edit& edit) {
-    using Kind = SetRequest::Kind;
-    target::DrainScope& writes = edit.withdrawal.writes.emplace_back();
-    if (request.kind == Kind::listener) {
-        const Port& port = require_port(exports_, request.entry);
-        writes.port = port.id;
-        co_return edit.draft.set(port.listener, request.settings);
-    }
-    if (request.kind == Kind::disk) {
-        const BackingDisk* disk = co_await require_disk(exports_, request.name);
-        const std::string& nqn = disk->id().subsystem;
-        writes = {.subsystem = nqn, .nsid = disk->id().nsid};
-        edit.id = {nqn, edit.draft.set(nqn, disk->wanted(), request.settings)};
-        if (edit.id == disk->id()) co_return;
-        if (auto warning = reuse_warning(exports_.state(), edit.id, location_of(disk->wanted())))
-            edit.warnings.push_back(*warning);
-        co_return;
-    }
-    const config::Subsystem* subsystem = co_await require_subsystem(exports_, request.name);
-    writes.subsystem = edit.id.subsystem = subsystem->nqn;
-    if (request.kind == Kind::subsystem) {
-        if (edit.draft.set(*subsystem, request.settings) != subsystem->nqn) edit.id = {};
-        co_return;
-    }
-    const config::Host* host = subsystem->find_host(request.entry);
-    if (!host) {
-        throw Refusal(Refusal::Kind::not_found,
-                      fmt::format("{} lists no host {}{}", quote(subsystem->nqn), quote(request.entry),
-                                  host_hint(*subsystem, request.entry)));
-    }
-    writes.host = host->nqn;
-    edit.draft.set(subsystem->nqn, *host, request.settings);
-}
-
 Async<EditResult> Editor::set_access(const AccessRequest& request) {
     const config::Subsystem* subsystem = co_await require_subsystem(exports_, request.subsystem);
     const Edit edit = access_edit(request, *subsystem);
-    co_return co_await apply_access(request, edit);
+    co_return co_await apply(edit);
 }
 
 Async<EditResult> Editor::set_access_everywhere(const AccessRequest& request) {
@@ -160,6 +108,7 @@ Async<EditResult> Editor::set_access_everywhere(const AccessRequest& request) {
     if (request.allowed) co_return co_await apply(edit);
 
     edit.withdrawal.writes = {{.host = host}};
+    edit.denial = {.host = host};
     std::vector<std::string_view> listed;
     for (const config::Subsystem& subsystem : exports_.config().subsystems) {
         for (const config::Host& each : subsystem.hosts) listed.push_back(each.nqn);
@@ -167,22 +116,13 @@ Async<EditResult> Editor::set_access_everywhere(const AccessRequest& request) {
     if (!config::contains(listed, host))
         edit.warnings.push_back(
             fmt::format("no subsystem lists {}{}", quote(host), spelling_hint(host, listed)));
-    co_return co_await apply_access(request, edit);
-}
-
-/// The denial is logged afterwards, so that a state directory that hangs cannot delay it.
-Async<EditResult> Editor::apply_access(const AccessRequest& request, const Edit& edit) {
-    EditResult result = co_await apply(edit);
-    if (request.allowed || request.options.dry_run) co_return result;
-    const backup::Denial denial{edit.id.subsystem, request.host ? request.host->nqn : ""};
-    const std::string problem = co_await backups_.log_denial(denial);
-    if (!problem.empty()) result.warnings.push_back("restoring an older backup would undo this: " + problem);
-    co_return result;
+    co_return co_await apply(edit);
 }
 
 Edit Editor::access_edit(const AccessRequest& request, const config::Subsystem& subsystem) const {
     const std::string& nqn = subsystem.nqn;
     Edit edit{.draft = new_draft(), .id = {nqn}, .options = request.options};
+    if (!request.allowed) edit.denial = {nqn, request.host ? request.host->nqn : ""};
     // A host's first key disconnects it.
     if (!request.allowed || (request.host && request.host->has_key())) {
         edit.withdrawal.writes = {{.subsystem = nqn}};

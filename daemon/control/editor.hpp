@@ -13,16 +13,6 @@ struct AccessRequest {
     ChangeOptions options;
 };
 
-struct SetRequest {
-    enum class Kind { disk, host, subsystem, listener };
-
-    Kind kind = Kind::disk;
-    NamespaceName name;  ///< of the disk, or else of the subsystem
-    std::string entry;   ///< the host's NQN, or the listener's name
-    config::Settings settings;
-    ChangeOptions options;
-};
-
 struct Edit {
     Draft draft;
     NamespaceId
@@ -32,7 +22,8 @@ struct Edit {
     bool lists_changes = false;  ///< its effects begin with the changes, as a reload words them
     Reloader::Prepare prepare;
     std::vector<std::string> warnings;
-    Withdrawal withdrawal;  ///< derived from the request, so that repeating it waits again
+    Withdrawal withdrawal;                 ///< derived from the request, so that repeating it waits again
+    std::optional<backup::Denial> denial;  ///< to be logged
 };
 
 struct EditResult : Outcome {
@@ -54,13 +45,10 @@ public:
     Async<EditResult> remove_listener(const std::string& name, ChangeOptions options);
     Async<EditResult> set_access(const AccessRequest& request);
     Async<EditResult> set_access_everywhere(const AccessRequest& request);
-    Async<EditResult> set(const SetRequest& request);
 
 private:
     Async<EditResult> find_closing(const NamespaceName& name);
     Edit access_edit(const AccessRequest& request, const config::Subsystem& subsystem) const;
-    Async<EditResult> apply_access(const AccessRequest& request, const Edit& edit);
-    Async<> draft_settings(const SetRequest& request, Edit& edit);
 
     Exports& exports_;
     Reloader& reloader_;

@@ -228,10 +228,12 @@ void Exporter::choose_listeners(const ExportRequest& request, Edit& edit) const 
     const Endpoint wildcard{.address = "0.0.0.0"};
     if (request.listen.empty()) return draft.serve_by_default(id.subsystem, wildcard);
 
-    // It would cover an address on its port. The new listener takes over its subsystems, but not a drain.
-    const auto is_covered = [&](const Endpoint& endpoint) { return endpoint.wildcard() == wildcard; };
-    if (std::ranges::any_of(request.listen, is_covered) && !config::contains(request.listen, wildcard) &&
-        !exports_.state().drained.contains(wildcard.text()) && draft.remove_default_listener(wildcard))
+    // It cannot stay beside an address on its port. Replacing a drained one would end the drain.
+    std::vector<Endpoint> covered = request.listen;
+    std::erase_if(covered, [&](const Endpoint& endpoint) { return endpoint.wildcard() != wildcard; });
+    if (!covered.empty() && !config::contains(covered, wildcard) &&
+        !exports_.state().drained.contains(wildcard.text()) &&
+        draft.replace_default_listener(wildcard, covered))
         edit.guard = Guard::disks_and_paths;
 
     const config::Subsystem* const subsystem = exports_.config().find_subsystem(id.subsystem);

@@ -1,6 +1,7 @@
 #include "daemon/control/file_check.hpp"
 
 #include "daemon/control/refusal.hpp"
+#include "daemon/state/reconcile.hpp"
 
 namespace nvmeofd::control {
 namespace {
@@ -9,29 +10,37 @@ namespace {
 constexpr std::chrono::milliseconds file_clock_lag(20);
 constexpr Duration check_timeout = std::chrono::seconds(1);
 
-std::vector<std::string> mistakes_at(const Locations& locations, bool with_keys) {
-    if (!with_keys) return texts_of(config::load(locations.file).errors);
+struct OnDisk {
+    std::vector<std::string> mistakes;
+    config::Config config;
+};
+
+OnDisk look_at_files(const Locations& locations, bool as_start_does) {
+    if (!as_start_does) return {texts_of(config::load(locations.file).errors)};
     try {
-        read_configuration(locations);
+        return {.config = read_configuration(locations).config};
     } catch (const Refusal& refusal) {
-        return refusal.details();
+        return {refusal.details()};
     }
-    return {};
 }
 
 }  // namespace
 
-Async<std::vector<std::string>> FileCheck::find_mistakes(config::Files in_force, bool with_keys) {
+Async<std::vector<std::string>> FileCheck::find_mistakes(config::Files in_force, bool as_start_does) {
     const auto now = std::chrono::system_clock::now();
-    const bool has_keys = with_keys && !exports_.configuration().key_files().empty();
-    using Mistakes = std::optional<std::vector<std::string>>;
-    const Job<Mistakes> job(
-        exports_.services(), [in_force, with_keys, has_keys, locations = locations_, since = compared_at_] {
-            return !has_keys && in_force.are_on_disk(since) ? Mistakes() : mistakes_at(locations, with_keys);
-        });
-    const Mistakes mistakes = co_await job.result();
-    if (!mistakes) compared_at_ = now - file_clock_lag;
-    co_return mistakes.value_or(std::vector<std::string>());
+    const bool has_keys = as_start_does && !exports_.configuration().key_files().empty();
+    const Job<std::optional<OnDisk>> job(exports_.services(), [in_force, as_start_does, has_keys,
+                                                               locations = locations_, since = compared_at_] {
+        return !has_keys && in_force.are_on_disk(since)
+                   ? std::nullopt
+                   : std::optional(look_at_files(locations, as_start_does));
+    });
+    const std::optional<OnDisk> found = co_await job.result();
+    if (found)
+        co_return found->mistakes.empty() ? state::identity_clashes(exports_.state(), found->config)
+                                          : found->mistakes;
+    compared_at_ = now - file_clock_lag;
+    co_return std::vector<std::string>();
 }
 
 Async<> FileCheck::refresh() {

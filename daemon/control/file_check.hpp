@@ -11,8 +11,9 @@ public:
     FileCheck(const Exports& exports, const Locations& locations)
         : exports_(exports), locations_(locations) {}
 
-    /// `in_force` are the files that are known to be valid. Key files are read only `with_keys`.
-    Async<std::vector<std::string>> find_mistakes(config::Files in_force, bool with_keys);
+    /// `in_force` are the files that are known to be valid. Keys and identities are checked only
+    /// `as_start_does`.
+    Async<std::vector<std::string>> find_mistakes(config::Files in_force, bool as_start_does);
 
     /// Brings mistakes() up to date. It waits a second at most, and a hung filesystem costs one thread.
     Async<> refresh();

@@ -71,7 +71,8 @@ std::vector<std::string> all_problems(const Exports& exports, const LastReload& 
     }
     if (last_reload.is_last_good)
         problems.emplace_back(
-            "it runs on the last good configuration (--last-good); correct the files, and reload");
+            "it runs on the last good configuration (--last-good); correct the files, reload, and take that "
+            "option out");
     if (last_reload.refusal) problems.push_back("the last reload failed: " + *last_reload.refusal);
     return problems;
 }

@@ -37,6 +37,10 @@ std::string subsystem_hint(const Exports& exports, std::string_view nqn) {
     return spelling_hint(nqn, known);
 }
 
+std::string host_hint(const config::Subsystem& subsystem, std::string_view host) {
+    return spelling_hint(host, config::collect<std::string_view>(subsystem.hosts, &config::Host::nqn));
+}
+
 Async<BackingDisk*> find_disk(const Exports& exports, const NamespaceName& name) {
     if (name.path.empty()) co_return exports.disks().find(name.id);
     if (BackingDisk* disk = disk_at(exports, name.path)) co_return disk;

@@ -18,6 +18,9 @@ std::string spelling_hint(std::string_view name, std::span<const std::string_vie
 /// The same, among the subsystems.
 std::string subsystem_hint(const Exports& exports, std::string_view nqn);
 
+/// The same, among the hosts that it lists.
+std::string host_hint(const config::Subsystem& subsystem, std::string_view host);
+
 /// `; there are "a", "b"`.
 std::string listeners_hint(const Exports& exports);
 

@@ -15,13 +15,17 @@ bool may_have_moved(const Exports& exports, const BackingDisk& disk) {
            !state::accepts_another_disk(wanted, exports.state().find(disk.id()));
 }
 
-/// Disks whose paths have been swapped have not moved.
-void check_has_no_owner(const Exports& exports, const std::string& location,
+/// A disk that hosts have known as another namespace is no copy.
+void check_has_no_owner(const Exports& exports, const KnownDisk& expected,
                         const storage::Fingerprint& found) {
     for (const auto& [id, known] : exports.state().disks) {
         if (exports.disks().find(id) && state::is_entry_of(known, found))
-            throw Error(fmt::format("{} leads to the disk of {}", printable(location), id.text()));
+            throw Error(fmt::format("{} leads to the disk of {}", printable(expected.location), id.text()));
     }
+    exports.state().for_each_disk([&](const KnownDisk& known) {
+        if (known.identity != expected.identity && state::is_entry_of(known, found))
+            throw Error(printable(expected.location) + " has been served here under another identity");
+    });
 }
 
 }  // namespace
@@ -31,7 +35,7 @@ Async<Outcome> Maintenance::enable_all(bool dry_run) {
     std::vector<NamespaceId> ids;
     for (const auto& [id, disk] : exports_.disks().all()) {
         if (!exports_.state().disabled.contains(id)) continue;
-        if (disk->flush_failed()) {
+        if (const KnownDisk* known = exports_.state().find(id); known && known->flush_failed) {
             outcome.problems.push_back(
                 fmt::format("{} stays disabled: {}", id.text(), disks::flush_failure_advice));
             continue;
@@ -97,7 +101,7 @@ Async<std::map<NamespaceId, KnownDisk>> Maintenance::find_moved(std::vector<std:
             const BackingDisk& disk = disk_of(id);
             const KnownDisk* known = exports_.state().find(id);
             if (state::is_same_disk(disk.wanted(), known, found.fingerprint)) continue;
-            check_has_no_owner(exports_, location_of(disk.wanted()), found.fingerprint);
+            check_has_no_owner(exports_, *known, found.fingerprint);
             KnownDisk entry = with_old_identity(disk, found, false);
             entry.flush_failed = known->flush_failed;  // a copy lacks the same writes
             entries[id] = std::move(entry);

@@ -3,6 +3,7 @@
 #include "daemon/control/exporter.hpp"
 #include "daemon/control/maintenance.hpp"
 #include "daemon/control/observer.hpp"
+#include "daemon/control/setter.hpp"
 
 namespace nvmeofd::control {
 
@@ -15,6 +16,7 @@ struct Service {
           backups(exports, changes, reloader),
           editor(exports, reloader, backups),
           exporter(exports, changes, editor),
+          setter(exports, editor),
           maintenance(exports, reloader),
           observer(services.loop, data_plane) {}
 
@@ -25,6 +27,7 @@ struct Service {
     Backups backups;
     Editor editor;
     Exporter exporter;
+    Setter setter;
     Maintenance maintenance;
     Observer observer;
 };

@@ -138,7 +138,7 @@ private:
 
     Async<Json> set() {
         const control::SetRequest request = set_request();
-        const control::EditResult result = co_await change(service_.editor.set(request));
+        const control::EditResult result = co_await change(service_.setter.set(request));
         co_return co_await report_edit(result);
     }
 

@@ -67,6 +67,11 @@ scenario_packages=(
     xfsprogs
 )
 
+# The scenario recipe-ansible, which installs them when it is run.
+ansible_packages=(
+    ansible-core
+)
+
 # The rbd plug-in, which is built when these are there.
 rbd_packages=(
     librados-dev

@@ -123,7 +123,7 @@ private:
             return refuse(status::connect_busy,
                           "all its controller ids are in use; widen \"controller_ids\"");
         case Subsystem::Admission::host_not_allowed:
-            return refuse_host("the host is not among the subsystem's \"hosts\"");
+            return refuse_host("the host is not among the subsystem's \"hosts\", or is denied");
         case Subsystem::Admission::host_without_key:
             return refuse_host(
                 "\"require_authentication\" is set, and the subsystem's \"hosts\" have no key for it");

@@ -43,11 +43,17 @@ void steps::fetch_after_wait(Request& request) {
 
 void steps::throttle_after_wait(Request& request) {
     request.then = write_after_wait;
-    if (request.host_channel->throttle.admit(request, request.length)) write_after_wait(request);
+    if (request.host_channel->ns.throttle.admit(request, request.length)) write_after_wait(request);
 }
 
 void steps::write_after_wait(Request& request) {
     write_to_disk(request, *request.queue, request.host_channel->ns);
+}
+
+void steps::answer_write_within_limit(Request& request) {
+    request.traffic->bytes += request.length;
+    request.then = [](Request& written) { finish(written, status::success); };
+    if (delay_answer(request, request.length)) finish(request, status::success);
 }
 
 void start_read(Request& request, const Route& route) {
@@ -65,6 +71,14 @@ Progress enter_gate(Request& request) {
 void leave_gate(Request& request) {
     if (std::exchange(request.at_gate, Request::AtGate::no) != Request::AtGate::inside) return;
     request.host_channel->ns.gate.leave(request.ticket);
+}
+
+Progress delay_answer(Request& request, uint64_t bytes) {
+    leave_gate(request);
+    HostChannel& channel = *request.host_channel;
+    // Their waits have been cancelled already, and a new one would hold up the closing.
+    if (request.queue->closed() || channel.ns.outdated) return at_once;
+    return channel.answer_throttle.admit(request, bytes);
 }
 
 Progress perform(Request& request) {

@@ -11,6 +11,9 @@
 /// A modifying command enters the write gate as soon as it has its data, because its host may time it out and
 /// resend it. To avoid deadlock, it takes pool buffers before entering the gate. After any wait, access is
 /// checked again just before each operation is submitted to the disk.
+///
+/// Waiting inside the gate for its own host's rate limit would hold up other hosts' writes. So there it waits
+/// only for the namespace's, and its answer waits for the host's.
 namespace nvmeofd::target {
 
 /// Sets the request's offset and length from a range of blocks.
@@ -57,6 +60,9 @@ inline void use_payload(Request& request) {
 /// Enters the write gate with the request's ticket. finish() leaves the gate if leave_gate() has not.
 Progress enter_gate(Request& request);
 void leave_gate(Request& request);
+
+/// Leaves the gate, and waits for the host's rate limit.
+Progress delay_answer(Request& request, uint64_t bytes);
 
 /// Has the disk carry out the request's operation. A failure ends the request.
 Progress perform(Request& request);

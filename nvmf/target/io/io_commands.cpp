@@ -24,6 +24,10 @@ Progress throttle(Request& request, uint64_t bytes) {
     return request.host_channel->throttle.admit(request, bytes);
 }
 
+Progress throttle_in_gate(Request& request, uint64_t bytes) {
+    return request.host_channel->ns.throttle.admit(request, bytes);
+}
+
 Progress perform(Request& request, storage::Operation operation, Range range, bool durable) {
     request.operation = operation;
     request.offset = range.offset;
@@ -71,9 +75,10 @@ CommandTask write_zeroes(Request& request, Route route) {
     const Range range{request.offset, request.length};
     request.ticket.cover(range.offset, range.length);
     co_await enter_gate(request);
-    co_await throttle(request, 0);
+    co_await throttle_in_gate(request, 0);
     request.may_discard = request.command.cdw12 & spec::deallocate;
     co_await perform(request, storage::Operation::write_zeroes, range, forces_unit_access(request));
+    co_await delay_answer(request, 0);
     co_return status::success;
 }
 
@@ -97,8 +102,9 @@ CommandTask manage_dataset(Request& request, Route route) {
 
     request.ticket.cover_many(ranges);
     co_await enter_gate(request);
-    co_await throttle(request, 0);
+    co_await throttle_in_gate(request, 0);
     for (const Range range : ranges) co_await perform(request, storage::Operation::discard, range, false);
+    co_await delay_answer(request, 0);
     co_return status::success;
 }
 
@@ -158,10 +164,11 @@ CommandTask copy(Request& request, Route route) {
 
     Range destination{request.offset, request.length};
     request.ticket.cover(destination.offset, destination.length);
+    const uint64_t copied = destination.length;
     co_await enter_gate(request);
-    co_await throttle(request, destination.length);
+    co_await throttle_in_gate(request, copied);
     co_await request.host_channel->ns.scratch.wait_for_place(request);
-    const Scratch scratch(request, destination.length);
+    std::optional<Scratch> scratch(std::in_place, request, copied);
 
     // After a failure, the result is the first range that was not copied.
     for (Range source : sources) {
@@ -171,8 +178,8 @@ CommandTask copy(Request& request, Route route) {
         const bool offloaded = request.outcome != storage::Outcome::unsupported;
         if (offloaded) advance(destination, source.length);
         for (; !offloaded && source.length; advance(source, request.length)) {
-            co_await scratch.read(request, source);
-            scratch.contents(request);
+            co_await scratch->read(request, source);
+            scratch->contents(request);
             const Range piece{destination.offset, request.length};
             co_await perform(request, storage::Operation::write, piece, false);
             advance(destination, piece.length);
@@ -180,7 +187,9 @@ CommandTask copy(Request& request, Route route) {
         ++request.completion.result;
     }
     request.completion.result = 0;
+    scratch.reset();
     co_await flush_if_forced(request);
+    co_await delay_answer(request, copied);
     co_return status::success;
 }
 
@@ -196,20 +205,23 @@ CommandTask compare_and_write(Request& compare, Request& write) {
 
     write.ticket.cover(range.offset, range.length);
     co_await enter_gate(write);
-    co_await throttle(write, 2 * range.length);
+    co_await throttle_in_gate(write, 2 * range.length);
     co_await flush_if_forced(compare);
     co_await compare.host_channel->ns.scratch.wait_for_place(compare);
+    bool matches = false;
     {
         const Scratch scratch(compare, range.length);
         co_await scratch.read(compare, range);
         compare.traffic->bytes += range.length;
-        if (std::memcmp(scratch.contents(compare), expected.data(), range.length) != 0)
-            co_return status::compare_failed;
+        matches = std::memcmp(scratch.contents(compare), expected.data(), range.length) == 0;
     }
-    use_payload(write);
-    co_await perform(write, storage::Operation::write, range, forces_unit_access(write));
-    write.traffic->bytes += range.length;
-    co_return status::success;
+    if (matches) {
+        use_payload(write);
+        co_await perform(write, storage::Operation::write, range, forces_unit_access(write));
+        write.traffic->bytes += range.length;
+    }
+    co_await delay_answer(write, 2 * range.length);
+    co_return matches ? status::success : status::compare_failed;
 }
 
 template <CommandTask (*task)(Request&, Route)>

@@ -24,7 +24,8 @@ struct HostChannel {
     uint64_t running = 0;
     const std::shared_ptr<Borrowed> host_borrowed;
     Quota quota;
-    Throttle throttle;  ///< the host's, which leads to the namespace's
+    Throttle throttle;         ///< the host's, which leads to the namespace's
+    Throttle answer_throttle;  ///< the same limit, for commands that have been to the disk: see data_path.hpp
     Activity activity;
 
     // For when the pool is stuck: see probe.hpp.

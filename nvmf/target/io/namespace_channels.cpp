@@ -20,8 +20,11 @@ std::shared_ptr<const Listing> current_listing(const Target& target, const Names
 void set_rates(NamespaceChannel& ns, const Listing& listing) {
     ns.throttle.set({listing.settings.limits, {ns.shared, &ns.shared->rate_limiter}});
     const auto subsystem = ns.poll_group.target().find(ns.shared->subsystem);
-    for (auto& [host, channel] : ns.host_channels)
-        channel.throttle.set(subsystem ? subsystem->host_rate(host) : Rate{});
+    for (auto& [host, channel] : ns.host_channels) {
+        const Rate rate = subsystem ? subsystem->host_rate(host) : Rate{};
+        channel.throttle.set(rate);
+        channel.answer_throttle.set(rate);
+    }
 }
 
 }  // namespace
@@ -31,6 +34,7 @@ HostChannel::HostChannel(NamespaceChannel& ns, std::shared_ptr<Borrowed> host)
       host_borrowed(std::move(host)),
       quota(limits::transfer_bytes, ns.borrowed, *host_borrowed),
       throttle(ns.poll_group.poller(), &ns.throttle),
+      answer_throttle(ns.poll_group.poller()),
       reserve(0, ns.borrowed, *host_borrowed, Purpose::reserve) {}
 
 NamespaceChannel::NamespaceChannel(PollGroup& poll_group, const Listing& listing)

@@ -19,6 +19,7 @@ void fetch_after_wait(Request& request);
 void gate_fetched_write(Request& request);
 void throttle_after_wait(Request& request);
 void write_after_wait(Request& request);
+void answer_write_within_limit(Request& request);
 
 [[gnu::always_inline]] inline void resume_with(Request& request, void (*step)(Request&)) {
     request.then = step;
@@ -88,7 +89,7 @@ Progress wait_at_gate(Request& request);
     request.data = request.capsule_data;
     request.memory = request.capsule_memory;
     if (!pass_gate(request, ns)) return resume_with(request, throttle_after_wait);
-    if (!channel.throttle.admit(request, bytes)) return resume_with(request, write_after_wait);
+    if (!ns.throttle.admit(request, bytes)) return resume_with(request, write_after_wait);
     write_to_disk(request, queue, ns);
 }
 
@@ -117,6 +118,9 @@ Progress wait_at_gate(Request& request);
         request.at_gate = Request::AtGate::no;
         ns.gate.leave(request.ticket);
         poll_group.release(request);
+        if (channel.answer_throttle.is_limited() && request.capsule_data) [[unlikely]] {
+            return answer_write_within_limit(request);
+        }
     }
     request.traffic->bytes += request.length;
     leave_namespace(request, channel, now);

@@ -39,6 +39,7 @@ public:
 
     /// Call it after each set() of the next throttle too.
     void set(Rate rate);
+    bool is_limited() const { return limited_; }
 
     [[gnu::always_inline]] Progress admit(Request& request, uint64_t bytes) {
         if (limited_) [[unlikely]] {

@@ -16,6 +16,7 @@ prepare_service() {
     link_promtool "$folder/promtool"
     "$folder/promtool" check rules "$folder/tree/usr/share/nvmeofd/alerts.yml" >/dev/null
     "$folder/promtool" test rules "$root/tests/unit/daemon/alerts_test.yml" >/dev/null
+    PYTHONPATH=$root/tests/bench python3 -B "$root/tests/unit/daemon/monitoring_test.py" "$bin" "$folder/promtool" --quiet
     rm -r "$folder/tree"
 }
 

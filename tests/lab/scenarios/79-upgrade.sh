@@ -127,7 +127,7 @@ upgrade_checks_first() {
 
     settle_udev
     disconnect
-    state=$(ls -R /var/lib/nvmeofd)
+    state=$(ls -R -I last-good.json /var/lib/nvmeofd)
     run_dpkg --purge nvmeofd
     equals "$(unit_property ActiveState)" inactive
     [[ ! -e /etc/nvmeofd && ! -e /usr/sbin/nvmeofd && ! -L /etc/systemd/system/multi-user.target.wants/nvmeofd.service ]]

@@ -42,3 +42,5 @@ tier soak upgrade-and-purge                         # restart, upgrade-and-purge
 tier soak restart-with-a-slow-write                 # restart
 tier soak userspace-faults userspace-unplug         # NvmeDriver among the unit tests
 tier soak userspace-idle userspace-service          # userspace-data, userspace-refusals
+tier soak recipe-lvm recipe-ansible recipe-standby  # restart, export, manage-by-command
+tier soak last-good removal-names-hosts             # fresh-install, upgrade-and-purge-tcp

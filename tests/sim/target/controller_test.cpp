@@ -482,6 +482,18 @@ TEST_F(DiscoveryService, ShowsEachHostWhatItMayUse) {
                                      "2 private 10.0.2.1", "1 discovery 192.0.2.9"}));
 }
 
+TEST_F(DiscoveryService, HidesAnOpenSubsystemFromADeniedHostWhichCannotConnect) {
+    Client denied(world, for_discovery(0), true);
+    Client other(world, for_discovery(1));
+    world.subsystem().denied_hosts = {host_nqn(0)};
+    world.apply();
+    EXPECT_EQ(denied.notices, Numbers{discovery_changed});
+    EXPECT_EQ(entries(denied), Lines{"3 discovery 10.0.1.1"});
+    EXPECT_EQ(entries(other).size(), 3);
+    EXPECT_FALSE(Client(world, options_of(0)).ready());
+    EXPECT_TRUE(Client(world, options_of(1)).ready());
+}
+
 TEST_F(DiscoveryService, CanKeepToTheListenerThatWasAsked) {
     add_private_subsystem(1);
     Client limited(world, for_discovery(1), true);

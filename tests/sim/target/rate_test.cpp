@@ -55,6 +55,54 @@ TEST_F(Rates, IdleTimeIsNotSavedUp) {
     }
 }
 
+TEST_F(Rates, AHostsLimitLeavesTheRestOfTheNamespacesToOthers) {
+    world.subsystem().host_limits[host_nqn(0)] = {50, 0};
+    world.apply();
+    const Stream writes(world, writer.controller().io(0), write_of(1), 8);
+    const Stream reads(world, reader.controller().io(0), read_of(), 8);
+    world.advance(10s);
+    EXPECT_NEAR(static_cast<double>(writes.succeeded()), 500, 10);
+    EXPECT_NEAR(static_cast<double>(reads.succeeded()), 1500, 15);
+}
+
+TEST_F(Rates, AHostThatIsHeldBackKeepsNoOtherFromTheSameBlocks) {
+    world.namespace_settings(1).limits = {};
+    world.subsystem().host_limits[host_nqn(0)] = {10, 0};
+    world.apply();
+    for (const Order& order : {in_capsule(write_of(1)), order::write_zeroes(1, {}),
+                               order::deallocate(1, {{0, 8}}), order::copy(1, {{8, 1}}, 0)}) {
+        const Stream held(world, writer.controller().io(0), order, 8, 20);
+        world.advance(1s);
+        EXPECT_NEAR(static_cast<double>(held.succeeded()), 10, 2);
+        const uint64_t before = held.succeeded();
+        EXPECT_TRUE(ok(reader.io(write_of(2))));
+        EXPECT_LE(held.succeeded(), before + 1);
+        world.advance(2s);
+        EXPECT_EQ(held.succeeded(), 20);
+    }
+}
+
+TEST_F(Rates, AHostsLimitCoversAllItsPathsAndNamespacesUntilItIsLifted) {
+    world.add_namespace(2);
+    world.subsystem().host_limits[host_nqn(0)] = {100, 0};
+    world.apply();
+    Client second_path(world, options_of(0, 2));
+    const Stream first(world, writer.controller().io(0), write_of(1), 8);
+    const Stream second(world, second_path.controller().io(0), read_of({}, 2), 8);
+    for (int reload = 0; reload < 100; ++reload) {
+        world.advance(50ms);
+        world.apply();
+    }
+    EXPECT_NEAR(static_cast<double>(first.succeeded() + second.succeeded()), 500, 6);
+
+    const uint64_t before = first.succeeded();
+    world.subsystem().host_limits.clear();
+    world.namespace_settings(2).limits = {1, 0};
+    world.apply();
+    world.advance(1s);
+    EXPECT_NEAR(static_cast<double>(first.succeeded() - before), commands_per_second, 6);
+}
+
 TEST_F(Rates, ReloadsThatKeepTheLimitsGrantNothingExtra) {
     const Stream reads(world, reader.controller().io(0), read_of(), 8);
     for (int reload = 0; reload < 100; ++reload) {

@@ -43,6 +43,12 @@ protected:
     std::vector<Change> administrators_changes() {
         return {
             {"deny", [this] { world.subsystem().hosts.erase(host_nqn(0)); }},
+            {"a denial where any host is allowed",
+             [this] {
+                 world.subsystem().hosts.erase(host_nqn(0));
+                 world.subsystem().allow_any_host = true;
+                 world.subsystem().denied_hosts = {host_nqn(0)};
+             }},
             {"disconnect", [this] { disconnect(); }},
             {"a new key", [this] { world.subsystem().hosts[host_nqn(0)] = some_credentials(); }},
             {"masking", [this] { grant(Access::none); }},

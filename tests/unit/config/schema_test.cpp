@@ -69,6 +69,7 @@ TEST(Schema, HasTheParsersKeysAndTheManualHasThemAll) {
 TEST(Examples, LoadWithoutAWarning) {
     size_t count = 0;
     for (const auto& example : std::filesystem::directory_iterator(project_root / "config/examples")) {
+        if (example.is_directory()) continue;
         const Loaded loaded = load(example.path());
         EXPECT_EQ(loaded.error_text() + lines(loaded.warnings), "");
         ++count;

@@ -55,6 +55,21 @@ TEST_F(CommandLine, BecomesTheDocumentedRequest) {
                    R"("subsystem": "testnqn", "nsid": 1, "identity": "keep")");
     expect_request("adopt /a --new-identity", R"("path": "/a", "identity": "new")");
     expect_request("drain fabric-a --force", R"("listener": "fabric-a", "force": true)");
+    expect_request("deny h --all --dry-run", R"("host": "h", "all": true, "dry_run": true)");
+    expect_request("adopt --all --force", R"("all": true, "force": true)");
+    expect_request("unlisten a", R"("listener": "a")");
+    expect_request("export /a --host h --only-host", R"("path": "/a", "hosts": ["h"], "only_hosts": true)");
+    expect_request(
+        "set disk nqn.x 2 --clear qos model=a=b --force hosts=[]",
+        R"("kind": "disk", "subsystem": "nqn.x", "nsid": 2, "force": true, "settings": [{"key": "model", "value": "a=b"},
+                      {"key": "hosts", "value": "[]"}, {"key": "qos", "value": null}])");
+    expect_request(
+        "set host nqn.x a=b tls_key=@" + put("key", test::tls_key),
+        R"("kind": "host", "subsystem": "nqn.x", "host": "a=b", "settings": [{"key": "tls_key", "value": ")" +
+            test::tls_key + "\"}]");
+    expect_request(
+        "set listener [::1]:4420 name=a",
+        R"("kind": "listener", "listener": "[::1]:4420", "settings": [{"key": "name", "value": "a"}])");
     expect_request("disconnect h", R"("host": "h")");
     expect_request("disconnect --subsystem s --controller 0x10", R"("subsystem": "s", "controller_id": 16)");
 }
@@ -95,6 +110,18 @@ TEST_F(CommandLine, MistakesNeverReachTheDaemon) {
                              "allow nqn.x h --any-host",
                              "adopt /a",
                              "adopt /a --keep-identity --new-identity",
+                             "adopt --all --new-identity",
+                             "enable",
+                             "enable /a --all",
+                             "deny --all",
+                             "deny nqn.x h --all",
+                             "export /a --only-host",
+                             "set /a read_only=true",
+                             "set disk /a",
+                             "set disk /a hosts=",
+                             "set disk /a read_only",
+                             "set host nqn.x qos.iops=1",
+                             "backup /a --config /b",
                              "disconnect",
                              "disconnect h --controller 1",
                              "top --interval 0",

@@ -46,10 +46,42 @@ TEST_F(Nvmeofctl, ConnectionsHasARowForEachControllerAndEachEnding) {
     ended.update({{"reason", "keep_alive_expired"}, {"detail", ""}, {"ended_seconds_ago", 7.2}});
     result["recently_ended"] = {ended, ended, ended};
     EXPECT_EQ(run_on(result, {"connections"}), exit_ok) << err;
-    EXPECT_THAT(out, ContainsRegex("host1 +192.0.2.7:40113 +fabric-a +[^ ]+ +1 +4 +106 +0 +yes +8 min\n"));
-    EXPECT_THAT(out, ContainsRegex("7 s ago .* 3 +8 min +keep_alive_expired\n$"));
+    EXPECT_THAT(
+        out,
+        ContainsRegex(
+            "host1 +192.0.2.7:40113 +fabric-a +1 +4 +106 +0 +yes +8 min\n +to [^ ]+disks: /dev/vg0/db\n"));
+    EXPECT_THAT(out, ContainsRegex("7 s ago .* 3 +8 min +keep_alive_expired\n +to [^ ]+disks\n$"));
     EXPECT_EQ(run_on(result, {"connections", "--queues"}), exit_ok) << err;
     EXPECT_THAT(out, ContainsRegex("128 +106 +0 +mlx5_0 +mlx5_dv"));
+}
+
+TEST_F(Nvmeofctl, TablesFit120ColumnsAndKeepNamesWhole) {
+    const std::string host = "nqn.2014-08.org.nvmexpress:uuid:15eff467-a609-4926-b099-d7b51a13186d";
+    const std::string path = "/dev/disk/by-id/nvme-SAMSUNG_MZQL23T8HCLS-00A07_S64HNE0R500001_1-part1";
+    const std::function<void(Json&)> lengthen = [&](Json& value) {
+        for (const auto& member : value.items()) {
+            if (member.value().is_structured()) lengthen(member.value());
+            if (member.key() == "host" || member.key() == "nqn" || member.key() == "subsystem")
+                member.value() = host;
+            if (member.key() == "path") member.value() = path;
+            if (member.key() == "peer") member.value() = "[2001:db8:1234:5678:9abc:def0:1234:5678]:40113";
+            if (member.key() == "problem") member.value() = path + " is odd: " + std::string(300, 'x');
+        }
+    };
+    for (const auto& [request, line] : {std::pair("status", std::vector<std::string>{"status"}),
+                                        {"connections", {"connections"}},
+                                        {"connections", {"connections", "--queues"}},
+                                        {"statistics", {"top", "--interval", "0.01"}}}) {
+        Json result = documented(request);
+        lengthen(result);
+        EXPECT_EQ(run_on(result, line), exit_ok) << err;
+        EXPECT_THAT(out, HasSubstr(host));
+        if (line.back() != "--queues") {
+            EXPECT_THAT(out, HasSubstr(path));
+        }
+        std::istringstream lines(out);
+        for (std::string text; std::getline(lines, text);) EXPECT_LE(text.size(), 120) << out;
+    }
 }
 
 TEST_F(Nvmeofctl, AHostsNameCannotSteerTheTerminal) {

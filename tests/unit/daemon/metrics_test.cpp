@@ -70,6 +70,19 @@ TEST_F(Metrics, TroubleShows) {
     EXPECT_EQ(values.at("nvmeofd_healthy"), 0);
 }
 
+TEST_F(Metrics, APathIsAListenerAndAnAddressOfTheHost) {
+    const std::string paths = fmt::format(R"(nvmeofd_host_paths{{subsystem="{}",host="{}"}})", nqn, host1);
+    EXPECT_EQ(scrape().at(paths), 0);
+    for (const auto& [port, peer] :
+         {std::pair(1, "192.0.2.7:1"), {1, "192.0.2.7:2"}, {1, "192.0.2.8:1"}, {2, "192.0.2.7:3"}}) {
+        connect(host1, port);
+        daemon->plane.connected.back().peer = peer;
+    }
+    EXPECT_EQ(scrape().at(paths), 3);
+    daemon->plane.connected.back().io_queues = 0;
+    EXPECT_EQ(scrape().at(paths), 2);
+}
+
 TEST_F(Metrics, HostsCannotAddSeriesWithoutBound) {
     const auto add_hosts = [&](size_t count) {
         while (count--) seen.usage.push_back({nqn, 1, std::to_string(seen.usage.size())});
