@@ -89,8 +89,9 @@ Address::Address(const sockaddr& address) {
 
 std::optional<Address> Address::from_ip(const std::string& ip) {
     if (ip.find('\0') != std::string::npos) return std::nullopt;
-    sockaddr_in v4{.sin_family = AF_INET};
-    if (inet_pton(AF_INET, ip.c_str(), &v4.sin_addr) == 1) return Address(reinterpret_cast<sockaddr&>(v4));
+    Address v4;
+    v4.storage_.v4 = {.sin_family = AF_INET};
+    if (inet_pton(AF_INET, ip.c_str(), &v4.storage_.v4.sin_addr) == 1) return v4;
     sockaddr_in6 v6{.sin6_family = AF_INET6};
     if (inet_pton(AF_INET6, ip.c_str(), &v6.sin6_addr) == 1) return Address(reinterpret_cast<sockaddr&>(v6));
     return std::nullopt;

@@ -31,7 +31,8 @@ class Monitoring(unittest.TestCase):
         self.metrics_port, *self.ports = (free_port() for _ in range(3))
         listeners = [{"transport": "tcp", "address": "127.0.0.1", "port": port, "discovery_port": 0}
                      for port in self.ports]
-        self.server.config.write_text(json.dumps({"listeners": listeners, "metrics": {"port": self.metrics_port}}))
+        config = {"listeners": listeners, "metrics": {"port": self.metrics_port}}
+        self.server.config.write_text(json.dumps(config))
         self.server.start()
         self.server.ctl("export", self.disk, "--size", "4MiB", "--subsystem", NQN, "--host", HOST)
         self.loads = [self.start_load(port) for port in self.ports]
@@ -40,7 +41,8 @@ class Monitoring(unittest.TestCase):
     def start_load(self, port):
         command = self.server.ctl_command("perf", f"tcp://127.0.0.1:{port}", "--nqn", NQN, "--host-nqn", HOST,
                                           "--depth", "1", "--duration", TIMEOUT_SECONDS, "--no-progress")
-        load = self.enterContext(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+        load = self.enterContext(
+            subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
         self.addCleanup(load.kill)
         return load
 
@@ -60,7 +62,8 @@ class Monitoring(unittest.TestCase):
             connection.request("GET", "/metrics")
             with connection.getresponse() as response:
                 samples = re.findall(r"^(\w+)(?:\{(.*)\})? (\S+)$", response.read().decode(), re.MULTILINE)
-            values = {f'{name}{{job="nvmeofd",instance="a",{labels}}}': float(value) for name, labels, value in samples}
+            values = {f'{name}{{job="nvmeofd",instance="a",{labels}}}': float(value)
+                      for name, labels, value in samples}
             if reached(values):
                 return values
             time.sleep(0.05)
@@ -68,12 +71,14 @@ class Monitoring(unittest.TestCase):
 
     def evaluate(self, second, checks):
         """The first scrape is at minute 0, and the second at each minute after it."""
-        series = [{"series": name, "values": f"{self.first.get(name, '_')} {value}+0x10"} for name, value in second.items()]
-        tests = [{"expr": expression, "eval_time": when, "exp_samples": [{"labels": labels, "value": 1} for labels in expected]}
+        series = [{"series": name, "values": f"{self.first.get(name, '_')} {value}+0x10"}
+                  for name, value in second.items()]
+        tests = [{"expr": expression, "eval_time": when,
+                  "exp_samples": [{"labels": labels, "value": 1} for labels in expected]}
                  for expression, when, expected in checks]
         file = self.server.folder / "test.json"
-        file.write_text(json.dumps({"rule_files": [str(SHIPPED / "alerts.yml")],
-                                    "tests": [{"interval": "1m", "input_series": series, "promql_expr_test": tests}]}))
+        group = {"interval": "1m", "input_series": series, "promql_expr_test": tests}
+        file.write_text(json.dumps({"rule_files": [str(SHIPPED / "alerts.yml")], "tests": [group]}))
         self.server.run([PROMTOOL, "test", "rules", file], status=0)
 
     def test_every_panel_has_numbers_and_a_sound_server_raises_no_alert(self):
@@ -82,7 +87,8 @@ class Monitoring(unittest.TestCase):
         checks = [(FIRING, "10m", [])]
         for panel in dashboard["panels"]:
             for target in panel["targets"]:
-                query = re.sub(r"\$(instance|subsystem)", ".*", target["expr"]).replace("$__rate_interval", "4m")
+                query = re.sub(r"\$(instance|subsystem)", ".*", target["expr"])
+                query = query.replace("$__rate_interval", "4m")
                 # Each label of the legend has to be there, and NaN does not count.
                 labels = re.findall(r"\{\{(\w+)\}\}", target["legendFormat"])
                 named = "".join(f' unless on ({label}) vector(1)' for label in labels)
