@@ -1,6 +1,5 @@
 #include "config/cross_check.hpp"
 
-#include <fmt/core.h>
 #include <fmt/format.h>
 
 #include <set>

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "config/read.hpp"
 #include "config/spdk_disks.hpp"

@@ -1,6 +1,6 @@
 #include "config/keys.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 

@@ -1,6 +1,6 @@
 #include "config/read.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "config/fields.hpp"
 #include "config/spelling.hpp"

@@ -1,6 +1,6 @@
 #include "config/spdk_disks.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "config/read.hpp"
 #include "core/text.hpp"

@@ -1,6 +1,6 @@
 #include "core/mapping.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/mman.h>
 #include <numaif.h>
 #include <sys/mman.h>

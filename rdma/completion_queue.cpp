@@ -1,6 +1,6 @@
 #include "rdma/completion_queue.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace nvmeofd::rdma {
 

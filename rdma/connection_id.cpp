@@ -1,6 +1,6 @@
 #include "rdma/connection_id.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <climits>

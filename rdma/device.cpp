@@ -1,6 +1,6 @@
 #include "rdma/device.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <infiniband/mlx5dv.h>
 #include <sys/resource.h>
 

@@ -1,6 +1,6 @@
 #include "rdma/driver.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <infiniband/mlx5dv.h>
 
 #include <algorithm>

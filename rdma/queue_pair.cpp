@@ -1,6 +1,6 @@
 #include "rdma/queue_pair.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <climits>
 

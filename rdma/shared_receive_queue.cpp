@@ -1,6 +1,6 @@
 #include "rdma/shared_receive_queue.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace nvmeofd::rdma {
 

@@ -1,6 +1,6 @@
 #include "core/storage/holder.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <optional>

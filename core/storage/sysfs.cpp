@@ -1,6 +1,6 @@
 #include "core/storage/sysfs.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 

@@ -1,6 +1,6 @@
 // Checks of the configured disks: access, stable paths and persistent storage.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

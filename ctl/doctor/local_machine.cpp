@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 #include <liburing.h>

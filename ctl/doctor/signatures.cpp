@@ -2,7 +2,7 @@
 
 #include <blkid.h>
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <sstream>
 

@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <sys/wait.h>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 // By default a full thin pool holds writes back for 60 s. Hosts give up after 30, and reset the controller.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <sstream>

@@ -1,6 +1,6 @@
 #include "ctl/selftest/checks.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
 #include "ctl/selftest/ports.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "ctl/selftest/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/text.hpp"
 #include "ctl/tools/histogram.hpp"

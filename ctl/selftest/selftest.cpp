@@ -2,7 +2,7 @@
 
 #include "core/version/version.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/utsname.h>
 
 #include "core/text.hpp"

@@ -1,6 +1,6 @@
 #include "ctl/tools/load.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "ctl/tools/stamp.hpp"
 

@@ -1,6 +1,6 @@
 #include "ctl/tools/perf.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <cstdio>

@@ -1,6 +1,6 @@
 #include "ctl/tools/probe.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdio>

@@ -1,6 +1,6 @@
 #include "ctl/tools/stamp.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cstring>

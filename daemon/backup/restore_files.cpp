@@ -1,6 +1,6 @@
 #include "daemon/backup/restore_files.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "config/serialize.hpp"

@@ -1,7 +1,7 @@
 #include "daemon/backup/restore_state.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include "daemon/state/identity.hpp"

@@ -1,6 +1,6 @@
 #include "daemon/control/change_queue.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace nvmeofd::control {
 

@@ -1,6 +1,6 @@
 #include "daemon/control/export_id.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "config/values.hpp"
 #include "core/error.hpp"

@@ -1,6 +1,6 @@
 #include "daemon/control/withdrawal.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>

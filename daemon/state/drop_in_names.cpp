@@ -1,6 +1,6 @@
 #include "daemon/state/drop_in_names.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "daemon/state/envelope.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <boost/crc.hpp>
 #include <charconv>

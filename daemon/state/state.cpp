@@ -1,6 +1,6 @@
 #include "daemon/state/state.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "config/lookup.hpp"
 #include "core/text.hpp"

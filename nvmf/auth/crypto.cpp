@@ -1,6 +1,6 @@
 #include "nvmf/auth/crypto.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/bn.h>
 #include <openssl/core_names.h>
 #include <openssl/err.h>

@@ -1,6 +1,6 @@
 #include "nvmf/auth/key.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 

@@ -1,6 +1,6 @@
 #include "nvmf/auth/protocol.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

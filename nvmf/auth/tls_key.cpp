@@ -1,6 +1,6 @@
 #include "nvmf/auth/tls_key.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/evp.h>
 
 #include "core/error.hpp"

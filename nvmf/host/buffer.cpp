@@ -1,6 +1,6 @@
 #include "nvmf/host/buffer.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace nvmeofd::host {
 namespace {

@@ -1,6 +1,6 @@
 #include "nvmf/host/controller.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

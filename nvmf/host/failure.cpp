@@ -1,6 +1,6 @@
 #include "nvmf/host/failure.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "nvmf/spec/status.hpp"
 

@@ -1,6 +1,6 @@
 #include "nvmf/host/queue.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>

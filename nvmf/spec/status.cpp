@@ -1,6 +1,6 @@
 #include "nvmf/spec/status.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <initializer_list>
 #include <utility>

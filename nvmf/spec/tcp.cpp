@@ -1,6 +1,6 @@
 #include "nvmf/spec/tcp.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <isa-l/crc.h>
 
 #include <algorithm>

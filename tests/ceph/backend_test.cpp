@@ -1,5 +1,5 @@
 // One image through librbd: the disk's contract, its label and record, and fencing.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 #include <future>

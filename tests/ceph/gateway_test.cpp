@@ -1,5 +1,5 @@
 // Whole gateways, each a process on a simulated fabric, as hosts see them.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 

@@ -1,6 +1,6 @@
 // The target and the initiator on each row of the driver table.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <unistd.h>
 

@@ -1,5 +1,5 @@
 // The initiator against a scripted target, which can misbehave in ways that ours never does.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include "nvmf/host/discovery.hpp"

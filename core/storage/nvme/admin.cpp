@@ -1,6 +1,6 @@
 #include "core/storage/nvme/admin.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <thread>

@@ -1,7 +1,7 @@
 #include "core/storage/nvme/binding.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 

@@ -1,6 +1,6 @@
 #include "core/storage/nvme/pci_function.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/error.hpp"
 

@@ -1,7 +1,7 @@
 // PCI and DMA, through the kernel's VFIO. Each SSD has a container of its own, so it reaches only the memory
 // that is mapped for it.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/pci_regs.h>
 #include <linux/vfio.h>
 #include <sys/eventfd.h>

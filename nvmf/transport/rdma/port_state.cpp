@@ -1,6 +1,6 @@
 #include "nvmf/transport/rdma/port_state.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "nvmf/target/subsystem.hpp"
 #include "nvmf/transport/tcp/connection_input.hpp"

@@ -1,6 +1,6 @@
 #include "nvmf/transport/tcp/handshake.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <boost/endian/conversion.hpp>

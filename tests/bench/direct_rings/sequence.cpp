@@ -1,6 +1,6 @@
 #include "tests/bench/direct_rings/sequence.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 

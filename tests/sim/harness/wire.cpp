@@ -1,7 +1,7 @@
 #include "tests/sim/harness/wire.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/epoll.h>
 #include <sys/un.h>
 

@@ -1,5 +1,5 @@
 // Real holders, hangs and faults. These run in the lab guest only: see may_make_devices().
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/storage/kernel_disk.hpp"
 #include "core/storage/ring.hpp"

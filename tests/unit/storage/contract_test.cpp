@@ -1,5 +1,5 @@
 // What every backend that keeps data must do, by every way of reaching it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 #include <optional>

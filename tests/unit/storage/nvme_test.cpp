@@ -1,5 +1,5 @@
 // The user-space driver, on a model of an SSD. The lab's suite "userspace" runs it on QEMU's.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/storage/fingerprint.hpp"
 #include "core/storage/nvme/driver.hpp"

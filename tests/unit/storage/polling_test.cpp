@@ -1,5 +1,5 @@
 // Disks with poll queues. These run in the lab guest only: see may_make_devices().
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/storage/sysfs.hpp"
 #include "tests/unit/storage/rig.hpp"
