@@ -12,13 +12,13 @@
 namespace nvmeofd::control {
 namespace {
 
-NamespaceId choose_id(const Exports& exports, const ExportRequest& request,
+NamespaceId choose_id(const Exports& exports, const ExportRequest& request, const std::string& location,
                       const std::optional<EarlierExport>& earlier) {
     std::string nqn = request.subsystem.value_or("");
     if (!request.subsystem) {
         // Without --subsystem, a disk never joins a configured subsystem, whose hosts would gain access.
         const bool is_free = earlier && !exports.config().find_subsystem(earlier->id.subsystem);
-        nqn = is_free ? earlier->id.subsystem : default_nqn(request.path, exports.services().random);
+        nqn = is_free ? earlier->id.subsystem : default_nqn(location, exports.services().random);
     }
     if (request.nsid) return {nqn, *request.nsid};
     if (earlier && earlier->id.subsystem == nqn) return earlier->id;
@@ -129,7 +129,7 @@ Async<Edit> Exporter::edit_for_new(const ExportRequest& request) {
     if (!disk.absent)
         earlier = find_earlier_export(exports_.config(), exports_.state(), wanted, disk.fingerprint);
     if (earlier && request.block_size.value_or(earlier->block_size) != earlier->block_size) earlier.reset();
-    const NamespaceId id = choose_id(exports_, request, earlier);
+    const NamespaceId id = choose_id(exports_, request, location_of(wanted), earlier);
     wanted.nsid = id.nsid;
     if (const BackingDisk* other = exports_.disks().find(id)) {
         throw Error(fmt::format("{} is taken, in {}; choose another with --nsid", id.text(),

@@ -10,6 +10,18 @@ suite userspace --iommu \
     --qemu -device --qemu nvme,serial=LEFT,drive=left,addr=13.0,multifunction=on \
     --qemu -device --qemu nvme,serial=RIGHT,addr=13.1
 
+# The kernel would probe them all at once. QEMU 7.2 then now and then misses the reset of one, which goes on
+# reading the queue that the BIOS gave it.
+setup_userspace() {
+    local address
+    echo 0 >/sys/bus/pci/drivers_autoprobe
+    load_modules nvme
+    for address in 0000:00:{12.0,13.0,13.1}; do
+        driver_is nvme "$address" || echo "$address" >/sys/bus/pci/drivers/nvme/bind
+    done
+    echo 1 >/sys/bus/pci/drivers_autoprobe
+}
+
 # serve_ssd [TOP_LEVEL_KEYS]: $ssd through our driver, as namespace 1 and $disk. Namespace 2 is a file.
 serve_ssd() {
     configure "$(ns 2 file "$scratch/other.img" '"size": "16MiB"')" '' "${1:-$two_pollers}"

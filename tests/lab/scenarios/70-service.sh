@@ -149,7 +149,7 @@ fresh_install() {
     note "exposure ${BASH_REMATCH[1]}"
     ls /usr/share/man/man8/{nvmeofd,nvmeofctl}.8.gz /usr/share/man/man5/nvmeofd.json.5.gz \
         /usr/share/nvmeofd/{config.schema.json,alerts.yml,examples/minimal.json} /usr/share/doc/nvmeofd/operating.md
-    equals "$(completions un)" 'unexport undrain'
+    equals "$(completions un)" 'unexport undrain unlisten'
     equals "$(completions reload --d)" --dry-run
 
     # A file that is refused at start-up would be refused again, so it is not retried.
