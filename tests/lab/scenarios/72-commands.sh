@@ -31,7 +31,7 @@ from_nothing_to_a_disk() {
     start_load "$disk" --rate_iops=200
 
     matches "$(nvmeofctl connections)" "$host1 +192.0.2.[12]:[0-9]+ .* 106 +0 +no"
-    matches "$(nvmeofctl top --interval 0.1)" '/dev/mapper/exported ' "$host1 "
+    matches "$(nvmeofctl top --interval 0.1)" '/dev/mapper/exported\s' "$host1\s"
     eventually 20 says '"iops":[1-9]' nvmeofctl top --interval 0.2 --json
     matches "$(completions disable /dev/ma)" /dev/mapper/exported
     exits 4 "$host1" nvmeofctl drain 0.0.0.0
