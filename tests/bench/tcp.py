@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,9 +61,10 @@ class Served:
     bench: Bench
     pid: int
     port: int
+    host_prefix: tuple[str, ...] = ("taskset", "--cpu-list", str(processors()[0]))
 
     def start_perf(self, workload: Workload, seconds: float, *options: str) -> "subprocess.Popen[str]":
-        command = ["taskset", "--cpu-list", str(processors()[0]), self.bench.built("bin/nvmeofctl"), "perf"]
+        command = [*self.host_prefix, self.bench.built("bin/nvmeofctl"), "perf"]
         command += [f"tcp://127.0.0.1:{self.port}", "--nqn", NQN, "--host-nqn", f"{NQN}-host", "--json"]
         command += ["--pattern", workload.pattern, "--size", str(workload.size)]
         command += ["--nsid", "1", "--allow-writes"]
@@ -109,14 +110,20 @@ def serving(bench: Bench, target: Target, prefix: list[str], spins: bool = False
 
 
 def count(bench: Bench, target: Target, workload: Workload) -> float:
-    """The process's own instructions for each command."""
+    """The process's own instructions for each command.
+
+    Host and target share a processor, and neither preempts the other when it wakes. Side by side, the size
+    of a batch would depend on which of the two is faster on this machine.
+    """
+    in_turns = ("taskset", "--cpu-list", str(processors()[-1]), "chrt", "--batch", "0")
     with tempfile.TemporaryDirectory(prefix="nvmeofd-bench-") as scratch:
         name = f"tcp-{target.name}-{workload.operation}-{workload.size}.callgrind"
         profile = (bench.profiles or Path(scratch)) / name
         dump = Path(f"{profile}.1")
         dump.unlink(missing_ok=True)
-        with serving(bench, target, instructions.callgrind(profile)) as served:
-            commands = served.perf(workload, 3 * bench.seconds)[workload.operation]["commands"]
+        with serving(bench, target, [*in_turns, *instructions.callgrind(profile)]) as served:
+            report = replace(served, host_prefix=in_turns).perf(workload, 3 * bench.seconds)
+            commands = report[workload.operation]["commands"]
             deadline = time.monotonic() + TIMEOUT_SECONDS
             while not (dump.exists() and "\ntotals:" in dump.read_text(errors="replace")):
                 if time.monotonic() > deadline:
@@ -126,7 +133,6 @@ def count(bench: Bench, target: Target, workload: Workload) -> float:
 
 
 def tcp_budgets(bench: Bench) -> Iterator[Row]:
-    """One at a time, as a target that waits for its host gets smaller batches."""
     for workload, goal in GOALS.items():
         against, theirs = "SPDK 26.05", float(goal.spdk_instructions)
         if bench.spdk:
