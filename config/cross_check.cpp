@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "config/spelling.hpp"
+#include "config/volume_name.hpp"
 #include "core/text.hpp"
 
 namespace nvmeofd::config {
@@ -74,7 +75,10 @@ public:
         check_limit({}, config_.listeners.size(), max_listeners, "listeners");
         check_limit({}, config_.subsystems.size(), max_entries, "subsystems");
         check_limit({}, config_.denied_hosts.size(), max_entries, "denied hosts");
-        if (config_.listeners.size() > max_listeners) return;
+        check_limit({}, config_.pools.size(), max_pools, "pools");
+        if (config_.listeners.size() > max_listeners || config_.pools.size() > max_pools) return;
+        for (const Pool& pool : config_.pools) check_pool(pool);
+        if (config_.remote_management) check_clients(*config_.remote_management);
         for (const Listener& listener : config_.listeners) check_listener(listener);
         for (const Subsystem& subsystem : config_.subsystems) check_subsystem(subsystem);
     }
@@ -120,7 +124,9 @@ private:
         }
         check_listener_names(subsystem);
         check_limit(subsystem.origin, subsystem.hosts.size(), max_entries, "hosts");
-        if (subsystem.hosts.empty() && !subsystem.allow_any_host) {
+        if (!subsystem.volume.empty()) {
+            check_volume(subsystem);
+        } else if (subsystem.hosts.empty() && !subsystem.allow_any_host) {
             advise(subsystem.origin, R"(it admits no host; list some in "hosts", or set "allow_any_host")");
         }
         check_keys(subsystem);
@@ -137,6 +143,55 @@ private:
             check_disk(space);
             if (space.hosts) check_masking(*space.hosts, space.origin, subsystem, hosts);
         }
+    }
+
+    void check_pool(const Pool& pool) {
+        if (!advise_) return;  // a wrong entry has no name or no location
+        claim(global_, "pool name " + quote(pool.name), pool.origin);
+        claim(global_,
+              fmt::format("{} pool {}{}", keyword(pool.type), quote(pool.location()),
+                          pool.ceph.ceph_config.empty() ? "" : " in " + quote(pool.ceph.ceph_config)),
+              pool.origin);
+        if (config_.gateway)
+            fail(pool.origin, "a gateway takes no pools, as the other gateways would not know its volumes");
+    }
+
+    void check_clients(const RemoteManagement& remote) {
+        if (!advise_) return;
+        if (config_.pools.empty()) advise(remote.origin, R"(it stays off, as there are no "pools")");
+        const auto known = collect<std::string_view>(config_.pools, &Pool::name);
+        std::map<std::string, std::string> users;
+        size_t index = 0;
+        for (const RemoteClient& client : remote.clients) {
+            const Origin where = below(remote.origin, fmt::format("clients[{}]", index++));
+            claim(global_, "client " + quote(client.name), where);
+            for (const std::string& pool : client.pools) {
+                const std::string& first = users.try_emplace(pool, client.name).first->second;
+                if (!contains(known, pool)) {
+                    const std::string_view likely = likely_meant(pool, known);
+                    fail(where, "there is no pool " + quote(pool) +
+                                    (likely.empty() ? "" : fmt::format("; did you mean {}?", quote(likely))));
+                } else if (first != client.name) {
+                    advise(
+                        where,
+                        fmt::format("{} has the pool {} too, so each can use and delete the other's volumes",
+                                    quote(first), quote(pool)));
+                }
+            }
+        }
+    }
+
+    void check_volume(const Subsystem& subsystem) {
+        const std::string what = "volume " + quote(subsystem.volume);
+        claim(global_, what, subsystem.origin);
+        if (subsystem.namespaces.size() != 1 || !subsystem.find_namespace(volume_nsid))
+            fail(subsystem.origin,
+                 fmt::format("the subsystem of {} has only its namespace {}", what, volume_nsid));
+        if (subsystem.allow_any_host)
+            fail(subsystem.origin, what + " cannot be open to any host; use `nvmeofctl volume attach`");
+        if (!config_.find_pool(VolumeName::parse(subsystem.volume).pool))
+            advise(subsystem.origin,
+                   what + R"( is served, but cannot be managed, as its pool is not in "pools")");
     }
 
     void check_keys(const Subsystem& subsystem) {

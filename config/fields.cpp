@@ -141,8 +141,10 @@ const FieldTable<Subsystem> subsystem_table{
                 "For each controller."},
                {"namespaces", &Subsystem::namespaces, as::list(as::object(namespace_table)), "", own_diff},
                {"require_authentication", &Subsystem::require_authentication, as::boolean,
-                "Refuses a host that has no key."}},
-    .write_order = {"nqn", "serial", "model", "listeners", "controller_ids", "max_io_queues",
+                "Refuses a host that has no key."},
+               {"volume", &Subsystem::volume, as::volume_name,
+                "The volume that it serves. The volume service writes it."}},
+    .write_order = {"nqn", "volume", "serial", "model", "listeners", "controller_ids", "max_io_queues",
                     "allow_any_host", "require_authentication"},
     .diff_order = {"serial", "model", "allow_any_host", "require_authentication"}};
 
@@ -186,6 +188,35 @@ const FieldTable<Gateway> gateway_table{
                {"lease_seconds", &Gateway::lease_seconds, as::integer(2, 300),
                 "How long a silent gateway keeps its ANA groups."}}};
 
+const FieldTable<Pool> pool_table{
+    .fields = {{"name", &Pool::name, as::pool_name, "", required},
+               {"type", &Pool::type, as::one_of<PoolType>(), "", required},
+               {"path", &Pool::path, as::folder, "For directory."},
+               {"volume_group", &Pool::volume_group, as::lvm_name, "For lvm_thin."},
+               {"thin_pool", &Pool::thin_pool, as::lvm_name, "For lvm_thin."},
+               {"pool", nested(&Pool::ceph, &Image::pool), as::ceph_name, "For rbd: the Ceph pool."},
+               {"rados_namespace", nested(&Pool::ceph, &Image::rados_namespace), as::ceph_name, "For rbd."},
+               {"user", nested(&Pool::ceph, &Image::user), as::ceph_user, "For rbd; by default admin."},
+               {"ceph_config", nested(&Pool::ceph, &Image::ceph_config), as::path,
+                "For rbd; by default /etc/ceph/ceph.conf."},
+               {"max_provisioned_percent", &Pool::max_provisioned_percent, as::integer(1, 100'000),
+                "The most that the volumes' sizes may add up to, in percent of the pool's size."}},
+    .check = check_pool};
+
+const FieldTable<RemoteClient> remote_client_table{
+    .fields = {{"name", &RemoteClient::name, as::plain_name, "The name in its certificate.", required},
+               {"pools", &RemoteClient::pools, as::list(as::pool_name),
+                "The only pools that it may see and use.", required}}};
+
+const FieldTable<RemoteManagement> remote_management_table{
+    .fields = {
+        {"address", nested(&RemoteManagement::endpoint, &Endpoint::address), as::address, "", required},
+        {"port", nested(&RemoteManagement::endpoint, &Endpoint::port), as::port(), "", always_written},
+        {"certificates", &RemoteManagement::certificates, as::folder,
+         "The folder that `nvmeofctl certificates` fills."},
+        {"clients", &RemoteManagement::clients, as::list(as::object(remote_client_table)),
+         "Who may connect."}}};
+
 const FieldTable<Config> config_table{
     .fields = {{"$schema", as::text(4095).schema, ""},
                {"version", {{"$ref", "#/$defs/version"}}, "The format of this file."},
@@ -206,7 +237,11 @@ const FieldTable<Config> config_table{
                {"require_authentication", &Config::require_authentication, as::boolean,
                 "Every subsystem refuses a host that has no key."},
                {"denied_hosts", &Config::denied_hosts, as::list(as::nqn),
-                "NQNs that every subsystem refuses, even one that lists them.", in_drop_in | own_diff}},
+                "NQNs that every subsystem refuses, even one that lists them.", in_drop_in | own_diff},
+               {"pools", &Config::pools, as::list(as::object(pool_table)).with("maxItems", max_pools),
+                "Where volumes are made."},
+               {"remote_management", &Config::remote_management, as::object(remote_management_table),
+                "Lets clients manage volumes over HTTPS."}},
     .write_order = {"gateway", "listeners", "referrals", "require_authentication"},
     .diff_order = {"require_authentication", "gateway"}};
 

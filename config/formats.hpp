@@ -5,6 +5,7 @@
 #include "config/field_table.hpp"
 #include "config/read.hpp"
 #include "config/spelling.hpp"
+#include "config/volume_name.hpp"
 
 /// The formats that the entries in config/fields.cpp choose from.
 namespace nvmeofd::config::as {
@@ -136,6 +137,13 @@ inline Output write_key(const KeySource& source, Secrets secrets) {
     return secrets == Secrets::reveal ? std::get<auth::Key>(source).reveal() : "(redacted)";
 }
 
+/// A name that `parse` accepts. text() keeps a misplaced key out of the messages.
+template <class Parse>
+Format<std::string> name(const std::string& kind, Parse parse) {
+    return {[parse](const Node& node) { return node.text() ? node.parsed(parse) : std::nullopt; },
+            definition(kind)};
+}
+
 /// JSON's null also names the null group.
 inline Format<auth::Group> dhchap_group() {
     Format<auth::Group> format = one_of<auth::Group>();
@@ -189,8 +197,14 @@ inline const Format<std::string> address{parsed_by(parse_address), definition("a
 inline const Format<std::string> pci_address{parsed_by(parse_pci_address), definition("pci_address")};
 inline const Format<std::string> nqn{read_nqn, definition("nqn")};
 inline const Format<std::string> path{read_path, definition("path")};
+inline const Format<std::string> folder{read_folder, definition("folder")};
 inline const Format<std::string> ceph_name{read_ceph_name, definition("ceph_name")};
 inline const Format<std::string> ceph_user{read_ceph_user, definition("ceph_user")};
+inline const Format<std::string> pool_name = name("pool_name", parse_pool_name);
+inline const Format<std::string> plain_name = name("plain_name", parse_plain_name);
+inline const Format<std::string> lvm_name = name("lvm_name", parse_lvm_name);
+inline const Format<std::string> volume_name =
+    name("volume_name", [](std::string_view given) { return VolumeName::parse_volume(given).text(); });
 inline const Format<Uuid> uuid = identifier("uuid", parse_uuid, uuid_text);
 inline const Format<Nguid> nguid = identifier("uuid", parse_uuid, hex_text);
 inline const Format<Eui64> eui64 = identifier("eui64", parse_eui64, hex_text);

@@ -17,6 +17,7 @@ inline constexpr size_t max_drop_ins = 16384;
 inline constexpr size_t max_nesting = 32;
 inline constexpr size_t max_entries = 16384;  ///< in any one list
 inline constexpr size_t max_listeners = 1024;
+inline constexpr size_t max_pools = 256;
 inline constexpr size_t max_problems = 1000;
 
 struct Source {

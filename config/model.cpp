@@ -1,5 +1,9 @@
 #include "config/model.hpp"
 
+#include <filesystem>
+
+#include "config/volume_name.hpp"
+
 #include <set>
 
 #include "core/text.hpp"
@@ -66,6 +70,27 @@ unsigned Config::home_of(const Subsystem& subsystem, uint32_t ana_group) const {
         }
     }
     return ids.empty() ? 0 : *std::next(ids.begin(), (ana_group - 1) % ids.size());
+}
+
+std::string Pool::location() const {
+    if (type == PoolType::directory) return std::filesystem::path(path).lexically_normal();
+    if (type == PoolType::lvm_thin) return volume_group + '/' + thin_pool;
+    return ceph.rados_namespace.empty() ? ceph.pool : ceph.pool + '/' + ceph.rados_namespace;
+}
+
+Namespace Pool::namespace_of(const std::string& disk) const {
+    Namespace space{.nsid = volume_nsid};
+    if (type == PoolType::directory) {
+        space.type = NamespaceType::file;
+        space.path = std::filesystem::path(location()) / (disk + ".img");
+    } else if (type == PoolType::lvm_thin) {
+        space.path = "/dev/" + volume_group + '/' + disk;
+    } else {
+        space.type = NamespaceType::rbd;
+        space.image = ceph;
+        space.image.name = disk;
+    }
+    return space;
 }
 
 }  // namespace nvmeofd::config

@@ -27,6 +27,7 @@ using spec::AnaState;
 
 inline constexpr unsigned format_version = 1;
 inline constexpr uint16_t default_metrics_port = 9420;
+inline constexpr uint16_t default_management_port = 9421;
 inline constexpr unsigned max_gateways = 16;
 inline constexpr uint64_t max_iops = 1'000'000'000;
 
@@ -193,6 +194,7 @@ struct Subsystem {
     std::vector<Namespace> namespaces;
     Origin origin;  ///< where it is declared; its hosts and namespaces may come from other files
     bool require_authentication = false;  ///< also see Config::requires_authentication()
+    std::string volume;                   ///< "POOL/NAME", if the volume service made it
 
     const Host* find_host(std::string_view host_nqn) const;
     const Namespace* find_namespace(uint32_t nsid) const;
@@ -237,6 +239,43 @@ struct Gateway {
     bool operator==(const Gateway&) const = default;
 };
 
+enum class PoolType { directory, lvm_thin, rbd };
+
+/// Where volumes are made.
+struct Pool {
+    std::string name;
+    PoolType type = PoolType::directory;
+    std::string path;          ///< only for directory
+    std::string volume_group;  ///< only for lvm_thin, as is the next
+    std::string thin_pool;
+    Image ceph;  ///< only for rbd; it names no image
+    unsigned max_provisioned_percent = 200;
+    Origin origin;
+
+    /// The path, "GROUP/POOL", or the Ceph pool and namespace.
+    std::string location() const;
+
+    /// The namespace that serves the file, logical volume or image of that name.
+    Namespace namespace_of(const std::string& disk) const;
+    bool operator==(const Pool&) const = default;
+};
+
+struct RemoteClient {
+    std::string name;  ///< the common name in its certificate
+    std::vector<std::string> pools;
+
+    bool operator==(const RemoteClient&) const = default;
+};
+
+struct RemoteManagement {
+    Endpoint endpoint{"", default_management_port};
+    std::string certificates = "/etc/nvmeofd/certificates";
+    std::vector<RemoteClient> clients;
+    Origin origin;
+
+    bool operator==(const RemoteManagement&) const = default;
+};
+
 /// Lists keep the order in which they were written.
 struct Config {
     std::vector<Listener> listeners;
@@ -250,7 +289,10 @@ struct Config {
     log::Level log_level = log::Level::info;
     bool require_authentication = false;    ///< in every subsystem
     std::vector<std::string> denied_hosts;  ///< refused by every subsystem, even one that lists them
+    std::vector<Pool> pools;
+    std::optional<RemoteManagement> remote_management;
 
+    const Pool* find_pool(std::string_view name) const { return find_by(pools, &Pool::name, name); }
     const Listener* find_listener(std::string_view name) const;
     const Subsystem* find_subsystem(std::string_view nqn) const;
 

@@ -28,12 +28,31 @@ constexpr std::array type_rules{
     TypeRule{NamespaceType::nvme, Presence::forbidden, Presence::forbidden, nvme_only},
 };
 
-void check_presence(const Node& entry, std::string_view key, Presence presence, NamespaceType type) {
+/// A key that only one type of pool takes.
+struct PoolKey {
+    std::string_view key;
+    PoolType type;
+    Presence presence = Presence::required;
+};
+
+constexpr std::array pool_keys{
+    PoolKey{"path", PoolType::directory},
+    PoolKey{"volume_group", PoolType::lvm_thin},
+    PoolKey{"thin_pool", PoolType::lvm_thin},
+    PoolKey{"pool", PoolType::rbd},
+    PoolKey{"rados_namespace", PoolType::rbd, Presence::optional},
+    PoolKey{"user", PoolType::rbd, Presence::optional},
+    PoolKey{"ceph_config", PoolType::rbd, Presence::optional},
+};
+
+template <class Type>
+void check_presence(const Node& entry, std::string_view key, Presence presence, Type type) {
+    const char* const noun = std::is_same_v<Type, PoolType> ? "pool" : "namespace";
     if (presence == Presence::required && !entry[key]) {
-        entry.fail(fmt::format(R"("{}" is missing; a {} namespace needs it)", key, keyword(type)));
+        entry.fail(fmt::format(R"("{}" is missing; a {} {} needs it)", key, keyword(type), noun));
     }
     if (presence == Presence::forbidden && entry[key]) {
-        entry[key].fail(fmt::format(R"(a {} namespace takes no "{}")", keyword(type), key));
+        entry[key].fail(fmt::format(R"(a {} {} takes no "{}")", keyword(type), noun, key));
     }
 }
 
@@ -97,6 +116,12 @@ void check_namespace(const Node& entry, Namespace& space) {
     }
 }
 
+void check_pool(const Node& entry, Pool& pool) {
+    if (folded(entry["type"].raw()) != folded(keyword(pool.type))) return;
+    for (const auto& [key, type, presence] : pool_keys)
+        check_presence(entry, key, type == pool.type ? presence : Presence::forbidden, pool.type);
+}
+
 std::optional<uint64_t> at_least(const Node& node, std::optional<uint64_t> bytes, uint64_t least) {
     if (!bytes || *bytes >= least) return bytes;
     node.fail(fmt::format("expected at least {}", format_bytes(least)));
@@ -115,6 +140,14 @@ std::string read_path(const Node& node) {
     std::string path = node.text().value_or("");
     if (path.empty() || (path.starts_with('/') && !path.ends_with('/') && !path.ends_with(' '))) return path;
     node.fail("expected an absolute path, with no slash or space at its end");
+    return {};
+}
+
+std::string read_folder(const Node& node) {
+    std::string path = node.text().value_or("");
+    while (path.size() > 1 && path.ends_with('/')) path.pop_back();
+    if (path.empty() || (path.starts_with('/') && !path.ends_with(' '))) return path;
+    node.fail("expected an absolute path, with no space at its end");
     return {};
 }
 

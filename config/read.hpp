@@ -24,6 +24,7 @@ void check_listener(const Node& entry, Listener& listener);
 void check_referral(const Node& entry, Endpoint& referral);
 void check_host(const Node& entry, Host& host);
 void check_namespace(const Node& entry, Namespace& space);
+void check_pool(const Node& entry, Pool& pool);
 
 /// Returns `bytes`, or reports to `node` that it is too small.
 std::optional<uint64_t> at_least(const Node& node, std::optional<uint64_t> bytes, uint64_t least);
@@ -31,6 +32,7 @@ std::optional<uint64_t> at_least(const Node& node, std::optional<uint64_t> bytes
 std::optional<std::string> read_ascii(const Node& node, size_t max_bytes);
 std::string read_nqn(const Node& node);
 std::string read_path(const Node& node);
+std::string read_folder(const Node& node);
 std::optional<uint32_t> read_block_size(const Node& node);
 ControllerIds read_controller_ids(const Node& min, const Node& max);
 

@@ -50,6 +50,9 @@ struct Keywords {
 inline Keywords keywords_of(NamespaceType) {
     return {{"block", "file", "ram", "null", "rbd", "nvme"}};
 }
+inline Keywords keywords_of(PoolType) {
+    return {{"directory", "lvm_thin", "rbd"}};
+}
 inline Keywords keywords_of(AnaState) {
     return {{"optimized", "non-optimized", "inaccessible", "persistent-loss"}, 1};
 }

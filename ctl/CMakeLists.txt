@@ -5,8 +5,8 @@ endforeach()
 
 nvmeofd_layer(ctl
     SOURCES backup.cpp changes.cpp client.cpp command_line.cpp connect_lines.cpp connections.cpp local.cpp
-            requests.cpp run.cpp status.cpp table.cpp top.cpp userspace.cpp
-    USES core config nvme state backup doctor tools selftest
+            requests.cpp run.cpp status.cpp table.cpp top.cpp userspace.cpp volumes.cpp
+    USES core config rpc https nvme state backup doctor tools selftest
     LIBRARIES nlohmann_json::nlohmann_json
     FORBIDS "asio|beast")
 target_link_libraries(nvmeofd_ctl PRIVATE CLI11::CLI11)

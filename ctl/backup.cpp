@@ -20,7 +20,7 @@ std::filesystem::path config_file_of(const Invocation& call) {
 
 state::Directory state_directory_of(const Invocation& call) {
     return state::Directory(
-        std::filesystem::absolute(call.state_directory.value_or(default_state_directory)));
+        std::filesystem::absolute(call.state_directory.value_or(state::default_directory)));
 }
 
 /// Nothing if the command is to work on files. The default files are never taken for another socket's

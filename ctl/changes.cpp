@@ -65,13 +65,7 @@ void print_export(const Context& context, const Json& result, const std::vector<
         context.say("To serve the disk over TCP, which needs no special hardware, run:");
         return context.say("  " + tcp_export_command(result));
     }
-    for (const ConnectLines& lines : connect) {
-        context.say(lines.heading);
-        if (lines.commands.empty())
-            context.say(
-                R"(  nothing yet: no listener has both an address that it can reach and a "tls" that fits its keys)");
-        for (const std::string& command : lines.commands) context.say("  " + command);
-    }
+    print_connect_lines(context, connect);
 }
 
 void print_namespace_state(const Context& context, const Json& result) {
@@ -138,10 +132,7 @@ int export_disk(const Context& context) {
                                  : context.ask();
     if (call.dry_run) return print_outcome(context, result);
     const std::vector<ConnectLines> connect = connect_lines(result, context.call.hosts);
-    result["connect"] = Json::array();
-    for (const ConnectLines& lines : connect) {
-        for (const std::string& command : lines.commands) result["connect"].push_back(command);
-    }
+    result["connect"] = commands_in(connect);
     if (!context.printed_as_json(result)) print_export(context, result, connect);
     return exit_ok;
 }

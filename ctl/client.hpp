@@ -26,4 +26,7 @@ private:
 /// Sends one request to the daemon and returns its `result`. Throws Refusal.
 Json ask_daemon(const std::string& socket_path, Json request, double timeout_seconds);
 
+/// The same for the volume service of the daemon with that socket.
+Json ask_volume_service(const std::string& socket_path, Json request, double timeout_seconds);
+
 }  // namespace nvmeofd::ctl

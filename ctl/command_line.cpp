@@ -6,6 +6,7 @@
 
 #include "config/spelling.hpp"
 #include "config/values.hpp"
+#include "config/volume_name.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "core/version/version.hpp"
@@ -33,6 +34,9 @@ public:
         add_set();
         add_access_commands();
         add_maintenance_commands();
+        add_volume_commands();
+        add_snapshot_commands();
+        add_certificates();
         add_backup_commands();
         add_local_commands();
         add_initiator_commands();
@@ -129,21 +133,22 @@ private:
         flag(command, "--json", call_.json, "Print JSON, for scripts");
     }
 
-    CLI::App* add(const char* name, const char* help) {
-        CLI::App* command = app_.add_subcommand(name, help)->footer("See also nvmeofctl(8).");
+    CLI::App* add(const char* name, const char* help, CLI::App* group = nullptr) {
+        CLI::App* command =
+            (group ? group : &app_)->add_subcommand(name, help)->footer("See also nvmeofctl(8).");
         add_common_options(command);
         return command;
     }
 
-    CLI::App* add_request(const char* name, const char* help) {
-        CLI::App* command = add(name, help);
+    CLI::App* add_request(const char* name, const char* help, CLI::App* group = nullptr) {
+        CLI::App* command = add(name, help, group);
         value(command, "--timeout", "SECONDS", seconds(call_.timeout_seconds),
               "How long to wait for the daemon");
         return command;
     }
 
-    CLI::App* add_change(const char* name, const char* help) {
-        CLI::App* command = add_request(name, help);
+    CLI::App* add_change(const char* name, const char* help, CLI::App* group = nullptr) {
+        CLI::App* command = add_request(name, help, group);
         add_dry_run(command);
         return command;
     }
@@ -177,6 +182,15 @@ private:
 
     void add_force(CLI::App* command) {
         flag(command, "--force", call_.force, "Go ahead although connected hosts lose something");
+    }
+
+    void add_block_size(CLI::App* command) {
+        const auto block_size = [this](const std::string& given) {
+            const uint64_t bytes = config::parse_size(given);
+            if (bytes != 512 && bytes != 4096) throw Error("expected 512 or 4096");
+            call_.block_size = bytes;
+        };
+        value(command, "--block-size", "BYTES", block_size, "512 or 4096");
     }
 
     void add_keys(CLI::App* command) {
@@ -240,12 +254,7 @@ private:
         value(command, "--nsid", "N", number(call_.nsid, 1, spec::max_nsid),
               "Its namespace (default: the lowest never used)");
         value(command, "--size", "SIZE", size(call_.size), "Create or grow a file, to 10GiB for instance");
-        const auto block_size = [this](const std::string& given) {
-            const uint64_t bytes = config::parse_size(given);
-            if (bytes != 512 && bytes != 4096) throw Error("expected 512 or 4096");
-            call_.block_size = bytes;
-        };
-        value(command, "--block-size", "BYTES", block_size, "512 or 4096");
+        add_block_size(command);
         flag(command, "--read-only", call_.read_only, "Refuse writes");
         CLI::Option* userspace = flag(command, "--userspace", call_.userspace,
                                       "Take an NVMe SSD from the kernel, and drive it directly");
@@ -350,6 +359,108 @@ private:
         for (CLI::App* command : {drain, undrain, unlisten}) {
             value(command, "LISTENER", "", nonempty(call_.target), "Its name or address")->required();
         }
+    }
+
+    /// Keeps the text, if `parse` accepts it.
+    template <class Into, class Parse>
+    static Reader checked(Into& into, Parse parse) {
+        return [&into, parse](const std::string& given) {
+            parse(given);
+            into = given;
+        };
+    }
+
+    CLI::App* add_volume_change(CLI::App* group, const char* name, const char* help) {
+        CLI::App* command = add_change(name, help, group);
+        value(command, "VOLUME", "", checked(call_.target, config::VolumeName::parse_volume), "POOL/NAME")
+            ->required();
+        return command;
+    }
+
+    void add_attachment(CLI::App* command, CLI::Option* host) {
+        flag(command, "--read-only", call_.read_only, "The host may only read")->needs(host);
+        flag(command, "--shared", call_.shared, "Other hosts may be attached too, if they say so as well")
+            ->needs(host);
+        add_keys(command);
+    }
+
+    /// The host may follow the volume, or --host.
+    CLI::Option* add_host(CLI::App* command) {
+        return value(command, "HOST,--host", "NQN", checked(call_.host, config::check_nqn),
+                     "The NQN in the host's /etc/nvme/hostnqn");
+    }
+
+    void add_volume_commands() {
+        add_request("list", "Show each pool's space, and why any cannot make volumes",
+                    add("pool", "`pool list` shows the pools")->require_subcommand(1));
+
+        CLI::App* group =
+            add("volume", "Create, list, resize, delete, attach or detach volumes")->require_subcommand(1);
+        CLI::App* create =
+            add_volume_change(group, "create", "Make a volume, blank or as a clone, and serve it");
+        value(create, "--size", "SIZE", size(call_.size), "Such as 10GiB (default: that of the source)");
+        value(create, "--from", "SOURCE", checked(call_.source, config::VolumeName::parse),
+              "Clone POOL/NAME, or POOL/NAME@SNAPSHOT");
+        add_block_size(create);
+        add_attachment(create, value(create, "--host", "NQN", checked(call_.host, config::check_nqn),
+                                     "Attach it to this host"));
+        create->callback([this] {
+            if (!call_.size && !call_.source) throw CLI::RequiredError("--size or --from");
+            check_keys_have_a_host(call_.host.has_value(), "--host");
+        });
+        add_list(group, "Show volumes and their hosts");
+        value(add_volume_change(group, "resize", "Grow a volume while it is in use"), "SIZE,--size", "SIZE",
+              size(call_.size), "Its new size")
+            ->required();
+        add_volume_change(group, "delete", "Destroy a volume that is not attached; its snapshots stay");
+        CLI::App* attach =
+            add_volume_change(group, "attach", "Let a host use a volume, and print how to connect");
+        add_attachment(attach, add_host(attach)->required());
+        CLI::App* detach =
+            add_volume_change(group, "detach", "Cut a host off, and wait until none of its writes can land");
+        CLI::Option* host = add_host(detach);
+        flag(detach, "--all", call_.all, "Every host")->excludes(host);
+        detach->callback([this] {
+            if (!call_.host && !call_.all) throw CLI::RequiredError("HOST or --all");
+        });
+    }
+
+    void add_list(CLI::App* group, const char* help) {
+        const auto parse = [](const std::string& given) {
+            given.find('/') == std::string::npos ? config::parse_pool_name(given)
+                                                 : config::VolumeName::parse_volume(given).text();
+        };
+        value(add_request("list", help, group), "WHERE", "", checked(call_.target, parse),
+              "Only POOL, or POOL/NAME");
+    }
+
+    void add_snapshot_commands() {
+        CLI::App* group =
+            add("snapshot", "Create, list or delete snapshots of volumes")->require_subcommand(1);
+        const auto append = [this](const std::string& given) {
+            call_.operands.push_back(config::VolumeName::parse_snapshot(given).text());
+        };
+        value(add_change("create", "Keep a volume's present contents; several are cut at one instant", group),
+              "SNAPSHOTS", "", append, "Each is POOL/NAME@SNAPSHOT")
+            ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+            ->expected(1, -1)
+            ->allow_extra_args()
+            ->required();
+        add_list(group, "Show snapshots");
+        value(add_change("delete", "Destroy a snapshot; its clones stay", group), "SNAPSHOT", "",
+              checked(call_.target, config::VolumeName::parse_snapshot), "POOL/NAME@SNAPSHOT")
+            ->required();
+    }
+
+    void add_certificates() {
+        CLI::App* command =
+            add("certificates", "Make the certificates for remote management that are missing");
+        repeated(command, "--server", "NAME", call_.server_names,
+                 "A name or address by which clients reach this machine; may be repeated");
+        repeated(command, "--client", "NAME", call_.clients, "A client's name; may be repeated");
+        value(command, "--folder", "FOLDER", nonempty(call_.target),
+              "Where they go (default: /etc/nvmeofd/certificates)");
+        add_dry_run(command);
     }
 
     void add_backup_commands() {
@@ -472,15 +583,26 @@ std::string unknown_option(const CLI::App& command, const std::string& option) {
            (likely.empty() ? "" : fmt::format("; did you mean --{}?", likely));
 }
 
+/// The innermost command that the line names.
+const CLI::App& chosen_in(const CLI::App& app) {
+    return app.get_subcommands().empty() ? app : chosen_in(*app.get_subcommands().front());
+}
+
+/// "nvmeofctl volume create".
+std::string full_name(const CLI::App& command) {
+    return command.get_parent() ? full_name(*command.get_parent()) + ' ' + command.get_name()
+                                : command.get_name();
+}
+
 /// A word that was not understood comes first, as it is the likely cause of any other error.
 std::string explain(const CLI::App& app, const CLI::ParseError& error) {
-    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    const CLI::App& chosen = chosen_in(app);
     const std::vector<std::string> unknown = app.remaining(true);
-    if (chosen.empty() && !unknown.empty() && !unknown.front().starts_with('-'))
-        return unknown_command(app, unknown.front());
+    if (!chosen.get_subcommands({}).empty() && !unknown.empty() && !unknown.front().starts_with('-'))
+        return unknown_command(chosen, unknown.front());
     for (const std::string& word : unknown) {
         if (word.starts_with("--") && word.size() > 2)
-            return unknown_option(chosen.empty() ? app : *chosen.front(), word.substr(0, word.find('=')));
+            return unknown_option(chosen, word.substr(0, word.find('=')));
     }
     return printable(error.what());
 }
@@ -505,9 +627,8 @@ std::variant<Invocation, int> parse_command_line(const std::vector<std::string>&
     } catch (const CLI::Success& help) {
         return app.exit(help, console.out, console.err);
     } catch (const CLI::ParseError& error) {
-        const std::vector<CLI::App*> chosen = app.get_subcommands();
-        console.err << fmt::format("nvmeofctl: {}\nSee `nvmeofctl {}--help`.\n", explain(app, error),
-                                   chosen.empty() ? "" : chosen.front()->get_name() + " ");
+        console.err << fmt::format("nvmeofctl: {}\nSee `{} --help`.\n", explain(app, error),
+                                   full_name(chosen_in(app)));
         return exit_usage;
     }
     if (app.get_subcommands().empty()) {
@@ -515,6 +636,7 @@ std::variant<Invocation, int> parse_command_line(const std::vector<std::string>&
         return exit_usage;
     }
     call.command = app.get_subcommands().front()->get_name();
+    call.action = chosen_in(app).get_name();
     call.perf.target.json = call.selftest.json = call.json;
     return call;
 }

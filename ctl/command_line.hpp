@@ -4,10 +4,11 @@
 #include "ctl/run.hpp"
 #include "ctl/selftest/options.hpp"
 #include "ctl/tools/perf.hpp"
+#include "rpc/unix_socket.hpp"
 
 namespace nvmeofd::ctl {
 
-inline constexpr const char* default_socket = "/run/nvmeofd/control.sock";
+using rpc::default_socket;
 
 /// A command line, parsed. Each command sets only the members that it has options for.
 struct Invocation {
@@ -48,6 +49,12 @@ struct Invocation {
     std::string kind;                   ///< what `set` changes
     std::vector<std::string> operands;  ///< its name, and then each KEY=VALUE
     std::vector<std::string> cleared;
+
+    std::string action;  ///< the word after `volume`, `snapshot` or `pool`
+    std::optional<std::string> source;
+    bool shared = false;
+    std::vector<std::string> server_names;
+    std::vector<std::string> clients;
 
     double interval_seconds = 1;
     std::optional<unsigned> count;

@@ -25,7 +25,6 @@ struct Context {
 };
 
 inline constexpr const char* default_config_file = "/etc/nvmeofd/config.json";
-inline constexpr const char* default_state_directory = "/var/lib/nvmeofd";
 
 Json request_for(const Invocation& call);
 
@@ -40,10 +39,14 @@ Json unexport_and_give_back(const Context& context);
 /// A member as a table shows it: "-" for null.
 std::string cell(const Json& value);
 std::string cell(const Json& object, const char* key);
+std::string size_cell(const Json& bytes);
 Endpoint endpoint_of(const Json& endpoint);
 
 /// Prints the result of a dry run, or of a command on several things. Returns the exit status.
 int print_outcome(const Context& context, const Json& outcome);
+
+/// The "pools" of `status` or of `pool list`.
+void print_pools(const Context& context, const Json& pools);
 
 // Each returns the exit status, and throws Error.
 int show_status(const Context& context);
@@ -62,6 +65,9 @@ int disconnect(const Context& context);
 int ask_and_report(const Context& context);
 int make_backup(const Context& context);
 int restore_backup(const Context& context);
+
+int manage_volumes(const Context& context);
+int make_certificates(const Context& context);
 
 int bind_ssds(const Context& context);
 int run_doctor(const Context& context);

@@ -69,6 +69,23 @@ std::vector<ConnectLines> connect_lines(const Json& exported, const std::vector<
     return all;
 }
 
+std::vector<std::string> commands_in(const std::vector<ConnectLines>& connect) {
+    std::vector<std::string> all;
+    for (const ConnectLines& lines : connect)
+        all.insert(all.end(), lines.commands.begin(), lines.commands.end());
+    return all;
+}
+
+void print_connect_lines(const Context& context, const std::vector<ConnectLines>& connect) {
+    for (const ConnectLines& lines : connect) {
+        context.say(lines.heading);
+        if (lines.commands.empty())
+            context.say(
+                R"(  nothing yet: no listener has both an address that it can reach and a "tls" that fits its keys)");
+        for (const std::string& command : lines.commands) context.say("  " + command);
+    }
+}
+
 std::string key_advice(const KeyUse& keys) {
     return fmt::format("On the host{}, add to `nvme connect`:{}", key_files(keys), key_options(keys));
 }

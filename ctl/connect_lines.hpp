@@ -24,6 +24,9 @@ struct KeyUse {
 /// From the result of `export`: for the hosts that it `named`, or else for all that the subsystem admits.
 std::vector<ConnectLines> connect_lines(const Json& exported, const std::vector<std::string>& named);
 
+std::vector<std::string> commands_in(const std::vector<ConnectLines>& connect);
+void print_connect_lines(const Context& context, const std::vector<ConnectLines>& connect);
+
 /// A line that says what a host with keys has to add to `nvme connect`.
 std::string key_advice(const KeyUse& keys);
 

@@ -18,7 +18,7 @@ _nvmeofctl_names() {
 }
 
 _nvmeofctl() {
-    local cur prev words cword index command='' socket='' help
+    local cur prev words cword index command='' action='' socket='' help
     _init_completion -n : || return
     for ((index = 1; index < cword; index++)); do
         if [[ ${words[index]} == --socket ]]; then
@@ -27,12 +27,14 @@ _nvmeofctl() {
             ((++index))
         elif [[ ${words[index]} != -* && -z $command ]]; then
             command=${words[index]}
+        elif [[ ${words[index]} != -* && -z $action && $command =~ ^(pool|volume|snapshot)$ ]]; then
+            action=${words[index]}
         fi
     done
-    help=$("$1" ${command:+"$command"} --help 2>/dev/null)
+    help=$("$1" ${command:+"$command"} ${action:+"$action"} --help 2>/dev/null)
 
     case $prev in
-    --socket | --config | --*-file) _filedir && return ;;
+    --socket | --config | --folder | --*-file) _filedir && return ;;
     --subsystem | --host) _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" nqn) && return ;;
     --pattern) _nvmeofctl_offer "$cur" < <(printf '%s\n' read randread write randwrite mixed) && return ;;
     --tls-derivation) _nvmeofctl_offer "$cur" < <(printf '%s\n' standard compat) && return ;;
@@ -44,9 +46,9 @@ _nvmeofctl() {
     --*) [[ $help != *"  $prev "[A-Z]* ]] || return ;;
     esac
 
-    case $command/$cur in
+    case $command${action:+ $action}/$cur in
     */-*) _nvmeofctl_offer "$cur" < <(sed -n 's/^  \(-h,\)\{0,1\}\(--[a-z-]*\).*/\2/p' <<<"$help") ;;
-    /*) _nvmeofctl_offer "$cur" < <(sed -n '/^\(Subcommands\|SUBCOMMANDS\):/,$s/^  \([a-z]\{1,\}\).*/\1/p' <<<"$help") ;;
+    /* | pool/* | volume/* | snapshot/*) _nvmeofctl_offer "$cur" < <(sed -n '/^\(Subcommands\|SUBCOMMANDS\):/,$s/^  \([a-z]\{1,\}\).*/\1/p' <<<"$help") ;;
     set/*)
         case $prev in
         set) _nvmeofctl_offer "$cur" < <(printf '%s\n' disk host subsystem listener) ;;
@@ -55,6 +57,7 @@ _nvmeofctl() {
         *) _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" nqn) ;;
         esac
         ;;
+    'volume '*/* | 'snapshot '*/*) _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" volume) ;;
     config/*) _nvmeofctl_offer "$cur" <<<show ;;
     export/* | import/* | backup/* | restore/*) _filedir ;;
     drain/* | undrain/* | unlisten/*) _nvmeofctl_offer "$cur" < <(_nvmeofctl_names "$1" "$socket" name) ;;

@@ -121,6 +121,28 @@ Json setting_for(const std::string& word) {
     return {{"key", key}, {"value", value}};
 }
 
+void describe_volume_request(const Invocation& call, Json& request) {
+    request["command"] = call.command + '_' + call.action;
+    if (call.size && *call.size < MiB)
+        throw Refusal(
+            "usage", fmt::format("{} bytes are less than the smallest volume, 1MiB; give a unit, as in 10GiB",
+                                 *call.size));
+    if (call.action == "list") {
+        if (!call.target.empty())
+            request[call.target.find('/') == std::string::npos ? "pool" : "volume"] = call.target;
+    } else if (!call.operands.empty()) {
+        request["snapshots"] = call.operands;
+    } else {
+        request[call.command] = call.target;
+    }
+    if (call.size) request["size"] = *call.size;
+    if (call.source) request["from"] = *call.source;
+    if (call.block_size) request["block_size"] = *call.block_size;
+    if (call.read_only) request["read_only"] = true;
+    if (call.shared) request["shared"] = true;
+    if (call.all) request["all"] = true;
+}
+
 /// A name may hold "=", so its kind says how many words it has.
 void describe_settings(Invocation call, Json& request) {
     std::span<const std::string> words = call.operands;
@@ -165,7 +187,9 @@ Json request_for(const Invocation& call) {
         request["tls_key"] = read_key("--tls-key-file", *call.tls_key_file, auth::tls_format);
     if (call.tls_derivation) request["tls_derivation"] = config::keyword(*call.tls_derivation);
 
-    if (call.all) {
+    if (command == "pool" || command == "volume" || command == "snapshot") {
+        describe_volume_request(call, request);
+    } else if (call.all) {
         if (command == "deny") check_new_nqn("HOST", *call.host);
         request["all"] = true;
     } else if (command == "export") {

@@ -41,6 +41,10 @@ const Command& command_named(const std::string& name) {
         {"unlisten", {ask_and_report, change_timeout_seconds}},
         {"backup", {make_backup, change_timeout_seconds}},
         {"restore", {restore_backup, change_timeout_seconds}},
+        {"pool", {manage_volumes}},
+        {"volume", {manage_volumes, change_timeout_seconds}},
+        {"snapshot", {manage_volumes, change_timeout_seconds}},
+        {"certificates", {make_certificates}},
         {"bind", {bind_ssds}},
         {"doctor", {run_doctor}},
         {"import", {run_import}},
@@ -109,6 +113,10 @@ std::string cell(const Json& value) {
 
 std::string cell(const Json& object, const char* key) {
     return cell(object.at(key));
+}
+
+std::string size_cell(const Json& bytes) {
+    return bytes.is_null() ? "-" : format_bytes(bytes);
 }
 
 Endpoint endpoint_of(const Json& endpoint) {

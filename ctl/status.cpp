@@ -10,10 +10,6 @@
 namespace nvmeofd::ctl {
 namespace {
 
-std::string size_cell(const Json& bytes) {
-    return bytes.is_null() ? "-" : format_bytes(bytes);
-}
-
 std::string list_or(const std::vector<std::string>& items, const char* otherwise) {
     return items.empty() ? otherwise : fmt::to_string(fmt::join(items, ", "));
 }
@@ -108,7 +104,9 @@ void print_hosts(const Context& context, const Json& subsystem) {
     if (subsystem.at("allow_any_host") == true && !needs_keys) {
         context.say("  Any host may connect.");
     } else if (subsystem.at("hosts").empty()) {
-        context.say("  No host may connect: see `nvmeofctl allow`.");
+        const bool is_volume = !subsystem.value("volume", Json()).is_null();
+        context.say(
+            fmt::format("  No host may connect: see `nvmeofctl {}`.", is_volume ? "volume attach" : "allow"));
     }
     Table table({"HOST", "AUTHENTICATION", ">CONTROLLERS", ""});
     for (const Json& host : subsystem.at("hosts")) {
@@ -126,6 +124,7 @@ void print_hosts(const Context& context, const Json& subsystem) {
 void print_subsystem(const Context& context, const Json& subsystem) {
     context.say("");
     context.say("Subsystem " + cell(subsystem, "nqn"));
+    if (!subsystem.value("volume", Json()).is_null()) context.say("  Volume " + cell(subsystem, "volume"));
     context.say(fmt::format("  Serial {}, {}, on {}", cell(subsystem, "serial"),
                             count_of(subsystem.at("controllers"), "controller"),
                             list_or(subsystem.at("listeners"), "no listener")));
@@ -163,6 +162,10 @@ int show_status(const Context& context) {
     for (const Json& subsystem : status.at("subsystems")) print_subsystem(context, subsystem);
     if (status.at("subsystems").empty())
         context.console.out << "\nNothing is exported: see `nvmeofctl export`.\n";
+    if (const Json pools = status.value("pools", Json::array()); !pools.empty()) {
+        context.say("");
+        print_pools(context, pools);
+    }
     print_pollers(context, status.at("pollers"));
     return exit_ok;
 }

@@ -243,7 +243,7 @@ Json unexport_and_give_back(const Context& context) {
 int bind_ssds(const Context& context) {
     const FileDescriptor lock = nvme::lock_bindings();
     const bool dry_run = context.call.dry_run;
-    const state::Directory directory(context.call.state_directory.value_or(default_state_directory));
+    const state::Directory directory(context.call.state_directory.value_or(state::default_directory));
     std::vector<std::string> problems;
     const config::Config config = config_to_bind(context.call, directory, problems);
     std::optional<state::State> stored;

@@ -59,6 +59,7 @@ disks::StateStore make_state_store(disks::Loop& loop, Workers& workers, Startup&
 Application::Application(const Options& options, Startup startup, process::ServiceManager& manager)
     : manager_(manager),
       startup_(std::move(startup)),
+      volume_socket_(rpc::volume_socket_of(options.socket)),
       poller_cpus_(reserve_poller_cpus(startup_.configuration.config)),
       state_store_(make_state_store(loop_, workers_, startup_)),
       backends_(loop_, workers_, random_, manager),
@@ -151,6 +152,7 @@ void Application::heartbeat() {
     if (ready_ && !stopping_) {
         if (manager_.is_present()) manager_.set_status(control::summary(service_.exports));
         metrics_.retry();
+        if (service_.exports.pools().service_is_wanted()) rpc::try_connect(volume_socket_);
         last_good_.update();
     }
     loop_.after(std::min(longest_heartbeat, manager_.watchdog().value_or(Duration::max()) / 3),
@@ -184,6 +186,7 @@ control::Async<> Application::stop() {
     socket_.reset();
     metrics_.listen(std::nullopt);
     service_.changes.close();
+    service_.pauses.end_all();
     service_.exports.freeze();
 
     // The disks close only after the connections, or hosts would see their namespaces disappear. A disk that

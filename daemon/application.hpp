@@ -31,6 +31,7 @@ private:
 
     process::ServiceManager& manager_;
     Startup startup_;
+    const std::string volume_socket_;
     const std::vector<unsigned> poller_cpus_;
     SystemClock clock_;
     SystemRandom random_;

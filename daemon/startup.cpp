@@ -20,7 +20,7 @@ control::Locations locations_of(const Options& options, const char* default_cred
 
 /// Anybody may try the daemon out, or check a file, without access to the system's state.
 bool can_do_without_state(const Options& options, const Error& error) {
-    return options.state_directory == default_state_directory &&
+    return options.state_directory == state::default_directory &&
            (error.code() == EACCES || error.code() == EPERM || error.code() == EROFS);
 }
 

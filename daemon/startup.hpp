@@ -3,16 +3,16 @@
 #include "core/file_descriptor.hpp"
 #include "daemon/control/configuration.hpp"
 #include "daemon/state/directory.hpp"
+#include "rpc/unix_socket.hpp"
 
 namespace nvmeofd::program {
 
 inline constexpr const char* default_config_file = "/etc/nvmeofd/config.json";
-inline constexpr const char* default_state_directory = "/var/lib/nvmeofd";
-inline constexpr const char* default_socket = "/run/nvmeofd/control.sock";
+using rpc::default_socket;
 
 struct Options {
     std::string config_file = default_config_file;
-    std::string state_directory = default_state_directory;
+    std::string state_directory = state::default_directory;
     std::string socket = default_socket;
     bool last_good = false;
     std::string candidate;  ///< check() reads it in place of `config_file`

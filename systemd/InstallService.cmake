@@ -3,7 +3,7 @@ cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX NORMALIZE OUTPUT_VARIABLE prefix)
 cmake_path(ABSOLUTE_PATH bindir BASE_DIRECTORY "${prefix}")
 cmake_path(ABSOLUTE_PATH sbindir BASE_DIRECTORY "${prefix}")
 
-foreach(name nvmeofd.service nvmeofd-bind.service)
+foreach(name nvmeofd.service nvmeofd-bind.service nvmeofd-volumes.service nvmeofd-volumes.socket)
     set(unit "${prefix}/lib/systemd/system/${name}")
     message(STATUS "Installing: $ENV{DESTDIR}${unit}")
     configure_file("${templates}/${name}.in" "$ENV{DESTDIR}${unit}" NO_SOURCE_PERMISSIONS @ONLY)

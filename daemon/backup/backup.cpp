@@ -60,6 +60,11 @@ Backup make_backup(const state::Directory& directory, SavedConfiguration configu
                                     id.text()));
         }
     }
+    state::VolumeRecords volumes = state::load_volume_records(directory);
+    if (!volumes.unreadable.empty()) throw Error(volumes.unreadable.begin()->second);
+    // A standby would remove the disk of an unfinished one.
+    std::erase_if(volumes.records, std::not_fn(&state::VolumeRecord::is_ready));
+    backup.volumes = std::move(volumes.records);
     return backup;
 }
 

@@ -2,6 +2,7 @@
 
 #include "daemon/backup/denials.hpp"
 #include "daemon/backup/saved_configuration.hpp"
+#include "daemon/state/volume_record.hpp"
 
 /// Backups of everything but the disks' contents. docs/backup.md describes them. All that takes a directory
 /// or a file blocks, and throws Error.
@@ -20,6 +21,7 @@ struct Backup {
     state::State state;
     std::map<std::string, DatedRecord> records;  ///< by record_name()
     Denials denials;
+    std::vector<state::VolumeRecord> volumes;  ///< and snapshots, if they are ready
 };
 
 int64_t nanoseconds_now();

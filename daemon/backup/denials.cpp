@@ -28,11 +28,17 @@ Denials load_denials(const state::Directory& directory) {
     }
 }
 
-void log_denial(const state::Directory& directory, const Denial& denial) {
+void log_denials(const state::Directory& directory, const std::vector<Denial>& made) {
     Denials denials = load_denials(directory);
     // Later than the last one, even if the clock has been set back.
-    denials[denial] = std::max(denials[denial] + 1, nanoseconds_now());
+    for (const Denial& denial : made) denials[denial] = std::max(denials[denial] + 1, nanoseconds_now());
     save_denials(directory, std::move(denials));
+}
+
+void forget_denials(const state::Directory& directory, const std::string& subsystem) {
+    Denials denials = load_denials(directory);
+    if (std::erase_if(denials, [&](const auto& entry) { return entry.first.subsystem == subsystem; }))
+        save_denials(directory, std::move(denials));
 }
 
 void merge_denials(const state::Directory& directory, const Denials& more) {

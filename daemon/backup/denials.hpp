@@ -24,8 +24,11 @@ inline constexpr size_t denials_kept = 16384;
 
 Denials load_denials(const state::Directory& directory);
 
-/// Logs a denial that is made now.
-void log_denial(const state::Directory& directory, const Denial& denial);
+/// Logs denials that are made now.
+void log_denials(const state::Directory& directory, const std::vector<Denial>& made);
+
+/// For a deleted volume, whose denials would push others out of the log.
+void forget_denials(const state::Directory& directory, const std::string& subsystem);
 
 /// Adds those of another log.
 void merge_denials(const state::Directory& directory, const Denials& more);

@@ -75,7 +75,10 @@ std::string encode(const Backup& backup) {
     Json records = Json::object();
     for (const auto& [name, dated] : backup.records)
         records[name] = {{"written", dated.written}, {"record", part(state::encode(dated.record, name))}};
-    return state::make_envelope(backup_format, {{"server", backup.server},
+    Json volumes = Json::array();
+    for (const state::VolumeRecord& volume : backup.volumes) volumes.push_back(part(state::encode(volume)));
+    return state::make_envelope(backup_format, {{"volumes", std::move(volumes)},
+                                                {"server", backup.server},
                                                 {"host_name", state::percent_encode(backup.host_name)},
                                                 {"made", backup.made},
                                                 {"configuration", part(encode(backup.configuration))},
@@ -96,6 +99,8 @@ Backup decode_backup(std::string_view text) {
         for (const auto& [name, entry] : content.at("records").get_ref<const Json::object_t&>())
             backup.records[name] = {state::decode_record(entry.at("record").dump(), name),
                                     entry.at("written")};
+        for (const Json& volume : content.value("volumes", Json::array()))
+            backup.volumes.push_back(state::decode_volume_record(volume.dump()));
         return backup;
     });
 }

@@ -7,6 +7,7 @@
 #include "config/spelling.hpp"
 #include "core/storage/sysfs.hpp"
 #include "core/text.hpp"
+#include "daemon/backup/restore_volumes.hpp"
 #include "daemon/state/drop_in_names.hpp"
 
 namespace nvmeofd::backup {
@@ -195,11 +196,15 @@ std::vector<std::string> RestoredFiles::effects() const {
     });
 }
 
-RestoredFiles plan_files(const Backup& backup, const std::filesystem::path& file,
-                         const config::Config& present, const state::Directory& directory) {
+RestoredFiles plan_files(Backup backup, const std::filesystem::path& file, const config::Config& present,
+                         const state::Directory& directory) {
+    const std::vector<state::Replacement> records = plan_volumes(backup, file, present, directory);
     Restorer restorer(backup, file);
     for (const Denial& denial : newer_denials(backup, present, directory)) restorer.keep(denial, present);
-    return std::move(restorer).finish();
+    RestoredFiles files = std::move(restorer).finish();
+    // Last, as the volume service would serve a record that has no drop-in yet, even on a standby.
+    files.writes.insert(files.writes.end(), records.begin(), records.end());
+    return files;
 }
 
 }  // namespace nvmeofd::backup

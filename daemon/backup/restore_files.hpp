@@ -17,7 +17,7 @@ struct RestoredFiles {
 
 /// `present` is the configuration that this server has, as far as it is known. Changes nothing. Blocks, and
 /// throws Error, also if the backup's configuration is not valid.
-RestoredFiles plan_files(const Backup& backup, const std::filesystem::path& file,
-                         const config::Config& present, const state::Directory& directory);
+RestoredFiles plan_files(Backup backup, const std::filesystem::path& file, const config::Config& present,
+                         const state::Directory& directory);
 
 }  // namespace nvmeofd::backup

@@ -2,8 +2,9 @@ nvmeofd_layer(control
     SOURCES async.cpp backups.cpp change_queue.cpp configuration.cpp draft.cpp draft_listeners.cpp draft_settings.cpp
             export_id.cpp editor.cpp effects.cpp exporter.cpp exports.cpp file_check.cpp health.cpp
             independence.cpp last_good.cpp lookup.cpp losses.cpp maintenance.cpp maintenance_all.cpp observer.cpp
-            paths.cpp plan.cpp reloader.cpp setter.cpp target_settings.cpp withdrawal.cpp
-    USES backup disks transport
+            paths.cpp plan.cpp pool_reports.cpp reloader.cpp setter.cpp target_settings.cpp volume_exports.cpp
+            withdrawal.cpp write_pauses.cpp
+    USES backup disks rpc transport
     FORBIDS "asio/(ip|local)|beast|nlohmann")
 # Asio 1.74 does not detect that clang has standard coroutines. Recycled frames would hide misuse from ASan.
 target_compile_definitions(nvmeofd_control PUBLIC

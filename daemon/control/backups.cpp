@@ -84,6 +84,7 @@ Async<Outcome> Backups::restore(const std::string& file, ChangeOptions options) 
     co_await store_state(restoration);
     co_await close(affected);  // again, so that hosts see them with their restored identities
     const ReloadResult reloaded = co_await reloader_.replace(restoration.files.writes, plan);
+    ++restores_;
     log::info("restored {}", printable(file));
 
     Ids enabled = affected;
@@ -169,9 +170,18 @@ Async<> Backups::put_back(const state::State& before, const Ids& ids) {
     co_await reopen(enabled);
 }
 
-Async<std::string> Backups::log_denial(const backup::Denial& denial) {
+Async<std::string> Backups::log_denials(const std::vector<backup::Denial>& made) {
+    return edit_denials([made](const state::Directory& folder) { backup::log_denials(folder, made); });
+}
+
+Async<std::string> Backups::forget_denials(const std::string& subsystem) {
+    return edit_denials(
+        [subsystem](const state::Directory& folder) { backup::forget_denials(folder, subsystem); });
+}
+
+Async<std::string> Backups::edit_denials(std::function<void(const state::Directory&)> edit) {
     try {
-        const auto write = [&directory = directory(), denial] { backup::log_denial(directory, denial); };
+        const auto write = [&directory = directory(), edit] { edit(directory); };
         co_await write_in_time(denial_log_timeout, write);
     } catch (const Error& error) {
         co_return error.what();

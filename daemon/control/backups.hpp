@@ -21,8 +21,12 @@ public:
     /// and names them.
     Async<Outcome> restore(const std::string& file, ChangeOptions options);
 
-    /// Returns why that failed, or an empty string.
-    Async<std::string> log_denial(const backup::Denial& denial);
+    /// How many restores have written files. The volume service reads its records again after each.
+    uint64_t restores() const { return restores_; }
+
+    /// Each returns why it failed, or an empty string.
+    Async<std::string> log_denials(const std::vector<backup::Denial>& made);
+    Async<std::string> forget_denials(const std::string& subsystem);
 
 private:
     struct Restoration;
@@ -35,6 +39,7 @@ private:
     Async<> store_state(const Restoration& restoration);
     Async<> reopen(const Ids& ids);
     Async<> put_back(const state::State& before, const Ids& ids);
+    Async<std::string> edit_denials(std::function<void(const state::Directory&)> edit);
 
     /// Runs `write` on a worker. It throws after `timeout`, and so does each later one until `write` returns.
     Async<> write_in_time(Duration timeout, std::function<void()> write);
@@ -43,6 +48,7 @@ private:
     ChangeQueue& changes_;
     Reloader& reloader_;
     std::optional<Job<bool>> write_;
+    uint64_t restores_ = 0;
 };
 
 }  // namespace nvmeofd::control

@@ -30,6 +30,8 @@ public:
                         std::function<void(Listeners)> done) = 0;
     virtual bool disconnect(const std::string& subsystem, uint16_t controller_id) = 0;
     virtual void when_drained(std::function<void()> done, const target::DrainScope& scope) = 0;
+    virtual std::unique_ptr<target::WritePause> pause_writes(const std::string& subsystem, uint32_t nsid,
+                                                             std::function<void(bool)> flushed) = 0;
 
     virtual Controllers controllers(const std::optional<std::string>& subsystem) const = 0;
     virtual std::optional<target::NamespaceRecord> record(const std::string& subsystem,

@@ -17,9 +17,10 @@ constexpr std::string_view deny_all_hint =
 Draft::Draft(const Configuration& base, const Locations& locations)
     : base_(&base), directory_(config::drop_in_directory(locations.file)) {}
 
-void Draft::declare_subsystem(const std::string& nqn, const std::string& serial) {
+void Draft::declare_subsystem(const std::string& nqn, const std::string& serial, const std::string& volume) {
     if (base_->config.find_subsystem(nqn)) return;
     entry_of(nqn).serial = serial;
+    entry_of(nqn).volume = volume;
     withdraw_from_listeners(nqn);  // which still have it if its drop-in was deleted by hand
 }
 

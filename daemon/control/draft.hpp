@@ -16,7 +16,7 @@ public:
     Draft(const Configuration& base, const Locations& locations);
 
     /// Does nothing if the subsystem exists.
-    void declare_subsystem(const std::string& nqn, const std::string& serial);
+    void declare_subsystem(const std::string& nqn, const std::string& serial, const std::string& volume = {});
     void set_any_host(const std::string& nqn, bool allowed);
 
     /// Keys that `host` leaves out stay as they are.

@@ -15,6 +15,20 @@ Entry with_settings(Entry entry, const config::Settings& settings) {
     return entry;
 }
 
+[[noreturn]] void refuse_volume_setting(std::string_view what) {
+    throw Refusal(Refusal::Kind::not_ours, fmt::format("only the volume service sets {}", what));
+}
+
+/// Whether it leaves alone the disk and its identity.
+bool changes_only_policy(const config::Namespace& entry, config::Namespace changed) {
+    changed.read_only = entry.read_only;
+    changed.ana_group = entry.ana_group;
+    changed.reservations = entry.reservations;
+    changed.hosts = entry.hosts;
+    changed.qos = entry.qos;
+    return changed == entry;
+}
+
 }  // namespace
 
 config::Subsystem Draft::set(const config::Subsystem& entry, const config::Settings& settings) {
@@ -24,6 +38,8 @@ config::Subsystem Draft::set(const config::Subsystem& entry, const config::Setti
     bare.namespaces.clear();
     config::Subsystem changed = with_settings(bare, settings);
     if (changed == bare) return changed;
+    if (changed.volume != entry.volume || (!entry.volume.empty() && changed.nqn != entry.nqn))
+        refuse_volume_setting(R"("volume", and the NQN of a volume)");
     require_ours(entry.origin, entry.nqn, "subsystem " + quote(entry.nqn));
 
     config::Subsystem& own = entry_of(entry.nqn);
@@ -56,6 +72,8 @@ uint32_t Draft::set(const std::string& nqn, const config::Namespace& entry,
                     const config::Settings& settings) {
     const config::Namespace changed = with_settings(entry, settings);
     if (changed == entry) return entry.nsid;
+    if (!base_->config.find_subsystem(nqn)->volume.empty() && !changes_only_policy(entry, changed))
+        refuse_volume_setting("the disk, size and identity of a volume");
     require_ours(entry.origin, nqn, state::NamespaceId{nqn, entry.nsid}.text());
     std::ranges::replace(entry_of(nqn).namespaces, entry, changed);
     return changed.nsid;

@@ -43,10 +43,10 @@ Async<EditResult> Editor::apply(const Edit& edit) {
         std::ranges::copy(reloaded.withdrawal.writes, std::back_inserter(result.withdrawal.writes));
     std::ranges::copy(reloaded.warnings, std::back_inserter(result.warnings));
     std::ranges::move(outdated_keys(exports_, nqn), std::back_inserter(result.warnings));
-    if (!edit.denial || edit.options.dry_run) co_return result;
+    if (edit.denials.empty() || edit.options.dry_run) co_return result;
 
     // Afterwards, so that a state directory that hangs cannot delay the denial.
-    const std::string problem = co_await backups_.log_denial(*edit.denial);
+    const std::string problem = co_await backups_.log_denials(edit.denials);
     if (!problem.empty()) result.warnings.push_back("restoring an older backup would undo this: " + problem);
     co_return result;
 }
@@ -56,6 +56,11 @@ Async<EditResult> Editor::remove_export(const NamespaceName& name, ChangeOptions
     if (!disk) co_return co_await find_closing(name);
 
     const NamespaceId id = disk->id();
+    if (const std::string& volume = exports_.config().find_subsystem(id.subsystem)->volume; !volume.empty()) {
+        throw Refusal(
+            Refusal::Kind::not_ours,
+            fmt::format("that is the volume {}; use `nvmeofctl volume detach` or `delete`", volume));
+    }
     Edit edit{.draft = new_draft(), .id = id, .options = options, .withdrawal = {.closing = id}};
     edit.draft.remove_namespace(id);
     EditResult result = co_await apply(edit);
@@ -108,7 +113,7 @@ Async<EditResult> Editor::set_access_everywhere(const AccessRequest& request) {
     if (request.allowed) co_return co_await apply(edit);
 
     edit.withdrawal.writes = {{.host = host}};
-    edit.denial = {.host = host};
+    edit.denials = {{.host = host}};
     std::vector<std::string_view> listed;
     for (const config::Subsystem& subsystem : exports_.config().subsystems) {
         for (const config::Host& each : subsystem.hosts) listed.push_back(each.nqn);
@@ -122,7 +127,7 @@ Async<EditResult> Editor::set_access_everywhere(const AccessRequest& request) {
 Edit Editor::access_edit(const AccessRequest& request, const config::Subsystem& subsystem) const {
     const std::string& nqn = subsystem.nqn;
     Edit edit{.draft = new_draft(), .id = {nqn}, .options = request.options};
-    if (!request.allowed) edit.denial = {nqn, request.host ? request.host->nqn : ""};
+    if (!request.allowed) edit.denials.push_back({nqn, request.host ? request.host->nqn : ""});
     // A host's first key disconnects it.
     if (!request.allowed || (request.host && request.host->has_key())) {
         edit.withdrawal.writes = {{.subsystem = nqn}};

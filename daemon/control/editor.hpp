@@ -22,8 +22,8 @@ struct Edit {
     bool lists_changes = false;  ///< its effects begin with the changes, as a reload words them
     Reloader::Prepare prepare;
     std::vector<std::string> warnings;
-    Withdrawal withdrawal;                 ///< derived from the request, so that repeating it waits again
-    std::optional<backup::Denial> denial;  ///< to be logged
+    Withdrawal withdrawal;                ///< derived from the request, so that repeating it waits again
+    std::vector<backup::Denial> denials;  ///< to be logged
 };
 
 struct EditResult : Outcome {

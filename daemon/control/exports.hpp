@@ -3,6 +3,7 @@
 #include "daemon/control/async.hpp"
 #include "daemon/control/configuration.hpp"
 #include "daemon/control/data_plane.hpp"
+#include "daemon/control/pool_reports.hpp"
 #include "daemon/disks/disk_manager.hpp"
 
 namespace nvmeofd::control {
@@ -45,6 +46,9 @@ public:
     /// Sends the ports and the changed subsystems to the target.
     void publish(Callback applied = {});
 
+    /// Publishes, and waits until the pollers have the new settings.
+    Async<> publish_and_wait();
+
     /// Publishes, and then waits until every pending open or close has ended or timed out.
     Async<> settle();
 
@@ -77,6 +81,9 @@ public:
     uint64_t commits() const { return commits_; }
     const state::State& state() const { return services_.state_store.current(); }
 
+    PoolReports& pools() { return pools_; }
+    const PoolReports& pools() const { return pools_; }
+
     const std::vector<Port>& ports() const { return ports_; }
     const Port* find_port(target::PortId id) const { return config::find_by(ports_, &Port::id, id); }
     bool is_drained(const Port& port) const {
@@ -90,7 +97,6 @@ public:
 private:
     void replace_configuration(Commit& commit);
     void apply(Commit& commit);
-    Async<> publish_and_wait();
     Async<> wait_for_disks(Duration timeout);
     void update_ports();
     Async<> listen();
@@ -100,6 +106,7 @@ private:
     DataPlane& data_plane_;
     disks::DiskManager disks_;
     Configuration configuration_;
+    PoolReports pools_{services_.loop, configuration_.config};
     uint64_t commits_ = 0;
     std::optional<config::Config> started_with_;
     std::vector<Port> ports_;

@@ -56,6 +56,7 @@ std::vector<std::string> export_problems(const Exports& exports) {
 std::vector<std::string> all_problems(const Exports& exports, const LastReload& last_reload,
                                       const Observation& seen) {
     std::vector<std::string> problems = export_problems(exports);
+    std::ranges::move(exports.pools().problems(), std::back_inserter(problems));
     std::map<NamespaceId, Duration> hung;
     for (const target::Usage& usage : seen.usage) {
         if (usage.activity.oldest_in_flight <= hung_command_age) continue;
@@ -130,6 +131,7 @@ bool is_drained(const Exports& exports, const config::Subsystem& subsystem) {
 
 std::vector<std::string> health_warnings(const Exports& exports, const FileCheck& files) {
     std::vector<std::string> warnings = all_warnings(exports);
+    std::ranges::move(exports.pools().warnings(), std::back_inserter(warnings));
     for (const std::string& mistake : files.mistakes())
         warnings.push_back("the next start will refuse the configuration: " + mistake);
     for (const config::Subsystem& subsystem : exports.config().subsystems) {

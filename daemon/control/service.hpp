@@ -4,6 +4,8 @@
 #include "daemon/control/maintenance.hpp"
 #include "daemon/control/observer.hpp"
 #include "daemon/control/setter.hpp"
+#include "daemon/control/volume_exports.hpp"
+#include "daemon/control/write_pauses.hpp"
 
 namespace nvmeofd::control {
 
@@ -18,6 +20,8 @@ struct Service {
           exporter(exports, changes, editor),
           setter(exports, editor),
           maintenance(exports, reloader),
+          volumes(exports, editor, backups),
+          pauses(exports),
           observer(services.loop, data_plane) {}
 
     const Time started;
@@ -29,6 +33,8 @@ struct Service {
     Exporter exporter;
     Setter setter;
     Maintenance maintenance;
+    VolumeExports volumes;
+    WritePauses pauses;
     Observer observer;
 };
 

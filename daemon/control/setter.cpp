@@ -21,7 +21,7 @@ void edit_subsystem(const SetRequest& request, const config::Subsystem& subsyste
     const config::Subsystem changed = edit.draft.set(subsystem, request.settings);
     edit.withdrawal.writes = {{.subsystem = subsystem.nqn}};
     if (changed.nqn == subsystem.nqn) edit.id = {subsystem.nqn};
-    if (subsystem.allow_any_host && !changed.allow_any_host) edit.denial = {.subsystem = changed.nqn};
+    if (subsystem.allow_any_host && !changed.allow_any_host) edit.denials = {{.subsystem = changed.nqn}};
 }
 
 void edit_host(const SetRequest& request, const config::Subsystem& subsystem, Edit& edit) {
@@ -34,7 +34,7 @@ void edit_host(const SetRequest& request, const config::Subsystem& subsystem, Ed
     edit.id = {subsystem.nqn};
     edit.withdrawal.writes = {{.subsystem = subsystem.nqn, .host = host->nqn}};
     if (edit.draft.set(subsystem.nqn, *host, request.settings) != host->nqn)
-        edit.denial = {subsystem.nqn, host->nqn};
+        edit.denials.push_back({subsystem.nqn, host->nqn});
 }
 
 }  // namespace

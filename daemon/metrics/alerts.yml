@@ -159,6 +159,36 @@ groups:
         annotations:
           summary: "Connections are being lost ({{ $labels.reason }})"
           description: "`nvmeofctl connections` shows the latest. Look at the fabric and the hosts."
+      - alert: NvmeofdPoolFilling
+        expr: nvmeofd_pool_used_bytes / nvmeofd_pool_size_bytes > 0.8
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Pool {{ $labels.pool }} is over 80% full"
+          description: "Grow it, or delete volumes or snapshots."
+      - alert: NvmeofdPoolAlmostFull
+        expr: nvmeofd_pool_used_bytes / nvmeofd_pool_size_bytes > 0.95
+        labels:
+          severity: critical
+        annotations:
+          summary: "Pool {{ $labels.pool }} is over 95% full"
+          description: "Once it is full, writes to all of its volumes fail or hang."
+      - alert: NvmeofdPoolMetadataFilling
+        expr: nvmeofd_pool_metadata_used_ratio > 0.8
+        labels:
+          severity: critical
+        annotations:
+          summary: "The metadata of pool {{ $labels.pool }} is over 80% full"
+          description: "Run `lvextend --poolmetadatasize`. A thin pool whose metadata fills needs a repair."
+      - alert: NvmeofdPoolNotReady
+        expr: nvmeofd_pool_ready == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Pool {{ $labels.pool }} cannot make volumes"
+          description: "`nvmeofctl health` says why."
       - alert: NvmeofdPollerSaturated
         expr: rate(nvmeofd_poller_busy_seconds_total[5m]) > 0.95
         for: 30m

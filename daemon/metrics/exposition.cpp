@@ -266,6 +266,33 @@ void add_pollers(Page& page, const control::Observation& seen) {
     each_pool(&transport::BufferUsage::cap);
 }
 
+void add_pools(Page& page, const control::Exports& exports) {
+    using rpc::PoolReport;
+    const std::vector<PoolReport> all = exports.pools().current();
+    const auto each_known = [&](auto member, auto... divisor) {
+        for (const PoolReport& pool : all) {
+            if (pool.size && std::optional(pool.*member))
+                page.sample(label("pool", pool.name), (*std::optional(pool.*member) / ... / divisor));
+        }
+    };
+    page.gauge("pool_ready", "1 while the pool can make volumes.");
+    for (const PoolReport& pool : all) page.sample(label("pool", pool.name), pool.size && !pool.problem);
+    page.gauge("pool_size_bytes", "The data that it can hold.");
+    each_known(&PoolReport::size);
+    page.gauge("pool_used_bytes", "The data that it holds.");
+    each_known(&PoolReport::used);
+    page.gauge("pool_metadata_used_ratio", "The part of a thin pool's metadata space that is used.");
+    each_known(&PoolReport::metadata_percent, 100.0);
+    page.gauge("pool_provisioned_bytes", "The sum of its volumes' sizes.");
+    each_known(&PoolReport::provisioned);
+    page.gauge("pool_provisioned_limit_bytes", "The cap on that sum.");
+    each_known(&PoolReport::max_provisioned);
+    page.gauge("pool_volumes", "Its volumes.");
+    each_known(&PoolReport::volumes);
+    page.gauge("pool_snapshots", "Its snapshots.");
+    each_known(&PoolReport::snapshots);
+}
+
 void add_process(Page& page, const control::Service& service, const control::Observation& seen) {
     const control::Exports& exports = service.exports;
     const control::LastReload& reload = service.reloader.last();
@@ -301,6 +328,7 @@ std::string render(const control::Service& service, const control::Observation& 
     add_namespace_states(page, service.exports);
     add_namespace_activity(page, service.exports, seen);
     add_ssds(page, service.exports);
+    add_pools(page, service.exports);
     add_hosts(page, seen);
     add_paths(page, service.exports, seen);
     return std::move(page).take();

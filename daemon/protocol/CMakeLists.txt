@@ -1,5 +1,5 @@
 nvmeofd_layer(protocol
-    SOURCES arguments.cpp protocol.cpp views.cpp
+    SOURCES protocol.cpp views.cpp volume_commands.cpp
     USES control version
     FORBIDS "asio|beast")
 target_link_libraries(nvmeofd_protocol PRIVATE nlohmann_json::nlohmann_json)

@@ -5,6 +5,7 @@
 #include "config/values.hpp"
 #include "core/text.hpp"
 #include "daemon/protocol/views.hpp"
+#include "daemon/protocol/volume_commands.hpp"
 #include "daemon/state/identity.hpp"
 #include "daemon/state/reconcile.hpp"
 
@@ -12,13 +13,8 @@ namespace nvmeofd::protocol {
 namespace {
 
 using control::Async;
-
-constexpr uint64_t protocol_version = 1;
-
-/// A host's name need not be UTF-8.
-std::string to_line(const Json& reply) {
-    return reply.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+using rpc::bad_request;
+using rpc::parse_argument;
 
 /// One request, from its arguments to its result.
 class Request {
@@ -27,10 +23,6 @@ public:
         : service_(service), arguments_(std::move(arguments)) {}
 
     Async<Json> dispatch() {
-        if (arguments_.number("version", 0, UINT32_MAX).value_or(protocol_version) != protocol_version) {
-            bad_request(
-                fmt::format("this daemon speaks version {} of the control protocol", protocol_version));
-        }
         const std::string command = arguments_.required_text("command");
         if (command == "status") return look(status_view);
         if (command == "health") return show_health();
@@ -38,6 +30,7 @@ public:
         if (command == "statistics") return look(statistics_view);
         if (command == "config") return show_config();
         if (command == "backup") return make_backup();
+        if (const VolumeCommand run = find_volume_command(command)) return run(service_, arguments_);
 
         options_.dry_run = flag("dry_run");
         if (command == "reload") return reload();
@@ -78,14 +71,6 @@ private:
         const Json result = options_.dry_run ? outcome_view(edit, true) : edit_view(edit);
         if (options_.dry_run) co_return result;
         co_return co_await when_withdrawn(result, edit.withdrawal);
-    }
-
-    /// The result of a dry run that has one effect or none.
-    static Json forecast(bool changed, const std::string& effect, std::vector<std::string> warnings = {}) {
-        return outcome_view({.changed = changed,
-                             .effects = std::vector<std::string>(changed, effect),
-                             .warnings = std::move(warnings)},
-                            true);
     }
 
     /// Returns `result` once no write that the change forbids can land.
@@ -193,7 +178,7 @@ private:
                                        .subsystem = arguments_.text("subsystem"),
                                        .nsid = arguments_.number("nsid", 1, spec::max_nsid),
                                        .size = arguments_.size("size"),
-                                       .block_size = arguments_.number("block_size", 512, 4096),
+                                       .block_size = arguments_.block_size(),
                                        .read_only = arguments_.flag("read_only"),
                                        .allow_any_host = flag("allow_any_host"),
                                        .only_hosts = flag("only_hosts"),
@@ -203,13 +188,11 @@ private:
         for (std::string& host : arguments_.texts("hosts")) request.hosts.push_back({.nqn = std::move(host)});
         if (request.only_hosts && request.hosts.empty()) bad_request(R"("only_hosts" needs "hosts")");
         read_keys(request.hosts.size() == 1 ? request.hosts.data() : nullptr, R"(exactly one in "hosts")");
-        if (request.block_size.value_or(512) != 512 && request.block_size != 4096U)
-            bad_request("\"block_size\" has to be 512 or 4096");
         for (Arguments& listener : arguments_.objects("listen")) {
             request.listen.push_back(
                 {parse_argument("address", listener.required_text("address"), config::parse_address),
                  static_cast<uint16_t>(listener.number("port", 1, UINT16_MAX).value_or(default_port)),
-                 keyword<Transport>(listener, "transport").value_or(Transport::rdma)});
+                 listener.parsed("transport", config::parse_keyword<Transport>).value_or(Transport::rdma)});
             listener.finish();
         }
         return request;
@@ -247,7 +230,8 @@ private:
         const control::DiskChange result =
             co_await change(service_.maintenance.set_disabled(name, disabled, options_.dry_run));
         if (!options_.dry_run) co_return disk_view(result.changed, *result.disk);
-        co_return forecast(result.changed, (disabled ? "disable " : "enable ") + result.disk->id().text());
+        co_return rpc::forecast(result.changed,
+                                (disabled ? "disable " : "enable ") + result.disk->id().text());
     }
 
     Async<Json> adopt() {
@@ -260,18 +244,19 @@ private:
         const control::AdoptRequest request{namespace_name(), identity == "keep", forcible()};
         const control::DiskChange result = co_await change(service_.maintenance.adopt(request));
         if (!options_.dry_run) co_return disk_view(result.changed, *result.disk);
-        co_return forecast(result.changed, fmt::format("adopt {} for {}, with {} identity",
-                                                       printable(state::location_of(result.disk->wanted())),
-                                                       result.disk->id().text(),
-                                                       request.keep_identity ? "its old" : "a new"));
+        co_return rpc::forecast(
+            result.changed,
+            fmt::format("adopt {} for {}, with {} identity",
+                        printable(state::location_of(result.disk->wanted())), result.disk->id().text(),
+                        request.keep_identity ? "its old" : "a new"));
     }
 
     Async<Json> set_drained(bool drained) {
         const std::string listener = arguments_.required_text("listener");
         const auto done = co_await change(service_.maintenance.set_drained(listener, drained, forcible()));
         if (options_.dry_run)
-            co_return forecast(done.changed,
-                               (drained ? "drain " : "undrain ") + quote(done.port.listener.name));
+            co_return rpc::forecast(done.changed,
+                                    (drained ? "drain " : "undrain ") + quote(done.port.listener.name));
         const Json result{
             {"changed", done.changed}, {"listener", done.port.listener.name}, {"drained", drained}};
         control::Withdrawal withdrawal;
@@ -290,7 +275,7 @@ private:
         const control::Disconnected ended =
             control::disconnect_controllers(service_.exports, filter, options_.dry_run);
         if (options_.dry_run)
-            co_return forecast(
+            co_return rpc::forecast(
                 ended.count != 0,
                 fmt::format("disconnect {} controller{}", ended.count, ended.count == 1 ? "" : "s"),
                 ended.warnings);
@@ -309,25 +294,9 @@ private:
 
     bool flag(const std::string& name) { return arguments_.flag(name).value_or(false); }
 
-    template <class Enum>
-    static std::optional<Enum> keyword(Arguments& arguments, const std::string& name) {
-        const std::optional<std::string> text = arguments.text(name);
-        if (!text) return std::nullopt;
-        return parse_argument(name, *text, config::parse_keyword<Enum>);
-    }
-
-    std::optional<config::KeySource> key(const std::string& name, auth::Key (*parse)(std::string_view)) {
-        const std::optional<std::string> text = arguments_.secret(name);
-        if (!text) return std::nullopt;
-        return parse_argument(name, *text, parse);
-    }
-
     /// `host` is null unless the request names exactly one, as `remedy` tells it to.
     void read_keys(config::Host* host, std::string_view remedy) {
-        config::Host keys{.dhchap_key = key("dhchap_key", auth::Key::parse),
-                          .dhchap_ctrl_key = key("dhchap_ctrl_key", auth::Key::parse),
-                          .tls_key = key("tls_key", auth::Key::parse_tls),
-                          .tls_derivation = keyword<auth::Derivation>(arguments_, "tls_derivation")};
+        config::Host keys = arguments_.keys();
         if (keys == config::Host{}) return;
         if (!host) bad_request(fmt::format("a key belongs to one host; give {}", remedy));
         keys.nqn = host->nqn;
@@ -358,10 +327,9 @@ Async<> answer(control::Service& service, std::string text, Reply reply) {
     std::string line;
     try {
         Request request(service, Arguments::parse(text));
-        Json result = co_await request.dispatch();
-        line = to_line({{"ok", true}, {"result", std::move(result)}});
+        line = rpc::result_reply(co_await request.dispatch());
     } catch (const std::exception& error) {
-        line = error_reply(control::Refusal::from(error));
+        line = rpc::error_reply(control::Refusal::from(error));
     }
     reply(std::move(line));
 }
@@ -373,12 +341,7 @@ void handle(control::Service& service, std::string_view request, const Reply& re
 }
 
 std::string error_reply(const control::Refusal& refusal) {
-    constexpr std::array codes{"bad_request", "not_found", "invalid_config", "in_use",
-                               "not_ours",    "failed",    "in_flight"};
-    const Json error{{"code", codes.at(static_cast<size_t>(refusal.kind()))},
-                     {"message", refusal.what()},
-                     {"details", refusal.details()}};
-    return to_line({{"ok", false}, {"error", error}});
+    return rpc::error_reply(refusal);
 }
 
 }  // namespace nvmeofd::protocol

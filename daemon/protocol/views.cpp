@@ -9,26 +9,11 @@ namespace nvmeofd::protocol {
 namespace {
 
 using control::Exports;
+using rpc::list_of;
+using rpc::or_null;
 
 /// For each controller. Thousands of controllers may each see thousands of disks.
 constexpr size_t most_disks_listed = 32;
-
-template <class T>
-Json or_null(const T& value) {
-    return value == T{} ? Json() : Json(value);
-}
-
-template <class T>
-Json or_null(const std::optional<T>& value) {
-    return value ? Json(*value) : Json();
-}
-
-template <class Range, class View>
-Json list_of(const Range& range, View view) {
-    Json list = Json::array();
-    for (const auto& entry : range) list.push_back(view(entry));
-    return list;
-}
 
 template <class Bytes>
 Json hex_or_null(const Bytes& bytes) {
@@ -158,6 +143,7 @@ Json subsystem_view(const Exports& exports, const config::Subsystem& subsystem,
     };
     Json view{
         {"nqn", subsystem.nqn},
+        {"volume", or_null(subsystem.volume)},
         {"serial", exports.serial_of(subsystem)},
         {"model", subsystem.model.value_or(target::SubsystemSettings{}.model)},
         {"allow_any_host", subsystem.allow_any_host},
@@ -267,6 +253,7 @@ Json status_view(const control::Service& service, const control::Observation& se
             {"listeners", list_of(exports.ports(), port_view)},
             {"referrals", list_of(exports.config().referrals, endpoint_view)},
             {"subsystems", list_of(exports.config().subsystems, entry_view)},
+            {"pools", list_of(exports.pools().current(), std::mem_fn(&rpc::PoolReport::json))},
             {"pollers", pollers_view(seen)}};
 }
 
@@ -393,6 +380,32 @@ Json export_view(const Exports& exports, const control::EditResult& result) {
         if (!subsystem.is_served_on(port.listener)) continue;
         view["listeners"].push_back(listener_address_view(port.listener));
         if (!port.listening()) view["warnings"].push_back(port.problem());
+    }
+    return view;
+}
+
+Json volume_view(const Exports& exports, const config::Subsystem& subsystem) {
+    const config::Namespace& wanted = subsystem.namespaces.front();
+    const disks::BackingDisk* disk = exports.disks().find({subsystem.nqn, wanted.nsid});
+    if (!disk) throw Error("the daemon is stopping");
+    const state::KnownDisk listed = disk->listed().value_or(state::KnownDisk{});
+    const auto host_view = [&](const config::Host& host) {
+        return Json{{"nqn", host.nqn},
+                    {"read_only", wanted.access(host.nqn) == config::Access::read_only},
+                    {"authentication", authentication_of(host)},
+                    {"tls", host.tls_key.has_value()}};
+    };
+    Json view{{"state", disks::name_of(disk->condition())},
+              {"problem", or_null(disk->problem())},
+              {"path", state::location_of(wanted)},
+              {"size", listed.size},
+              {"block_size", listed.block_size},
+              {"hosts", list_of(subsystem.hosts, host_view)},
+              {"listeners", Json::array()}};
+    for (const control::Port& port : exports.ports()) {
+        if (!subsystem.is_served_on(port.listener)) continue;
+        view["listeners"].push_back(listener_address_view(port.listener));
+        view["listeners"].back()["listening"] = port.listening();
     }
     return view;
 }

@@ -9,6 +9,7 @@
 #include <boost/asio/write.hpp>
 
 #include "core/text.hpp"
+#include "rpc/unix_socket.hpp"
 
 namespace nvmeofd::sockets {
 namespace {
@@ -17,14 +18,6 @@ using Local = asio::local::stream_protocol;
 
 constexpr size_t max_control_clients = 256;
 constexpr std::chrono::minutes client_timeout(5);
-
-/// Only root and our own user may connect. The socket's mode enforces that too, unless it was changed.
-bool is_trusted(Local::socket& socket) {
-    ucred peer{};
-    socklen_t length = sizeof peer;
-    return getsockopt(socket.native_handle(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-           (peer.uid == 0 || peer.uid == geteuid());
-}
 
 void remove_if_stale(EventLoop& loop, const std::filesystem::path& path) {
     struct stat status {};
@@ -47,7 +40,7 @@ public:
         : session_(std::move(session)), handler_(std::move(handler)) {}
 
     void start() {
-        if (is_trusted(session_.socket())) return read();
+        if (rpc::is_trusted_peer(session_.socket().native_handle())) return read();
         refuse(control::Refusal::Kind::failed, "only root may control the daemon");
     }
 

@@ -9,6 +9,8 @@
 
 namespace nvmeofd::state {
 
+inline constexpr const char* default_directory = "/var/lib/nvmeofd";
+
 /// The files of a state directory. Everything here blocks, and throws Error naming the remedy. The
 /// code is EBADMSG for a damaged file and ENOTSUP for one from a later release.
 class Directory {

@@ -42,4 +42,13 @@ void State::put(const NamespaceId& id, KnownDisk disk) {
     disks[id] = std::move(disk);
 }
 
+void State::forget(const NamespaceId& id) {
+    serials.erase(id.subsystem);
+    disks.erase(id);
+    former.erase(id);
+    vacated.erase(id);
+    disabled.erase(id);
+    disabled_locations.erase(id);
+}
+
 }  // namespace nvmeofd::state

@@ -103,6 +103,9 @@ struct State {
     /// Makes `disk` the namespace's. The one before it becomes a former one, if it may come back.
     void put(const NamespaceId& id, KnownDisk disk);
 
+    /// Removes all that is known of a namespace and of its subsystem, which had no other.
+    void forget(const NamespaceId& id);
+
     bool operator==(const State&) const = default;
 };
 

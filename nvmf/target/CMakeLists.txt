@@ -5,7 +5,7 @@ nvmeofd_layer(target
         admin/admin.cpp admin/authentication.cpp admin/connect.cpp admin/discovery_log.cpp admin/events.cpp
         admin/features.cpp admin/identify.cpp admin/log_pages.cpp
         io/buffer_allocator.cpp io/data_path.cpp io/drains.cpp io/io_commands.cpp io/namespace_channels.cpp
-        io/pool_memory.cpp io/probe.cpp io/throttle.cpp io/write_gate.cpp
+        io/pool_memory.cpp io/probe.cpp io/throttle.cpp io/write_gate.cpp io/write_pause.cpp
         reservations/record_commands.cpp reservations/reservations.cpp
     FOLDERS admin io reservations
     USES core storage spec auth

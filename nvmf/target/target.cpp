@@ -126,6 +126,14 @@ void Target::when_drained(std::function<void()> done, const DrainScope& scope) {
     ask_poll_groups(drain, std::move(done));
 }
 
+std::unique_ptr<WritePause> Target::pause_writes(const std::string& subsystem, uint32_t nsid,
+                                                 std::function<void(bool)> flushed) const {
+    const auto found = find(subsystem);
+    const auto listing = found ? found->listing(nsid) : nullptr;
+    if (!listing || !listing->settings.disk) return nullptr;
+    return std::make_unique<WritePause>(*listing, workers_, std::move(flushed));
+}
+
 std::optional<NamespaceRecord> Target::record(const std::string& subsystem, uint32_t nsid) const {
     const auto found = find(subsystem);
     return found ? found->record(nsid) : std::nullopt;

@@ -8,6 +8,7 @@
 #include "core/random.hpp"
 #include "core/workers.hpp"
 #include "nvmf/target/admin/discovery_log.hpp"
+#include "nvmf/target/io/write_pause.hpp"
 #include "nvmf/target/statistics.hpp"
 
 namespace nvmeofd::target {
@@ -67,6 +68,10 @@ public:
     /// disconnected. That includes writes of the host's earlier controllers. Allowed writes are not waited
     /// for. A hung disk delays `done` without limit. It never runs if the poll groups are destroyed first.
     void when_drained(std::function<void()> done, const DrainScope& scope = {});
+
+    /// See WritePause. Null if the namespace has no open disk.
+    std::unique_ptr<WritePause> pause_writes(const std::string& subsystem, uint32_t nsid,
+                                             std::function<void(bool)> flushed) const;
 
     /// The present reservations and write protection.
     std::optional<NamespaceRecord> record(const std::string& subsystem, uint32_t nsid) const;

@@ -74,6 +74,7 @@ if tail -z -n +2 "/proc/$pid/cmdline" | xargs -0 %{_sbindir}/nvmeofd --check; th
     # One restart, not a stop and a start: systemd keeps the RAM disks only over a restart.
     systemctl daemon-reload
     systemctl try-restart nvmeofd.service || echo "nvmeofd did not start: see 'journalctl -u nvmeofd'." >&2
+    systemctl try-restart nvmeofd-volumes.service || true
 else
     echo "The new nvmeofd refuses the configuration or the state, so the old one goes on serving." >&2
 fi
@@ -90,7 +91,8 @@ fi
 %config(noreplace) %attr(0600, root, root) /etc/nvmeofd/config.json
 %{_bindir}/nvmeofctl
 %{_sbindir}/nvmeofd
-%{_prefix}/lib/systemd/system/nvmeofd*.service
+%{_sbindir}/nvmeofd-volumes
+%{_prefix}/lib/systemd/system/nvmeofd*
 %{_datadir}/bash-completion/completions/nvmeofctl
 %{_datadir}/nvmeofd
 %{_datadir}/doc/nvmeofd

@@ -34,7 +34,10 @@ test_packages=(
     libgmock-dev
     libgtest-dev
     python3
+    python3-grpcio
     python3-jsonschema
+    python3-protobuf
+    python3-yaml
     valgrind
 )
 
@@ -63,6 +66,7 @@ scenario_packages=(
     mdadm
     procps
     python3
+    thin-provisioning-tools
     udev
     xfsprogs
 )
@@ -70,6 +74,15 @@ scenario_packages=(
 # The scenario recipe-ansible, which installs them when it is run.
 ansible_packages=(
     ansible-core
+)
+
+# The Kubernetes driver, which -DNVMEOFD_CSI=ON builds.
+csi_packages=(
+    libgrpc++-dev
+    libmount-dev
+    libprotobuf-dev
+    protobuf-compiler
+    protobuf-compiler-grpc
 )
 
 # The rbd plug-in, which is built when these are there.

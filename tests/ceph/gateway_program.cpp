@@ -59,6 +59,10 @@ public:
                                                   uint32_t nsid) const override {
         return target_.record(subsystem, nsid);
     }
+    std::unique_ptr<target::WritePause> pause_writes(const std::string& subsystem, uint32_t nsid,
+                                                     std::function<void(bool)> flushed) override {
+        return target_.pause_writes(subsystem, nsid, std::move(flushed));
+    }
     const target::Refusals& refusals() override { return target_.refusals(); }
     void report(std::function<void(transport::Report)> done) override { server_.report(std::move(done)); }
     void collect_usage(std::function<void(std::vector<target::Usage>)> done) override {

@@ -1,9 +1,9 @@
-#include "daemon/protocol/arguments.hpp"
+#include "rpc/arguments.hpp"
 
 #include "config/spelling.hpp"
 #include "config/values.hpp"
 
-namespace nvmeofd::protocol {
+namespace nvmeofd::rpc {
 namespace {
 
 constexpr int deepest_request = 8;
@@ -18,7 +18,7 @@ void check_is_no_key(const std::string& name, const std::string& text) {
 }  // namespace
 
 void bad_request(const std::string& message) {
-    throw control::Refusal(control::Refusal::Kind::bad_request, message);
+    throw Refusal(Refusal::Kind::bad_request, message);
 }
 
 Arguments Arguments::parse(std::string_view line) {
@@ -32,7 +32,10 @@ Arguments Arguments::parse(std::string_view line) {
     };
     Json request = Json::parse(line, within_limits, false);
     if (!request.is_object()) bad_request("a request is one JSON object on one line");
-    return Arguments(std::move(request));
+    Arguments arguments(std::move(request));
+    if (arguments.number("version", 0, UINT32_MAX).value_or(protocol_version) != protocol_version)
+        bad_request(fmt::format("this daemon speaks version {} of the control protocol", protocol_version));
+    return arguments;
 }
 
 const Json* Arguments::find(const std::string& name, bool (Json::*is_kind)() const noexcept,
@@ -108,6 +111,24 @@ std::optional<uint64_t> Arguments::size(const std::string& name) {
     return parse_argument(name, required_text(name), config::parse_size);
 }
 
+std::optional<uint32_t> Arguments::block_size() {
+    const std::optional<uint32_t> bytes = number("block_size", 512, 4096);
+    if (bytes.value_or(512) != 512 && bytes != 4096U) bad_request("\"block_size\" has to be 512 or 4096");
+    return bytes;
+}
+
+config::Host Arguments::keys() {
+    const auto key = [this](const std::string& name, auto parse_key) -> std::optional<config::KeySource> {
+        const std::optional<std::string> given = secret(name);
+        if (!given) return std::nullopt;
+        return parse_argument(name, *given, parse_key);
+    };
+    return {.dhchap_key = key("dhchap_key", auth::Key::parse),
+            .dhchap_ctrl_key = key("dhchap_ctrl_key", auth::Key::parse),
+            .tls_key = key("tls_key", auth::Key::parse_tls),
+            .tls_derivation = parsed("tls_derivation", config::parse_keyword<auth::Derivation>)};
+}
+
 void Arguments::finish() const {
     for (const auto& member : object_.items()) {
         if (!asked_.contains(member.key()))
@@ -115,4 +136,4 @@ void Arguments::finish() const {
     }
 }
 
-}  // namespace nvmeofd::protocol
+}  // namespace nvmeofd::rpc

@@ -4,12 +4,15 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "config/model.hpp"
 #include "core/text.hpp"
-#include "daemon/control/refusal.hpp"
+#include "rpc/refusal.hpp"
 
-namespace nvmeofd::protocol {
+namespace nvmeofd::rpc {
 
 using Json = nlohmann::json;
+
+inline constexpr uint64_t protocol_version = 1;
 
 [[noreturn]] void bad_request(const std::string& message);
 
@@ -27,6 +30,7 @@ auto parse_argument(const std::string& name, const std::string& text, Parse pars
 /// repeats it, as it may be a key. A null counts as absent.
 class Arguments {
 public:
+    /// It refuses a "version" other than protocol_version.
     static Arguments parse(std::string_view line);
 
     std::optional<std::string> text(const std::string& name);
@@ -43,6 +47,20 @@ public:
     /// A number of bytes, or a string such as "10GiB".
     std::optional<uint64_t> size(const std::string& name);
 
+    /// Nothing if it is absent, or else what `parse` makes of the text.
+    template <class Parse>
+    auto parsed(const std::string& name, Parse parse) -> std::optional<decltype(parse(std::string()))> {
+        const std::optional<std::string> given = text(name);
+        if (!given) return std::nullopt;
+        return parse_argument(name, *given, parse);
+    }
+
+    /// 512 or 4096.
+    std::optional<uint32_t> block_size();
+
+    /// A host without its NQN: "dhchap_key", "dhchap_ctrl_key", "tls_key" and "tls_derivation".
+    config::Host keys();
+
     /// Refuses members that no getter has asked for.
     void finish() const;
 
@@ -55,4 +73,4 @@ private:
     std::set<std::string> asked_;
 };
 
-}  // namespace nvmeofd::protocol
+}  // namespace nvmeofd::rpc

@@ -1,0 +1,159 @@
+#include "csi/host/fabric.hpp"
+
+#include <fcntl.h>
+#include <fmt/ranges.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <cstring>
+#include <thread>
+
+#include "config/values.hpp"
+#include "core/file_descriptor.hpp"
+#include "core/storage/sysfs.hpp"
+#include "core/text.hpp"
+#include "csi/host/keyring.hpp"
+#include "nvmf/auth/crypto.hpp"
+#include "rpc/refusal.hpp"
+
+namespace nvmeofd::csi {
+namespace {
+
+namespace sysfs = storage::sysfs;
+
+constexpr const char* fabrics_device = "/dev/nvme-fabrics";
+constexpr std::chrono::seconds device_timeout(30);
+
+/// Returns an errno value, or 0.
+int write_to(const sysfs::Path& file, const std::string& text) {
+    const FileDescriptor output(open(file.c_str(), O_WRONLY | O_CLOEXEC));
+    return output && write(output.get(), text.data(), text.size()) >= 0 ? 0 : errno;
+}
+
+std::vector<sysfs::Path> controllers_of(const HostName& host, const std::string& nqn_prefix) {
+    std::vector<sysfs::Path> found = sysfs::entries("/sys/class/nvme");
+    std::erase_if(found, [&](const sysfs::Path& controller) {
+        return !sysfs::text(controller / "subsysnqn").starts_with(nqn_prefix) ||
+               sysfs::text(controller / "hostnqn") != host.nqn;
+    });
+    return found;
+}
+
+std::string options_for(const HostName& host, const Route& route, const Endpoint& path, const Keys& keys) {
+    std::string options = fmt::format(
+        "transport={},traddr={},trsvcid={},nqn={},hostnqn={},hostid={},ctrl_loss_tmo=-1,reconnect_delay=1",
+        name_of(path.transport), path.address, path.port, route.subsystem, host.nqn, host.id);
+    if (keys.dhchap) options += ",dhchap_secret=" + keys.dhchap->reveal();
+    if (keys.dhchap_controller) options += ",dhchap_ctrl_secret=" + keys.dhchap_controller->reveal();
+    if (keys.tls)
+        options += fmt::format(",tls,tls_key={}", add_tls_key(*keys.tls, {host.nqn, route.subsystem}));
+    return options;
+}
+
+std::string explain(int code, const Endpoint& path, const Keys& keys) {
+    std::string hint;
+    if (code == ENOENT || code == EINVAL)
+        hint = fmt::format("; is the module nvme-{} loaded on the node?", name_of(path.transport));
+    if (code == EKEYREJECTED || code == ENOKEY || code == EIO)
+        hint = "; is the volume published to this node, with the same keys?";
+    if (keys.tls) hint += " TLS needs Linux 6.7 and tlshd on the node.";
+    return fmt::format("{}: {}{}", path.text(), errno_text(code), hint);
+}
+
+/// A path's own entry in /sys/block has no device node, and a namespace is usable once its generic node
+/// exists.
+std::optional<Device> usable_device(const sysfs::Path& folder) {
+    const std::string name = folder.filename();
+    struct stat status {};
+    if (!name.starts_with("nvme") || stat(("/dev/" + name).c_str(), &status) != 0 ||
+        !S_ISBLK(status.st_mode) || !std::filesystem::exists("/sys/class/nvme-generic/ng" + name.substr(4)))
+        return std::nullopt;
+    return Device{"/dev/" + name, status.st_rdev};
+}
+
+Device await_device(const Route& route) {
+    for (const Time deadline = SystemClock().now() + device_timeout; SystemClock().now() < deadline;) {
+        for (const sysfs::Path& folder : sysfs::entries("/sys/block")) {
+            // Reading the UUID of a disk that has none makes the kernel warn.
+            if (sysfs::text(folder / "device/subsysnqn") != route.subsystem ||
+                sysfs::text(folder / "uuid") != route.uuid)
+                continue;
+            if (std::optional<Device> device = usable_device(folder)) return std::move(*device);
+        }
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
+    throw rpc::Refusal(rpc::Refusal::Kind::unreachable,
+                       "the node is connected, but has no device with the UUID " + route.uuid);
+}
+
+}  // namespace
+
+HostName HostName::of(const std::string& nqn) {
+    config::check_nqn(nqn);
+    if (nqn.find(',') != std::string::npos) throw Error("Linux cannot use an NQN that has a comma");
+    const std::string machine_id = sysfs::text("/etc/nvme/hostid");
+    if (nqn == sysfs::text("/etc/nvme/hostnqn") && !machine_id.empty())
+        return {nqn, uuid_text(config::parse_uuid(machine_id))};
+    const auth::Secret digest = auth::digest(auth::Hash::sha256, std::as_bytes(std::span(nqn)));
+    Uuid id{};
+    std::memcpy(id.data(), auth::Bytes(digest).data(), id.size());
+    return {nqn, uuid_text(version_4_uuid(id))};
+}
+
+std::optional<Device> Device::numbered(dev_t number) {
+    std::error_code error;
+    const sysfs::Path folder = std::filesystem::canonical(sysfs::folder_of(number), error);
+    return error ? std::nullopt : std::optional(Device{"/dev" / folder.filename(), number});
+}
+
+std::string Device::subsystem() const {
+    return sysfs::text(sysfs::folder_of(number) / "device/subsysnqn");
+}
+
+uint64_t Device::size() const {
+    return sysfs::number(sysfs::folder_of(number) / "size") * 512;
+}
+
+Device connect(const HostName& host, const Route& route, const Keys& keys) {
+    // Without native multipath, each path would be a disk of its own.
+    const bool joins_paths = sysfs::text("/sys/module/nvme_core/parameters/multipath") == "Y";
+    std::vector<std::string> failures;
+    for (const Endpoint& path : route.paths) {
+        if (!joins_paths && !controllers_of(host, route.subsystem).empty()) break;
+        const int code = write_to(fabrics_device, options_for(host, route, path, keys));
+        if (code && code != EALREADY) failures.push_back(explain(code, path, keys));
+    }
+    const std::string text = fmt::format("cannot connect to {}", fmt::join(failures, " Nor to "));
+    if (failures.size() == route.paths.size()) throw rpc::Refusal(rpc::Refusal::Kind::unreachable, text);
+    if (!failures.empty())
+        log::warning("{} lacks a path until it is staged again: {}", quote(route.subsystem), text);
+    return await_device(route);
+}
+
+std::vector<Device> devices_of(const std::string& nqn_prefix) {
+    std::vector<Device> devices;
+    for (const sysfs::Path& folder : sysfs::entries("/sys/block")) {
+        if (!sysfs::text(folder / "device/subsysnqn").starts_with(nqn_prefix)) continue;
+        if (std::optional<Device> device = usable_device(folder)) devices.push_back(std::move(*device));
+    }
+    return devices;
+}
+
+void disconnect(const HostName& host, const std::string& nqn_prefix) {
+    for (const sysfs::Path& controller : controllers_of(host, nqn_prefix)) {
+        const int code = write_to(controller / "delete_controller", "1");
+        if (code && code != ENOENT && code != ENODEV)
+            throw_errno("cannot disconnect " + controller.filename().native(), code);
+    }
+    remove_tls_keys(host.nqn, nqn_prefix);
+}
+
+bool rescan(const HostName& host, const std::string& nqn_prefix) {
+    bool any_live = false;
+    for (const sysfs::Path& controller : controllers_of(host, nqn_prefix))
+        any_live |= sysfs::text(controller / "state") == "live" &&
+                    write_to(controller / "rescan_controller", "1") == 0;
+    return any_live;
+}
+
+}  // namespace nvmeofd::csi

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "config/model.hpp"
+
+/// The kernel's NVMe host, through /dev/nvme-fabrics and sysfs. No key is ever on a command line. All of it
+/// blocks, and throws Error.
+namespace nvmeofd::csi {
+
+/// Linux refuses a host id that it already uses with another NQN, and the reverse.
+struct HostName {
+    std::string nqn;
+    std::string id;
+
+    /// The id is /etc/nvme/hostid for the NQN in /etc/nvme/hostnqn, and otherwise follows from the NQN.
+    static HostName of(const std::string& nqn);
+};
+
+struct Keys {
+    std::optional<auth::Key> dhchap;
+    std::optional<auth::Key> dhchap_controller;
+    std::optional<auth::Key> tls;
+};
+
+/// How a node reaches one volume.
+struct Route {
+    std::string subsystem;
+    std::string uuid;
+    std::vector<Endpoint> paths;
+    bool read_only = false;
+};
+
+struct Device {
+    std::string path;
+    dev_t number = 0;
+
+    /// Nothing if it is not a block device any more.
+    static std::optional<Device> numbered(dev_t number);
+    std::string subsystem() const;
+    uint64_t size() const;
+};
+
+/// Connects every path that is not connected, and needs one to succeed. While a path is down, the kernel
+/// queues I/O and reconnects without a limit. The device is found by its UUID, never by its name.
+Device connect(const HostName& host, const Route& route, const Keys& keys);
+
+/// The next three take the start of a subsystem's NQN, as a volume's id does not give its random end.
+std::vector<Device> devices_of(const std::string& nqn_prefix);
+void disconnect(const HostName& host, const std::string& nqn_prefix);
+
+/// Has the kernel read the sizes again. Returns whether any path is up.
+bool rescan(const HostName& host, const std::string& nqn_prefix);
+
+}  // namespace nvmeofd::csi

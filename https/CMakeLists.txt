@@ -1,0 +1,4 @@
+nvmeofd_layer(https
+    SOURCES certificates.cpp connection.cpp tls_stream.cpp
+    USES core auth state)
+target_link_libraries(nvmeofd_https PRIVATE OpenSSL::SSL)

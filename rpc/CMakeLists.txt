@@ -1,0 +1,5 @@
+nvmeofd_layer(rpc
+    SOURCES arguments.cpp framing.cpp pool_report.cpp refusal.cpp unix_socket.cpp
+    USES config
+    FORBIDS "asio|beast")
+target_link_libraries(nvmeofd_rpc PRIVATE nlohmann_json::nlohmann_json)
