@@ -1,6 +1,6 @@
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME nvmeofd)
 
-install(FILES man/nvmeofd.8 man/nvmeofctl.8 DESTINATION ${CMAKE_INSTALL_MANDIR}/man8)
+install(FILES man/nvmeofd.8 man/nvmeofd-volumes.8 man/nvmeofctl.8 DESTINATION ${CMAKE_INSTALL_MANDIR}/man8)
 install(FILES man/nvmeofd.json.5 DESTINATION ${CMAKE_INSTALL_MANDIR}/man5)
 install(DIRECTORY ./ DESTINATION ${CMAKE_INSTALL_DOCDIR}
     FILES_MATCHING PATTERN "*.md" PATTERN "*.svg" PATTERN man EXCLUDE)
