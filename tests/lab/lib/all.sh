@@ -17,3 +17,5 @@ source "$root/tests/lab/lib/rig.sh"
 source "$root/tests/lab/lib/ssd.sh"
 # shellcheck source=tests/lab/lib/transports.sh
 source "$root/tests/lab/lib/transports.sh"
+# shellcheck source=tests/lab/lib/volumes.sh
+source "$root/tests/lab/lib/volumes.sh"
