@@ -52,8 +52,9 @@ void StateStore::write() {
     loop_.after(state::write_timeout, [this, unfinished = std::weak_ptr(write), cancellation] {
         if (const auto stuck = unfinished.lock(); stuck && cancellation->cancel()) give_up(*stuck);
     });
-    const auto store = [directory = *directory_, snapshot = write->snapshot, cancellation] {
-        directory.save(*snapshot, cancellation.get());
+    const auto store = [directory = *directory_, snapshot = write->snapshot, encoder = encoder_,
+                        cancellation] {
+        directory.save(*snapshot, *encoder, cancellation.get());
         return true;
     };
     in_background(workers_, loop_, store, [this, write, cancellation](Result<bool> stored) {

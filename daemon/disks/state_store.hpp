@@ -61,6 +61,8 @@ private:
     Workers& workers_;
     const std::optional<state::Directory> directory_;
     const std::shared_ptr<Records> records_;
+    std::shared_ptr<state::StateEncoder> encoder_ =
+        std::make_shared<state::StateEncoder>();  ///< the one writing worker's
     state::State current_;
     std::shared_ptr<const state::State> durable_;
     std::vector<Saved> waiting_;

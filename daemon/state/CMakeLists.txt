@@ -3,4 +3,4 @@ nvmeofd_layer(state
             identity.cpp reconcile.cpp state.cpp volume_record.cpp
     USES core storage transport config
     FORBIDS "asio|beast")
-target_link_libraries(nvmeofd_state PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)
+target_link_libraries(nvmeofd_state PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::isal)

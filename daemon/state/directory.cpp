@@ -67,9 +67,14 @@ State Directory::load() const {
     }
 }
 
-void Directory::save(const State& state, Cancellation* cancellation) const {
-    write_durably(path_ / state_file_name, encode(state), cancellation);
-    malloc_trim(0);  // or each worker's arena would keep its JSON tree, 15 MiB for 4,096 namespaces
+void Directory::save(const State& state) const {
+    StateEncoder encoder;
+    save(state, encoder, nullptr);
+}
+
+void Directory::save(const State& state, StateEncoder& encoder, Cancellation* cancellation) const {
+    write_durably(path_ / state_file_name, encoder.encode(state), cancellation);
+    malloc_trim(0);  // or each worker's arena would keep the text, 4 MiB for 4,096 namespaces
     try {
         // It marks the directory as used, so that the loss of the file is not taken for a first start.
         make_directory_durably(path_ / records_folder);

@@ -5,7 +5,7 @@
 #include "core/clock.hpp"
 #include "core/file_descriptor.hpp"
 #include "daemon/state/durable_file.hpp"
-#include "daemon/state/state.hpp"
+#include "daemon/state/formats.hpp"
 
 namespace nvmeofd::state {
 
@@ -25,7 +25,8 @@ public:
 
     /// An empty state if none has been saved.
     State load() const;
-    void save(const State& state, Cancellation* cancellation = nullptr) const;
+    void save(const State& state) const;
+    void save(const State& state, StateEncoder& encoder, Cancellation* cancellation) const;
 
     /// Copies a state file that load() has refused to state.json.bak.
     void keep_damaged_state() const;

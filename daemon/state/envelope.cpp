@@ -1,8 +1,8 @@
 #include "daemon/state/envelope.hpp"
 
 #include <fmt/format.h>
+#include <isa-l/crc.h>
 
-#include <boost/crc.hpp>
 #include <charconv>
 
 namespace nvmeofd::state {
@@ -11,12 +11,15 @@ namespace {
 constexpr unsigned stored_version = 1;
 constexpr int deepest_nesting = 16;
 
-/// Over the compact form with sorted keys, so that white space does not count.
-std::string checksum_of(const Json& content) {
-    const std::string text = content.dump();
-    boost::crc_32_type crc;
-    crc.process_bytes(text.data(), text.size());
-    return fmt::format("{:08x}", crc.checksum());
+/// CRC-32 over the compact form with sorted keys, so that white space does not count. Line ends are skipped.
+std::string checksum_of(std::string_view text) {
+    uint32_t crc = 0;
+    while (!text.empty()) {
+        const size_t length = std::min(text.find('\n'), text.size());
+        crc = crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(text.data()), length);
+        text.remove_prefix(std::min(length + 1, text.size()));
+    }
+    return fmt::format("{:08x}", crc);
 }
 
 /// Json::dump() recurses, so deep nesting must be rejected before the checksum is computed.
@@ -42,9 +45,14 @@ void damaged(std::string_view why) {
 }
 
 std::string make_envelope(const char* format, Json content) {
-    Json file{{"format", format}, {"version", stored_version}, {"crc32", checksum_of(content)}};
+    Json file{{"format", format}, {"version", stored_version}, {"crc32", checksum_of(content.dump())}};
     file["content"] = std::move(content);
     return file.dump(2) + "\n";
+}
+
+std::string make_envelope_of_lines(const char* format, std::string_view content) {
+    return fmt::format(R"({{"format": "{}", "version": {}, "crc32": "{}", "content":{}{}}}{})", format,
+                       stored_version, checksum_of(content), '\n', content, '\n');
 }
 
 Json content_of_envelope(std::string_view text, const char* format) {
@@ -57,7 +65,7 @@ Json content_of_envelope(std::string_view text, const char* format) {
                                 stored_version),
                     ENOTSUP);
     }
-    if (file.at("crc32") != checksum_of(file.at("content"))) damaged("its checksum is wrong");
+    if (file.at("crc32") != checksum_of(file.at("content").dump())) damaged("its checksum is wrong");
     return std::move(file.at("content"));
 }
 

@@ -13,6 +13,9 @@ using Json = nlohmann::json;
 
 std::string make_envelope(const char* format, Json content);
 
+/// For content that is text already: what Json::dump() would write, with line ends added anywhere.
+std::string make_envelope_of_lines(const char* format, std::string_view content);
+
 /// Checks all but the content. Throws Json::exception too.
 Json content_of_envelope(std::string_view text, const char* format);
 

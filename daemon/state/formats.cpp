@@ -85,22 +85,44 @@ target::Registrant read_registrant(const Json& entry) {
 
 }  // namespace
 
-std::string encode(const State& state) {
-    Json content{{"serials", state.serials},
-                 {"namespaces", Json::array()},
-                 {"former", Json::array()},
-                 {"disabled", Json::array()},
-                 {"drained", state.drained}};
-    for (const auto& [id, disk] : state.disks) content["namespaces"].push_back(disk_json(id, disk));
-    for (const auto& [id, disks] : state.former) {
-        for (const KnownDisk& disk : disks) content["former"].push_back(disk_json(id, disk));
+void StateEncoder::update(const State& state) {
+    auto kept = lines_.begin();
+    for (const auto& [id, disk] : state.disks) {
+        while (kept != lines_.end() && kept->first < id) kept = lines_.erase(kept);
+        if (kept == lines_.end() || kept->first != id) kept = lines_.try_emplace(kept, id);
+        Line& line = kept++->second;
+        if (line.text.empty() || line.disk != disk) line = {disk, disk_json(id, disk).dump()};
     }
+    lines_.erase(kept, lines_.end());
+}
+
+std::string StateEncoder::encode(const State& state) {
+    update(state);
+    Json former = Json::array();
+    for (const auto& [id, disks] : state.former) {
+        for (const KnownDisk& disk : disks) former.push_back(disk_json(id, disk));
+    }
+    Json disabled = Json::array();
     for (const NamespaceId& id : state.disabled) {
-        Json& entry = content["disabled"].emplace_back(id_json(id));
+        Json& entry = disabled.emplace_back(id_json(id));
         if (state.disabled_locations.contains(id)) entry["location"] = state.disabled_locations.at(id);
     }
-    for (const NamespaceId& id : state.vacated) content["vacated"].push_back(id_json(id));
-    return make_envelope(state_format, std::move(content));
+    Json vacated;
+    for (const NamespaceId& id : state.vacated) vacated.push_back(id_json(id));
+
+    // The checksum needs the keys in this order.
+    std::string text = fmt::format("{{\"disabled\":{},\n\"drained\":{},\n\"former\":{},\n\"namespaces\":[",
+                                   disabled.dump(), Json(state.drained).dump(), former.dump());
+    const char* separator = "\n";
+    for (const auto& [id, line] : lines_) text.append(std::exchange(separator, ",\n")).append(line.text);
+    text.append("],\n\"serials\":").append(Json(state.serials).dump());
+    if (!vacated.is_null()) text.append(",\n\"vacated\":").append(vacated.dump());
+    text += '}';
+    return make_envelope_of_lines(state_format, text);
+}
+
+std::string encode(const State& state) {
+    return StateEncoder().encode(state);
 }
 
 State decode_state(std::string_view text) {

@@ -6,6 +6,22 @@
 /// file's name, such as "is damaged: its checksum is wrong".
 namespace nvmeofd::state {
 
+/// Keeps each namespace's line from one call to the next, so that a save costs little more among thousands.
+class StateEncoder {
+public:
+    std::string encode(const State& state);
+
+private:
+    struct Line {
+        KnownDisk disk;
+        std::string text;
+    };
+
+    void update(const State& state);
+
+    std::map<NamespaceId, Line> lines_;
+};
+
 std::string encode(const State& state);
 State decode_state(std::string_view text);
 

@@ -15,9 +15,10 @@ from ceph import rbd
 from measure import Bench, BenchError, processors
 from table import Row, render
 from tcp import tcp, tcp_budgets
+from volumes import volumes
 
 ROOT = Path(__file__).resolve().parents[2]
-NATIVE = sections.ON_A_STAND_IN | {"tcp-budgets": tcp_budgets, "tcp": tcp}
+NATIVE = sections.ON_A_STAND_IN | {"tcp-budgets": tcp_budgets, "tcp": tcp, "volumes": volumes}
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
