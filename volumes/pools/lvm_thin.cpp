@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <map>
+#include <numeric>
 #include <sstream>
 
 #include "core/error.hpp"
@@ -37,7 +39,7 @@ public:
         Space space{.size = size,
                     .used = static_cast<uint64_t>(std::stod(row.at("data_percent")) / 100 *
                                                   static_cast<double>(size)),
-                    .unit = std::max<uint64_t>(std::stoull(row.at("vg_extent_size")), MiB),
+                    .unit = std::lcm<uint64_t>(std::stoull(row.at("vg_extent_size")), MiB),
                     .metadata_percent = std::ceil(std::stod(row.at("metadata_percent")))};
         const std::string& health = row.at("lv_health_status");
         if (!health.empty() && health != "out_of_data") space.unfit = "LVM reports it as " + health;
@@ -75,10 +77,12 @@ public:
                  lock_);
     }
 
+    /// It is repeated while a volume is waiting, so it rewrites LVM's metadata only if it has to.
     void activate(const std::string& disk) override {
-        run_tool({"lvchange", "--setactivationskip", "n", "--activate", "y", "--ignoreactivationskip",
-                  full_name(disk)},
-                 lock_);
+        std::vector<std::string> words{"lvchange", "--activate", "y", full_name(disk)};
+        if (report(disk, {"lv_skip_activation"})["lv_skip_activation"] == "1")
+            words.insert(words.begin() + 1, {"--setactivationskip", "n"});
+        run_tool(words, lock_);
     }
 
     void grow(const std::string& disk, uint64_t size) override {
@@ -96,10 +100,10 @@ private:
 
     /// Empty if the volume group has no such volume. It fails if the group is missing.
     Row report(const std::string& name, const std::vector<std::string>& fields) const {
-        std::istringstream output(
-            run_tool({"lvs", "--noheadings", "--binary", "--units", "b", "--nosuffix", "--separator", "|",
-                      "--options", fmt::format("{}", fmt::join(fields, ",")), "--select",
-                      fmt::format(R"(lv_name="{}")", name), settings_.volume_group}));
+        std::istringstream output(run_tool({"lvs", "--reportformat", "basic", "--noheadings", "--binary",
+                                            "--units", "b", "--nosuffix", "--separator", "|", "--options",
+                                            fmt::format("{}", fmt::join(fields, ",")), "--select",
+                                            fmt::format(R"(lv_name="{}")", name), settings_.volume_group}));
         std::string line;
         if (!std::getline(output >> std::ws, line)) return {};
         std::istringstream values(line);
