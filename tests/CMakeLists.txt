@@ -19,6 +19,6 @@ foreach(folder unit/core sim fuzz bench)
 endforeach()
 
 add_compile_options(-O0) # the tests below take far longer to optimise than to run
-foreach(folder unit/storage unit/auth unit/config unit/daemon unit/ctl unit/tools unit/selftest ceph compat)
+foreach(folder unit/storage unit/auth unit/config unit/daemon unit/ctl unit/tools unit/selftest unit/volumes ceph compat)
     add_subdirectory(${folder})
 endforeach()

@@ -142,15 +142,16 @@ class Server(Installation):
 
     def result_of(self, process, status=0):
         output, errors = process.communicate(timeout=TIMEOUT_SECONDS)
-        self.test.assertEqual(process.returncode, status, output + errors + self.logs())
+        if process.returncode != status:
+            self.test.fail(f"{process.args} ended with {process.returncode}: {output}{errors}{self.logs()}")
         return json.loads(output)
 
     def ask(self, *arguments, status=0):
         return self.result_of(self.start_ctl(*arguments), status)
 
     def refusal(self, *arguments, status=1):
-        """As "CODE: MESSAGE"."""
-        return "{code}: {message}".format(**self.ask(*arguments, status=status)["error"])
+        """As "CODE: MESSAGE [DETAILS]"."""
+        return "{code}: {message} {details}".format(**self.ask(*arguments, status=status)["error"])
 
     def create(self, name, *options, size="4MiB"):
         return self.ask("volume", "create", name, *(["--size", size] if size else []), *options)["volume"]
@@ -158,8 +159,22 @@ class Server(Installation):
     def clone(self, name, source, *options):
         return self.create(name, "--from", source, *options, size=None)
 
+    def request(self, command, to="socket.volumes", **arguments):
+        """Quicker than starting nvmeofctl."""
+        with socket.socket(socket.AF_UNIX) as stream:
+            stream.settimeout(TIMEOUT_SECONDS)
+            stream.connect(f"{self.folder}/{to}")
+            stream.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
+            with stream.makefile() as lines:
+                reply = json.loads(lines.readline())
+        self.test.assertTrue(reply["ok"], reply)
+        return reply["result"]
+
+    def subsystems(self):
+        return self.request("status", to="socket")["subsystems"]
+
     def volumes(self):
-        return {each["id"]: each for each in self.ask("volume", "list")["volumes"]}
+        return {each["id"]: each for each in self.request("volume_list")["volumes"]}
 
     def snapshots(self):
-        return {each["id"]: each for each in self.ask("snapshot", "list")["snapshots"]}
+        return {each["id"]: each for each in self.request("snapshot_list")["snapshots"]}
