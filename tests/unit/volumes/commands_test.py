@@ -102,12 +102,13 @@ class Commands(Case):
         server.create("files/a")
         before = files_of(server)
         for name in ("", ".", "..", "../a", "a/b", "-a", ".a", "a b", "a;b", "$(a)", "`a`", "a*", "a\n", "é",
-                     "a" * 64, "dhhc-1"):
+                     "a" * 64):
             for command in (("volume", "create", f"files/{name}", "--size", "4MiB"),
                             ("volume", "create", "files/b", "--from", f"files/{name}"),
                             ("volume", "delete", f"files/{name}"),
                             ("snapshot", "create", f"files/a@{name}")):
-                self.assertRegex(server.ctl(*command, status=USAGE), "expected a name of 1 to 63|secret key")
+                self.assertRegex(server.ctl(*command, status=USAGE), "expected a name of 1 to 63")
+        self.assertRegex(server.ctl("volume", "delete", "files/dhhc-1", status=USAGE), "as a key begins")
         self.assertRegex(server.ctl("volume", "delete", "a", status=USAGE), "POOL/NAME")
         self.assertRegex(server.ctl("volume", "delete", "../a", status=USAGE), "a pool's name")
         self.assertEqual(files_of(server), before)

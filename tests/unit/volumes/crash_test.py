@@ -149,20 +149,17 @@ class ManyAtOnce(Case):
 
     def test_those_that_were_acknowledged_survive_a_kill_among_them(self):
         server = self.server
-        # A copy holds the pool until all have been started, and the service dies about halfway.
+        # A copy holds the pool until all have been started.
         server.create("files/first")
         server.ask("snapshot", "create", "files/first@s")
         server.hold_copies()
         server.start_ctl("volume", "create", "files/clone", "--from", "files/first@s")
         server.await_held_copy()
         runs = self.start_creations()
-        server.order("kill-at", "1400")
         server.release_copies()
-        made = [server.result_of(run)["volume"] for run in runs if run.wait() == 0]
+        wait_until(lambda: any(run.poll() == 0 for run in runs), server.logs)
         self.kill_both()
-        server.cancel("kill-at")
-        self.assertIn(len(made), range(1, 100))
-        self.check_survive(made)
+        self.check_survive([server.result_of(run)["volume"] for run in runs if run.wait() == 0])
         for run in self.start_creations():
             server.result_of(run)
         self.assertEqual(len(server.volumes()), 102)

@@ -146,6 +146,10 @@ class Exchanges(Case):
                     self.assertIn(name, self.client.ask_wrongly(operation, rest))
         self.client.ask_wrongly("volume/detach", VALID["volume/detach"] | {"all": True})
         self.client.ask_wrongly("volume/create", {"volume": "files/a", "size": MIB, "read_only": True})
+        for operation in ("volume/create", "volume/attach"):
+            for alone in ({"dhchap_ctrl_key": KEY}, {"tls_derivation": "compat"}):
+                self.assertIn("key too", self.client.ask_wrongly(operation, VALID[operation] | alone))
+        self.assertEqual(files_of(self.server), {})
 
     def test_limits_are_where_it_says(self):
         ask, wrongly = self.client.ask, self.client.ask_wrongly

@@ -180,7 +180,6 @@ class Confinement(Remote):
         """The client looks for a path in every reply."""
         server, ask = self.server, self.client.ask
         server.create("files/a")
-        ask("volume/attach", 400, volume="files/a", host=HOST, dhchap_ctrl_key=KEY)
         server.pool_folder().rename(server.folder / "unmounted")
         server.restart_daemon()
         self.assertIn(str(server.folder), server.volumes()["files/a"]["problem"])
