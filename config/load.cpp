@@ -251,9 +251,18 @@ Loaded Files::merge(const Scope& scope) const {
     return loaded;
 }
 
+bool Files::are_within_limits() const {
+    size_t read = 0;
+    size_t bytes = 0;
+    for (const auto& file : files_) {
+        read += !file->source.skipped;
+        bytes += file->source.text.size();
+    }
+    return read <= 1 + max_drop_ins && bytes <= max_total_bytes;
+}
+
 bool Files::are_on_disk(std::chrono::system_clock::time_point since) const {
     size_t drop_ins = 0;
-    size_t bytes = 0;
     try {
         for (const auto& file : files_) {
             const Source& source = file->source;
@@ -265,9 +274,8 @@ bool Files::are_on_disk(std::chrono::system_clock::time_point since) const {
             const bool may_differ = S_ISLNK(status.st_mode) || changed >= since.time_since_epoch();
             if (may_differ && read_source(source.name).text != source.text) return false;
             drop_ins += file != files_.front();
-            bytes += source.text.size();
         }
-        return bytes <= max_total_bytes && drop_ins <= max_drop_ins &&
+        return are_within_limits() &&
                drop_ins == count_drop_ins(drop_in_directory(files_.front()->source.name));
     } catch (const std::runtime_error&) {
         return false;

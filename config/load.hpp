@@ -84,6 +84,9 @@ public:
     /// entry is always the declaration; among drop-ins it is the one with other keys, or else the first.
     Loaded merge(const Scope& scope = {}) const;
 
+    /// Whether read_sources() would accept so many files and bytes.
+    bool are_within_limits() const;
+
     /// Whether read_sources() would find these files. Only those modified from `since` on are read. Blocks.
     bool are_on_disk(std::chrono::system_clock::time_point since) const;
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "config/spelling.hpp"
 #include "core/error.hpp"
 
 namespace nvmeofd::config {
@@ -17,6 +18,8 @@ bool is_name_byte(unsigned char byte) {
 
 std::string plain_name(std::string_view text, size_t max_bytes, std::string_view what) {
     if (is_plain_name(text, max_bytes)) return std::string(text);
+    if (resembles_key(std::string(text) + ':'))
+        throw Error(fmt::format("expected {} that does not end as a key begins", what));
     throw Error(
         fmt::format("expected {} of 1 to {} letters, digits, '.', '_' and '-', with a letter or a "
                     "digit first",
@@ -27,7 +30,7 @@ std::string plain_name(std::string_view text, size_t max_bytes, std::string_view
 
 bool is_plain_name(std::string_view text, size_t max_bytes) {
     return !text.empty() && text.size() <= max_bytes && std::isalnum(static_cast<unsigned char>(text[0])) &&
-           std::ranges::all_of(text, is_name_byte);
+           std::ranges::all_of(text, is_name_byte) && !resembles_key(std::string(text) + ':');
 }
 
 std::string parse_pool_name(std::string_view text) {

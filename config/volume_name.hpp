@@ -10,7 +10,8 @@ namespace nvmeofd::config {
 inline constexpr size_t max_pool_name_bytes = 32;
 inline constexpr size_t max_volume_name_bytes = 63;  ///< and of a snapshot
 
-/// Whether it has only letters, digits, '.', '_' and '-', and starts with a letter or a digit.
+/// Whether it has only letters, digits, '.', '_' and '-', and starts with a letter or a digit. It must not
+/// end in a key's prefix, as an NQN made from it would be taken for a key.
 bool is_plain_name(std::string_view text, size_t max_bytes);
 
 /// Each returns `text`, or throws Error as the parsers of values.hpp do.

@@ -22,3 +22,6 @@ add_compile_options(-O0) # the tests below take far longer to optimise than to r
 foreach(folder unit/storage unit/auth unit/config unit/daemon unit/ctl unit/tools unit/selftest unit/volumes ceph compat)
     add_subdirectory(${folder})
 endforeach()
+if(NVMEOFD_CSI)
+    add_subdirectory(csi)
+endif()

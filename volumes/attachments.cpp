@@ -6,7 +6,7 @@
 namespace nvmeofd::volumes {
 namespace {
 
-constexpr size_t most_attached_hosts = 1024;
+constexpr size_t most_attached_hosts = 256;
 
 std::string hosts_of(const VolumeName& name) {
     return "the hosts of " + name.text();
@@ -66,20 +66,23 @@ bool Provisioner::attach(const AttachRequest& request) {
     };
     if (!request.dry_run) catalog_.update(request.name, note_terms);
     Json arguments = keys_of(request.host);
-    arguments.update({{"subsystem", record.subsystem},
-                      {"host", request.host.nqn},
-                      {"read_only", request.read_only},
-                      {"dry_run", request.dry_run}});
+    arguments.update(
+        {{"subsystem", record.subsystem},
+         {"host", request.host.nqn},
+         {"read_only", request.read_only},
+         {"known_hosts", rpc::list_of(attached, [](const Json& host) { return host.at("nqn"); })},
+         {"dry_run", request.dry_run}});
     return daemon_.ask("attach_volume", std::move(arguments)).at("changed");
 }
 
 bool Provisioner::detach(const VolumeName& name, const std::optional<std::string>& host, bool dry_run) {
     pools_.require(name.pool);
     const auto claim = claims_.claim({hosts_of(name)});
-    const Record record = require_ready(name);
+    // A fence must work even if the record is lost.
+    std::optional<std::string> subsystem = daemon_.subsystem_of(name);
+    if (!subsystem) subsystem = require_ready(name).subsystem;
     return daemon_
-        .ask("detach_volume",
-             {{"subsystem", record.subsystem}, {"host", rpc::or_null(host)}, {"dry_run", dry_run}})
+        .ask("detach_volume", {{"subsystem", *subsystem}, {"host", rpc::or_null(host)}, {"dry_run", dry_run}})
         .at("changed");
 }
 

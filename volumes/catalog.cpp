@@ -4,6 +4,11 @@
 
 namespace nvmeofd::volumes {
 
+Catalog::Catalog(state::Directory directory) : directory_(std::move(directory)) {
+    state::remove_drafts(state::volumes_folder(directory_));
+    load();
+}
+
 void Catalog::load() {
     const std::lock_guard writing(write_mutex_);
     state::VolumeRecords found = state::load_volume_records(directory_);

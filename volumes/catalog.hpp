@@ -20,7 +20,8 @@ public:
         uint64_t provisioned = 0;
     };
 
-    explicit Catalog(state::Directory directory) : directory_(std::move(directory)) { load(); }
+    /// Make it only with the service's lock.
+    explicit Catalog(state::Directory directory);
 
     /// Reads the files again.
     void load();

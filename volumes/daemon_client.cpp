@@ -59,6 +59,15 @@ bool DaemonClient::unserve(const Record& volume, bool dry_run) const {
     return ask("unserve_volume", {{"subsystem", volume.subsystem}, {"dry_run", dry_run}}).at("changed");
 }
 
+void DaemonClient::unserve_for_good(const Record& volume) const {
+    ask("unserve_volume", {{"subsystem", volume.subsystem}, {"for_good", true}});
+}
+
+std::optional<std::string> DaemonClient::subsystem_of(const VolumeName& name) const {
+    const Json found = ask("served_volumes", {{"volume", name.text()}}).at("volumes");
+    return found.empty() ? std::nullopt : std::optional(found.begin().key());
+}
+
 DaemonClient::Pause::Pause(const DaemonClient& daemon, const std::vector<Record>& volumes)
     : daemon_(daemon), name_(daemon.ask("pause_writes", subsystems_of(volumes)).at("pause")) {}
 

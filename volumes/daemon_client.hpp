@@ -40,7 +40,13 @@ public:
 
     /// Returns once the volume is online with its whole size. Each returns whether anything has changed.
     bool serve(const Record& volume) const;
-    bool unserve(const Record& volume, bool dry_run = false) const;
+    bool unserve(const Record& volume, bool dry_run) const;
+
+    /// Also drops its identity and its reservations.
+    void unserve_for_good(const Record& volume) const;
+
+    /// The subsystem that serves a volume of that name, whatever our records say.
+    std::optional<std::string> subsystem_of(const VolumeName& name) const;
 
 private:
     const std::string socket_;

@@ -19,6 +19,9 @@ constexpr unsigned most_waiting = 128;
 constexpr std::chrono::seconds longest_wait(240);
 constexpr std::chrono::seconds hung_after(60);
 
+/// Each volume is a subsystem, and one client must not take them all.
+constexpr uint64_t most_volumes = 4096;
+constexpr uint64_t most_snapshots = 16384;
 constexpr uint64_t full_metadata_percent = 95;
 
 Time now() {
@@ -135,6 +138,16 @@ void ManagedPool::check_limit(const Space& space, uint64_t size, uint64_t more) 
         fmt::format(
             R"(pool {} has no room for {} more: its volumes have {}, and "max_provisioned_percent" allows {})",
             quote(settings_.name), format_bytes(more), format_bytes(provisioned), format_bytes(limit)));
+}
+
+void ManagedPool::check_counts(const Catalog::Totals& more) const {
+    const Catalog::Totals totals = catalog_.totals(settings_.name);
+    if (totals.volumes + more.volumes <= most_volumes && totals.snapshots + more.snapshots <= most_snapshots)
+        return;
+    throw rpc::Refusal(
+        Kind::pool_full,
+        fmt::format("pool {} has {} volumes and {} snapshots, and the limits are {} and {}",
+                    quote(settings_.name), totals.volumes, totals.snapshots, most_volumes, most_snapshots));
 }
 
 void ManagedPool::measure_soon(Duration age) {

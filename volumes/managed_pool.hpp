@@ -52,6 +52,7 @@ public:
 
     /// Hold the lock. Throws unless the volumes may be `more` bytes larger together, and one may have `size`.
     void check_limit(const Space& space, uint64_t size, uint64_t more) const;
+    void check_counts(const Catalog::Totals& more) const;
 
     /// Measures it on another thread, unless the figures are younger than `age`.
     void measure_soon(Duration age);

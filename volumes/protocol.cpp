@@ -166,6 +166,10 @@ private:
         AttachRequest request{
             name, arguments_.keys(), flag("read_only"), {.shared = flag("shared")}, dry_run()};
         request.host.nqn = nqn;
+        if (request.host.dhchap_ctrl_key && !request.host.dhchap_key)
+            bad_request("a controller key needs the host's own DH-HMAC-CHAP key too");
+        if (request.host.tls_derivation && !request.host.tls_key)
+            bad_request("a TLS derivation needs a TLS key too");
         return request;
     }
 

@@ -14,6 +14,10 @@ uint64_t fitting_size(const WantedSize& wanted, const Space& space) {
                               format_bytes(space.unit)));
 }
 
+bool is_disabled(const Json& served) {
+    return !served.is_null() && served.at("state") == "disabled";
+}
+
 void check_repeats(const CreateRequest& request, const Record& record) {
     const WantedSize& size = request.size;
     const bool fits = size.most
@@ -39,6 +43,22 @@ Record Provisioner::require_ready(const VolumeName& name) const {
     if (const auto damage = catalog_.damage(); damage && !record) throw Error(*damage);
     throw Refusal(Refusal::Kind::not_found,
                   fmt::format("there is no {} {}", name.is_snapshot() ? "snapshot" : "volume", name.text()));
+}
+
+void Provisioner::refuse_on_standby(const std::string& pool) const {
+    const auto is_volume = [&](const Record& record) {
+        return record.name.pool == pool && !record.name.is_snapshot();
+    };
+    // One that is enabled settles it, and the first usually is.
+    for (const size_t most : {size_t{1}, SIZE_MAX}) {
+        const Json served = daemon_.served(catalog_.select(is_volume, most));
+        if (served.empty() || !std::all_of(served.begin(), served.end(), is_disabled)) return;
+    }
+    throw Refusal(
+        Refusal::Kind::in_use,
+        fmt::format(
+            "every volume of pool {} is disabled, so another server may be using it; enable one first",
+            quote(pool)));
 }
 
 Record Provisioner::new_record(const VolumeName& name, const ManagedPool& pool) {
@@ -118,6 +138,7 @@ void Provisioner::make_disk(const CreateRequest& request, ManagedPool& pool) {
         throw Refusal(Refusal::Kind::unsupported,
                       fmt::format("a clone has the block size of its source, {}", record.block_size));
     pool.check_limit(space, record.size, record.size);
+    pool.check_counts({.volumes = 1});
     if (request.dry_run) return;
 
     Pool& disks = pool.holder_of(record);
@@ -138,6 +159,9 @@ bool Provisioner::resize(const VolumeName& name, const WantedSize& size, bool dr
     Record record = require_ready(name);
     const bool grows = size.least > record.size;
     if (grows) {
+        if (is_disabled(daemon_.served(record)))
+            throw Refusal(Refusal::Kind::in_use,
+                          name.text() + " is disabled, so another server may be using it; enable it first");
         const std::lock_guard lock(pool->lock());
         const Space space = pool->require_room();
         const uint64_t wanted = fitting_size(size, space);
@@ -162,11 +186,14 @@ bool Provisioner::remove(const VolumeName& name, bool dry_run) {
     const std::optional<Record> record = catalog_.find(name);
     if (!record) {
         if (const auto damage = catalog_.damage()) throw Error(*damage);
+        if (!name.is_snapshot() && daemon_.subsystem_of(name))
+            throw Error(name.text() + " is served, but its record is lost; run `nvmeofctl restore`");
         return false;
     }
     pool->holder_of(*record);
     // The daemon refuses if a host is attached, and attaches none afterwards.
     if (!name.is_snapshot()) daemon_.unserve(*record, dry_run);
+    if (name.is_snapshot()) refuse_on_standby(name.pool);
     if (dry_run) return true;
     catalog_.update(name, [](Record& stored) { stored.stage = Record::Stage::deleting; });
     settle(name);

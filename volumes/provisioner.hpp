@@ -72,6 +72,7 @@ private:
     void restore_service(ManagedPool& pool, const VolumeName& name);
 
     Record require_ready(const VolumeName& name) const;
+    void refuse_on_standby(const std::string& pool) const;
     static Record new_record(const VolumeName& name, const ManagedPool& pool);
 
     /// The record of a copy of `source`, with the size that hosts see.

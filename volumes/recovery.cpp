@@ -21,7 +21,7 @@ std::optional<Record> Provisioner::settle(const VolumeName& name, bool dry_run) 
     // No host has been attached to a volume that was never ready, so nothing is lost.
     if (record->stage == Record::Stage::creating)
         log::info("removing {}, which was not finished", name.text());
-    if (!name.is_snapshot()) daemon_.unserve(*record);
+    if (!name.is_snapshot()) daemon_.unserve_for_good(*record);
     const auto pool = pools_.require(name.pool);
     const std::lock_guard lock(pool->lock());
     pool->holder_of(*record).remove(record->disk, record->source_disk);
@@ -49,6 +49,8 @@ void Provisioner::restore_service(ManagedPool& pool, const VolumeName& name) {
     if (served.is_null()) {
         log::warning("{} had no subsystem, and gets it again, without hosts", name.text());
         daemon_.serve(*record);
+    } else if (served.at("listeners").empty() && served.at("state") == "online") {
+        daemon_.serve(*record);
     } else if (const uint64_t size = served.at("size"); size > record->size) {
         catalog_.update(name, [&](Record& stored) { stored.size = size; });
     }
@@ -66,7 +68,7 @@ void Provisioner::recover(ManagedPool& pool) {
     for (const Record& record : records) {
         const auto seen = served.find(record.subsystem);
         if (record.is_ready() && seen != served.end() && seen->at("state") != "waiting" &&
-            seen->at("size") <= record.size)
+            seen->at("size") <= record.size && !seen->at("listeners").empty())
             continue;
         try {
             const auto claim = claims_.claim({record.name.text()});

@@ -22,6 +22,11 @@ Service::Service(const state::Directory& directory, const std::string& daemon_so
       pools_(directory, catalog_, daemon_) {}
 
 void Service::run(FileDescriptor socket, bool leave_when_unneeded) {
+    try {
+        daemon_.ask("resume_writes");  // for an earlier process that died during a copy
+    } catch (const Refusal& refusal) {
+        log::debug("{}", refusal.what());
+    }
     local_.emplace(std::move(socket),
                    [this](const FileDescriptor& connection) { serve_locally(parts_, connection); });
     for (std::string failure;;) {
@@ -59,7 +64,7 @@ void Service::start_recovery(const std::shared_ptr<ManagedPool>& pool) {
         try {
             provisioner_.recover(*pool);
         } catch (const std::exception& error) {
-            log::debug("pool {} was not checked: {}", quote(pool->settings().name), error.what());
+            log::warning("pool {} was not checked: {}", quote(pool->settings().name), error.what());
         }
     }).detach();
 }

@@ -45,7 +45,11 @@ bool Provisioner::snapshot(const std::vector<VolumeName>& names, bool dry_run) {
 
         const auto sources = config::collect<Record>(
             names, [&](const VolumeName& name) { return require_ready(name.volume()); });
-        for (const auto& [name, pool] : pools) pool->require_room_for_a_copy();
+        for (const auto& [name, pool] : pools) {
+            pool->require_room_for_a_copy();
+            pool->check_counts(
+                {.snapshots = static_cast<uint64_t>(std::ranges::count(names, name, &VolumeName::pool))});
+        }
         std::vector<Record> copies;
         for (size_t index = 0; index < names.size(); ++index) {
             copies.push_back(new_copy(names[index], sources[index], *pools.at(names[index].pool)));

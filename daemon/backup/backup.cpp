@@ -76,6 +76,9 @@ std::vector<std::string> left_out_of_backup(const config::Config& config) {
                 fmt::format("the credential {} is not in the backup; copy it with the unit's LoadCredential=",
                             quote(credential->name)));
     });
+    if (config.remote_management)
+        lines.insert(fmt::format("the certificates are not in the backup; copy {}",
+                                 printable(config.remote_management->certificates)));
     return {lines.begin(), lines.end()};
 }
 

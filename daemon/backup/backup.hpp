@@ -36,7 +36,7 @@ std::optional<DatedRecord> load_dated_record(const state::Directory& directory,
 /// Refuses if the record of a namespace is damaged or lost.
 Backup make_backup(const state::Directory& directory, SavedConfiguration configuration, state::State state);
 
-/// A line for each key of `config` that a backup cannot hold.
+/// A line for each secret of `config` that a backup cannot hold.
 std::vector<std::string> left_out_of_backup(const config::Config& config);
 
 Backup read_backup(const std::filesystem::path& file);

@@ -198,12 +198,13 @@ std::vector<std::string> RestoredFiles::effects() const {
 
 RestoredFiles plan_files(Backup backup, const std::filesystem::path& file, const config::Config& present,
                          const state::Directory& directory) {
-    const std::vector<state::Replacement> records = plan_volumes(backup, file, present, directory);
+    const RestoredVolumes volumes = plan_volumes(backup, file, present, directory);
     Restorer restorer(backup, file);
     for (const Denial& denial : newer_denials(backup, present, directory)) restorer.keep(denial, present);
     RestoredFiles files = std::move(restorer).finish();
     // Last, as the volume service would serve a record that has no drop-in yet, even on a standby.
-    files.writes.insert(files.writes.end(), records.begin(), records.end());
+    files.writes.insert(files.writes.end(), volumes.records.begin(), volumes.records.end());
+    files.notes.insert(files.notes.end(), volumes.notes.begin(), volumes.notes.end());
     return files;
 }
 

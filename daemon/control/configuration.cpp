@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "core/text.hpp"
 #include "daemon/control/refusal.hpp"
+#include "daemon/state/drop_in_names.hpp"
 
 namespace nvmeofd::control {
 namespace {
@@ -118,6 +120,15 @@ Configuration amend_configuration(const Configuration& base, const std::vector<F
                                   const Locations& locations) {
     config::Files files = base.files;
     for (const FileEdit& edit : edits) files.replace(edit.file, edit.after);
+    // The next start would refuse them. A denial adds a few bytes, and must not fail for that.
+    const auto grows = [](const FileEdit& edit) {
+        return edit.after.value_or("").size() > edit.before.value_or("").size() &&
+               edit.file.filename() != state::denials_drop_in;
+    };
+    if (std::ranges::any_of(edits, grows) && !files.are_within_limits()) {
+        refuse_configuration({fmt::format("the configuration would pass its limit of {} drop-ins or {}",
+                                          config::max_drop_ins, format_bytes(config::max_total_bytes))});
+    }
     Configuration result = validate(base, std::move(files), locations);
     const std::set<std::string> known(base.warnings.begin(), base.warnings.end());
     std::erase_if(result.warnings, [&](const std::string& warning) { return known.contains(warning); });

@@ -103,7 +103,8 @@ Async<ReloadResult> Reloader::amend(const Draft& draft, ChangeOptions options, G
     const auto write = [edits](state::Cancellation& cancellation) { write_edits(edits, cancellation); };
     co_await store(write);
     changes_.on_failure([this, edits] { return revert(edits); });
-    const std::vector<std::string> mistakes = co_await file_check_.find_mistakes(stored.files, false);
+    std::vector<std::string> mistakes;
+    if (options.checks_other_files) mistakes = co_await file_check_.find_mistakes(stored.files, false);
     for (const std::string& mistake : mistakes)
         stored.warnings.push_back("the next reload or start will refuse the configuration: " + mistake);
     co_return co_await commit(plan);

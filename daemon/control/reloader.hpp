@@ -12,6 +12,7 @@ namespace nvmeofd::control {
 struct ChangeOptions {
     bool dry_run = false;
     bool force = false;
+    bool checks_other_files = true;  ///< for a warning, at a cost that grows with their number
 };
 
 /// What connected hosts may lose only by force.

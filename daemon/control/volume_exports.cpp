@@ -36,9 +36,20 @@ const config::Subsystem* VolumeExports::find(const std::string& subsystem) const
     return found;
 }
 
+Edit VolumeExports::new_edit(const std::string& subsystem, bool dry_run) const {
+    return {.draft = editor_.new_draft(),
+            .id = {subsystem},
+            .options = {.dry_run = dry_run, .checks_other_files = false}};
+}
+
 Async<EditResult> VolumeExports::serve(const ServeRequest& request) {
     const std::string& nqn = request.subsystem;
-    if (find(nqn)) co_return EditResult{};
+    const Endpoint wildcard{.address = "0.0.0.0"};
+    Edit edit = new_edit(nqn, false);
+    if (const config::Subsystem* const served = find(nqn)) {
+        if (!served->listeners) edit.draft.serve_by_default(nqn, wildcard);
+        co_return co_await editor_.apply(edit);
+    }
     const config::Config& config = exports_.config();
     const std::string volume = request.volume.text();
     const config::Pool* const pool = config.find_pool(request.volume.pool);
@@ -55,11 +66,10 @@ Async<EditResult> VolumeExports::serve(const ServeRequest& request) {
     wanted.uuid = request.uuid;
     wanted.nguid = request.uuid;  // for hosts that do not read UUIDs
     wanted.block_size = request.block_size;
-    Edit edit{.draft = editor_.new_draft(), .id = {nqn, wanted.nsid}};
     // The serial comes from the UUID, so that hosts see the same one if the drop-in has to be made again.
     edit.draft.declare_subsystem(nqn, state::short_digest(uuid_text(request.uuid)), volume);
     edit.draft.put_namespace(nqn, wanted);
-    edit.draft.serve_by_default(nqn, {.address = "0.0.0.0"});
+    edit.draft.serve_by_default(nqn, wildcard);
     co_return co_await editor_.apply(edit);
 }
 
@@ -84,53 +94,84 @@ Async<> VolumeExports::await_online(const std::string& subsystem, uint64_t size)
     co_await exports_.publish_and_wait();
 }
 
-Async<EditResult> VolumeExports::unserve(const std::string& subsystem, ChangeOptions options) {
+Async<EditResult> VolumeExports::unserve(const std::string& subsystem, bool dry_run) {
     const NamespaceId id{subsystem, config::volume_nsid};
-    // A host that was detached a moment ago may still have a controller.
-    options.force = true;
-    Edit edit{.draft = editor_.new_draft(), .id = id, .options = options, .withdrawal = {.closing = id}};
+    Edit edit = new_edit(subsystem, dry_run);
+    edit.options.force = true;  // a host that was detached a moment ago may still have a controller
+    edit.withdrawal.closing = id;
     if (const config::Subsystem* const served = find(subsystem)) {
         if (!served->hosts.empty()) {
             const auto describe = [](const config::Host& host) { return "attached to " + quote(host.nqn); };
             throw Refusal(Refusal::Kind::in_use, served->volume + " is attached; detach it first",
                           config::collect<std::string>(served->hosts, describe));
         }
+        if (exports_.state().disabled.contains(id))
+            throw Refusal(
+                Refusal::Kind::in_use,
+                served->volume + " is disabled, so another server may be using it; enable it first");
         edit.draft.remove_namespace(id);
     }
-    const EditResult result = co_await editor_.apply(edit);
-    if (options.dry_run) co_return result;
-
-    // Its NQN is never used again, and each entry would slow every later save.
-    exports_.store().current().forget(id);
-    exports_.store().save();
-    co_await backups_.forget_denials(subsystem);
-    co_return result;
+    co_return co_await editor_.apply(edit);
 }
 
-Async<EditResult> VolumeExports::attach(const std::string& subsystem, const config::Host& host,
-                                        bool read_only, ChangeOptions options) {
-    const config::Subsystem* const served = find(subsystem);
-    if (!served) throw Refusal(Refusal::Kind::not_found, "the volume is not served");
-    auto hosts = attached_hosts(*served, [&](const std::string& nqn) { return nqn != host.nqn; });
-    hosts.push_back({host.nqn, read_only});
-    const size_t listed = served->hosts.size() + !served->find_host(host.nqn);
+/// Each entry that stayed would slow every later save.
+Async<EditResult> VolumeExports::forget(const std::string& subsystem) {
+    if (find(subsystem)) throw Error(quote(subsystem) + " is still served");
+    exports_.store().current().forget({subsystem, config::volume_nsid});
+    exports_.store().save();
+    co_await backups_.forget_denials(subsystem);
+    co_return EditResult{};
+}
 
+Async<EditResult> VolumeExports::attach(const AttachRequest& request) {
+    const std::string& subsystem = request.subsystem;
+    const config::Host& host = request.host;
+    const config::Subsystem* const served = find(subsystem);
+    const BackingDisk* const disk = exports_.disks().find({subsystem, config::volume_nsid});
+    if (!served || !disk) throw Refusal(Refusal::Kind::unreachable, "the volume is not served");
+    // It does not wait for the disk, so that it can never take effect after a later detach.
+    if (!disk->is_online())
+        throw Refusal(Refusal::Kind::unreachable,
+                      fmt::format("the volume is not online, but {}", name_of(disk->condition())));
+    const auto is_known = [&](const config::Host& listed) {
+        return config::contains(request.known_hosts, listed.nqn);
+    };
+    if (!std::ranges::all_of(served->hosts, is_known))
+        throw Refusal(Refusal::Kind::busy, "another host has just been attached");
+
+    Edit edit = new_edit(subsystem, request.dry_run);
     // It waits for the writes of hosts that were detached earlier, in case their detach gave up on them.
-    Edit edit{.draft = editor_.new_draft(),
-              .id = {subsystem},
-              .options = options,
-              .withdrawal = {.writes = {{.subsystem = subsystem}}}};
-    edit.draft.allow(subsystem, host);
+    edit.withdrawal.writes.push_back({.subsystem = subsystem});
+    try {
+        edit.draft.allow(subsystem, host);
+    } catch (const Error& error) {
+        if (dynamic_cast<const Refusal*>(&error)) throw;
+        throw Refusal(Refusal::Kind::invalid_config, error.what());  // so that a remote client is told why
+    }
+    auto hosts = attached_hosts(*served, [&](const std::string& nqn) { return nqn != host.nqn; });
+    hosts.push_back({host.nqn, request.read_only});
+    const size_t listed = served->hosts.size() + !served->find_host(host.nqn);
     edit.draft.put_namespace(subsystem, masked_to(served->namespaces.front(), std::move(hosts), listed));
     co_return co_await editor_.apply(edit);
 }
 
+Async<> VolumeExports::await_sole_use(const std::string& subsystem) {
+    const auto is_free = [&] {
+        const BackingDisk* const disk = exports_.disks().find({subsystem, config::volume_nsid});
+        return !disk || !disk->is_held_elsewhere();
+    };
+    if (co_await poll_until(is_free, answer_timeout)) co_return;
+    throw Refusal(
+        Refusal::Kind::in_flight,
+        "the host is detached, but another process holds the disk, and writes from before a restart "
+        "may yet land; repeat the command to go on waiting");
+}
+
 Async<EditResult> VolumeExports::detach(const std::string& subsystem, const std::optional<std::string>& host,
-                                        ChangeOptions options) {
-    Edit edit{.draft = editor_.new_draft(),
-              .id = {subsystem},
-              .options = options,
-              .withdrawal = {.writes = {{.subsystem = subsystem, .host = host}}}};
+                                        bool dry_run) {
+    Edit edit = new_edit(subsystem, dry_run);
+    // Of every detached host, as a caller that repeats this may no longer know which one it was.
+    edit.withdrawal.writes.push_back({.subsystem = subsystem});
     if (const config::Subsystem* const served = find(subsystem)) {
         const auto stays = [&](const std::string& nqn) { return host && nqn != *host; };
         for (const config::Host& listed : served->hosts) {

@@ -308,6 +308,7 @@ void BackingDisk::closed() {
 void BackingDisk::give_up(const std::exception& error) {
     const auto* ours = dynamic_cast<const Error*>(&error);
     const int code = ours ? ours->code() : 0;
+    found_busy_ = code == EBUSY;
     if (code != ENOENT && code != EBUSY) return give_up(Condition::failed, error.what());
 
     std::string problem = fmt::format("waiting for {}: {}", disk_name(), error.what());

@@ -82,6 +82,10 @@ public:
     /// Why it is offline or, if it is online, why reopening it would fail. Empty if all is well.
     const std::string& problem() const { return problem_; }
 
+    /// Whether it waits for another process to release the disk. That may be an earlier daemon with stuck
+    /// writes.
+    bool is_held_elsewhere() const { return condition() == Condition::waiting && found_busy_; }
+
     /// Whether it serves a disk that its path no longer leads to.
     bool has_stale_path() const { return is_online() && !problem_.empty(); }
 
@@ -189,6 +193,7 @@ private:
     /// The outcome of the last try or request. It is reported throughout the next try.
     Condition offline_condition_ = Condition::waiting;
     std::string problem_;
+    bool found_busy_ = false;
     std::optional<KnownDisk> listed_;
 
     // These describe the disk that was opened last, and outlast its closing.

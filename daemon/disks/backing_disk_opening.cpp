@@ -218,6 +218,7 @@ void BackingDisk::serve(const KnownDisk& found, OpenDisk open) {
     note_flush_failure();
     offline_condition_ = Condition::waiting;  // for when it next closes
     problem_.clear();
+    found_busy_ = false;
     log::info("{}: {} {}, {} in blocks of {}", id_.text(), is_standby() ? "standing by for" : "serving",
               disk_name(), format_bytes(found.size), found.block_size);
     if (flush_failed()) log::error("{}: {}", id_.text(), flush_failure_advice);

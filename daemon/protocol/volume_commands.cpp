@@ -14,15 +14,15 @@ auto required(Arguments& arguments, const std::string& name, Parse parse) {
     return rpc::parse_argument(name, arguments.required_text(name), parse);
 }
 
-control::ChangeOptions options_of(Arguments& arguments) {
-    return {.dry_run = arguments.flag("dry_run").value_or(false)};
+bool is_dry_run(Arguments& arguments) {
+    return arguments.flag("dry_run").value_or(false);
 }
 
 /// Runs the edit in its turn, and then waits until no write that it forbids can land.
-Async<Json> edit(Service& service, Async<control::EditResult> steps, control::ChangeOptions options) {
+Async<Json> edit(Service& service, Async<control::EditResult> steps, bool dry_run = false) {
     const control::EditResult result = co_await service.changes.run(std::move(steps));
-    if (!options.dry_run) co_await control::await_withdrawal(service.exports, result.withdrawal);
-    co_return outcome_view(result, options.dry_run);
+    if (!dry_run) co_await control::await_withdrawal(service.exports, result.withdrawal);
+    co_return outcome_view(result, dry_run);
 }
 
 Async<Json> volume_settings(Service& service, Arguments& arguments) {
@@ -40,11 +40,12 @@ Async<Json> volume_settings(Service& service, Arguments& arguments) {
 
 Async<Json> served_volumes(Service& service, Arguments& arguments) {
     const std::vector<std::string> listed = arguments.texts("subsystems");
+    const std::optional<std::string> name = arguments.text("volume");
     arguments.finish();
     const std::set<std::string> wanted(listed.begin(), listed.end());
     Json volumes = Json::object();
     for (const config::Subsystem& subsystem : service.exports.config().subsystems) {
-        if (!subsystem.volume.empty() && wanted.contains(subsystem.nqn))
+        if (!subsystem.volume.empty() && (subsystem.volume == name || wanted.contains(subsystem.nqn)))
             volumes[subsystem.nqn] = volume_view(service.exports, subsystem);
     }
     co_return Json{{"volumes", std::move(volumes)}};
@@ -59,36 +60,40 @@ Async<Json> serve_volume(Service& service, Arguments& arguments) {
         .block_size = arguments.block_size()};
     const uint64_t size = arguments.size("size").value_or(0);
     arguments.finish();
-    const control::ChangeOptions options;
-    const Json result = co_await edit(service, service.volumes.serve(request), options);
+    const Json result = co_await edit(service, service.volumes.serve(request));
     co_await service.volumes.await_online(request.subsystem, size);
     co_return result;
 }
 
 Async<Json> unserve_volume(Service& service, Arguments& arguments) {
     const std::string subsystem = arguments.required_text("subsystem");
-    const control::ChangeOptions options = options_of(arguments);
+    const bool dry_run = is_dry_run(arguments);
+    const bool for_good = arguments.flag("for_good").value_or(false) && !dry_run;
     arguments.finish();
-    co_return co_await edit(service, service.volumes.unserve(subsystem, options), options);
+    const Json result = co_await edit(service, service.volumes.unserve(subsystem, dry_run), dry_run);
+    if (for_good) co_await edit(service, service.volumes.forget(subsystem));
+    co_return result;
 }
 
 Async<Json> attach_volume(Service& service, Arguments& arguments) {
-    const std::string subsystem = arguments.required_text("subsystem");
-    config::Host host = arguments.keys();
-    host.nqn = arguments.required_text("host");
-    const bool read_only = arguments.flag("read_only").value_or(false);
-    const control::ChangeOptions options = options_of(arguments);
+    control::AttachRequest request{.subsystem = arguments.required_text("subsystem"),
+                                   .host = arguments.keys(),
+                                   .read_only = arguments.flag("read_only").value_or(false),
+                                   .known_hosts = arguments.texts("known_hosts"),
+                                   .dry_run = is_dry_run(arguments)};
+    request.host.nqn = arguments.required_text("host");
     arguments.finish();
-    co_await service.volumes.await_online(subsystem, 0);
-    co_return co_await edit(service, service.volumes.attach(subsystem, host, read_only, options), options);
+    co_return co_await edit(service, service.volumes.attach(request), request.dry_run);
 }
 
 Async<Json> detach_volume(Service& service, Arguments& arguments) {
     const std::string subsystem = arguments.required_text("subsystem");
     const std::optional<std::string> host = arguments.text("host");
-    const control::ChangeOptions options = options_of(arguments);
+    const bool dry_run = is_dry_run(arguments);
     arguments.finish();
-    co_return co_await edit(service, service.volumes.detach(subsystem, host, options), options);
+    const Json result = co_await edit(service, service.volumes.detach(subsystem, host, dry_run), dry_run);
+    if (!dry_run) co_await service.volumes.await_sole_use(subsystem);
+    co_return result;
 }
 
 Async<Json> pause_writes(Service& service, Arguments& arguments) {
@@ -101,9 +106,10 @@ Async<Json> pause_writes(Service& service, Arguments& arguments) {
 }
 
 Async<Json> resume_writes(Service& service, Arguments& arguments) {
-    const std::string pause = arguments.required_text("pause");
+    const std::optional<std::string> pause = arguments.text("pause");
     arguments.finish();
-    co_return Json{{"lasted", service.pauses.end(pause)}};
+    if (!pause) service.pauses.end_all();
+    co_return Json{{"lasted", pause && service.pauses.end(*pause)}};
 }
 
 Async<Json> report_pools(Service& service, Arguments& arguments) {

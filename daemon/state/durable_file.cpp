@@ -9,6 +9,7 @@
 #include "config/load.hpp"
 #include "config/values.hpp"
 #include "core/file_descriptor.hpp"
+#include "core/storage/sysfs.hpp"
 #include "core/text.hpp"
 
 namespace nvmeofd::state {
@@ -127,6 +128,12 @@ void write_durably(const fs::path& file, std::string contents, Cancellation* can
 
 void remove_durably(const fs::path& file) {
     replace_durably({{file, std::nullopt}});
+}
+
+void remove_drafts(const fs::path& directory) {
+    for (const fs::path& file : storage::sysfs::entries(directory)) {
+        if (file.filename().native().starts_with('.') && file.extension() == ".new") unlink(file.c_str());
+    }
 }
 
 std::string hung_directory_text(const fs::path& directory) {

@@ -61,6 +61,9 @@ void write_durably(const std::filesystem::path& file, std::string contents,
                    Cancellation* cancellation = nullptr);
 void remove_durably(const std::filesystem::path& file);
 
+/// Removes the hidden files of writes that a crash cut short, for a folder whose names are never used again.
+void remove_drafts(const std::filesystem::path& directory);
+
 /// The message for a write to `directory` that has not returned.
 std::string hung_directory_text(const std::filesystem::path& directory);
 

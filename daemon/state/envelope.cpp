@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <isa-l/crc.h>
 
+#include <boost/algorithm/string/replace.hpp>
 #include <charconv>
 
 namespace nvmeofd::state {
@@ -11,15 +12,27 @@ namespace {
 constexpr unsigned stored_version = 1;
 constexpr int deepest_nesting = 16;
 
-/// CRC-32 over the compact form with sorted keys, so that white space does not count. Line ends are skipped.
-std::string checksum_of(std::string_view text) {
-    uint32_t crc = 0;
-    while (!text.empty()) {
-        const size_t length = std::min(text.find('\n'), text.size());
-        crc = crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(text.data()), length);
-        text.remove_prefix(std::min(length + 1, text.size()));
+/// CRC-32 over the compact form with sorted keys, so that white space does not count.
+class Checksum {
+public:
+    Checksum& add(std::string_view text) {
+        crc_ = crc32_gzip_refl(crc_, reinterpret_cast<const unsigned char*>(text.data()), text.size());
+        return *this;
     }
-    return fmt::format("{:08x}", crc);
+    std::string text() const { return fmt::format("{:08x}", crc_); }
+
+private:
+    uint32_t crc_ = 0;
+};
+
+std::string checksum_of(const Json& content) {
+    return Checksum().add(content.dump()).text();
+}
+
+std::string envelope_text(const char* format, Json content, const std::string& checksum) {
+    Json file{{"format", format}, {"version", stored_version}, {"crc32", checksum}};
+    file["content"] = std::move(content);
+    return file.dump(2) + "\n";
 }
 
 /// Json::dump() recurses, so deep nesting must be rejected before the checksum is computed.
@@ -45,14 +58,43 @@ void damaged(std::string_view why) {
 }
 
 std::string make_envelope(const char* format, Json content) {
-    Json file{{"format", format}, {"version", stored_version}, {"crc32", checksum_of(content.dump())}};
-    file["content"] = std::move(content);
-    return file.dump(2) + "\n";
+    const std::string checksum = checksum_of(content);
+    return envelope_text(format, std::move(content), checksum);
 }
 
-std::string make_envelope_of_lines(const char* format, std::string_view content) {
-    return fmt::format(R"({{"format": "{}", "version": {}, "crc32": "{}", "content":{}{}}}{})", format,
-                       stored_version, checksum_of(content), '\n', content, '\n');
+EncodedItem encode_item(const Json& item) {
+    EncodedItem encoded{item.dump(), '\n' + item.dump(2)};
+    boost::replace_all(encoded.indented, "\n", "\n      ");
+    return encoded;
+}
+
+/// Within a string the quotes of the key would be escaped, so the empty list is found in one place only.
+std::string make_envelope(const char* format, Json content, const std::string& key,
+                          std::span<const EncodedItem* const> items) {
+    content[key] = Json::array();
+    const auto split_at = [](std::string_view text, const std::string& empty_list) {
+        const size_t place = text.find(empty_list) + empty_list.size() - 1;
+        return std::pair(text.substr(0, place), text.substr(place));
+    };
+    const std::string compact = content.dump();
+    const auto [compact_head, compact_tail] = split_at(compact, '"' + key + "\":[]");
+    Checksum checksum;
+    checksum.add(compact_head);
+    size_t bytes = 0;
+    for (const EncodedItem* item : items) {
+        checksum.add(bytes ? "," : "").add(item->compact);
+        bytes += item->indented.size() + 1;
+    }
+    const std::string rest = envelope_text(format, std::move(content), checksum.add(compact_tail).text());
+    const auto [head, tail] = split_at(rest, '"' + key + "\": []");
+    constexpr std::string_view list_end = "\n    ";
+    std::string text;
+    text.reserve(rest.size() + bytes + list_end.size());
+    text = head;
+    for (const EncodedItem* item : items)
+        text.append(item->indented).append(item == items.back() ? list_end : ",");
+    text += tail;
+    return text;
 }
 
 Json content_of_envelope(std::string_view text, const char* format) {
@@ -65,7 +107,7 @@ Json content_of_envelope(std::string_view text, const char* format) {
                                 stored_version),
                     ENOTSUP);
     }
-    if (file.at("crc32") != checksum_of(file.at("content").dump())) damaged("its checksum is wrong");
+    if (file.at("crc32") != checksum_of(file.at("content"))) damaged("its checksum is wrong");
     return std::move(file.at("content"));
 }
 

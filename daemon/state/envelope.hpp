@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/error.hpp"
+#include "daemon/state/formats.hpp"
 
 /// What all stored formats share: a JSON file with the format's name, its version and a checksum. See
 /// formats.hpp for the errors.
@@ -13,8 +14,10 @@ using Json = nlohmann::json;
 
 std::string make_envelope(const char* format, Json content);
 
-/// For content that is text already: what Json::dump() would write, with line ends added anywhere.
-std::string make_envelope_of_lines(const char* format, std::string_view content);
+/// The same text as if `content[key]` were the list of `items`.
+std::string make_envelope(const char* format, Json content, const std::string& key,
+                          std::span<const EncodedItem* const> items);
+EncodedItem encode_item(const Json& item);
 
 /// Checks all but the content. Throws Json::exception too.
 Json content_of_envelope(std::string_view text, const char* format);

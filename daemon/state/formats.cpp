@@ -85,40 +85,35 @@ target::Registrant read_registrant(const Json& entry) {
 
 }  // namespace
 
-void StateEncoder::update(const State& state) {
-    auto kept = lines_.begin();
+std::vector<const EncodedItem*> StateEncoder::encode_namespaces(const State& state) {
+    std::vector<const EncodedItem*> items;
+    auto kept = entries_.begin();
     for (const auto& [id, disk] : state.disks) {
-        while (kept != lines_.end() && kept->first < id) kept = lines_.erase(kept);
-        if (kept == lines_.end() || kept->first != id) kept = lines_.try_emplace(kept, id);
-        Line& line = kept++->second;
-        if (line.text.empty() || line.disk != disk) line = {disk, disk_json(id, disk).dump()};
+        while (kept != entries_.end() && kept->first < id) kept = entries_.erase(kept);
+        if (kept == entries_.end() || kept->first != id) kept = entries_.try_emplace(kept, id);
+        Entry& entry = kept++->second;
+        if (entry.text.compact.empty() || entry.disk != disk)
+            entry = {disk, encode_item(disk_json(id, disk))};
+        items.push_back(&entry.text);
     }
-    lines_.erase(kept, lines_.end());
+    entries_.erase(kept, entries_.end());
+    return items;
 }
 
 std::string StateEncoder::encode(const State& state) {
-    update(state);
-    Json former = Json::array();
+    Json content{{"serials", state.serials},
+                 {"former", Json::array()},
+                 {"disabled", Json::array()},
+                 {"drained", state.drained}};
     for (const auto& [id, disks] : state.former) {
-        for (const KnownDisk& disk : disks) former.push_back(disk_json(id, disk));
+        for (const KnownDisk& disk : disks) content["former"].push_back(disk_json(id, disk));
     }
-    Json disabled = Json::array();
     for (const NamespaceId& id : state.disabled) {
-        Json& entry = disabled.emplace_back(id_json(id));
+        Json& entry = content["disabled"].emplace_back(id_json(id));
         if (state.disabled_locations.contains(id)) entry["location"] = state.disabled_locations.at(id);
     }
-    Json vacated;
-    for (const NamespaceId& id : state.vacated) vacated.push_back(id_json(id));
-
-    // The checksum needs the keys in this order.
-    std::string text = fmt::format("{{\"disabled\":{},\n\"drained\":{},\n\"former\":{},\n\"namespaces\":[",
-                                   disabled.dump(), Json(state.drained).dump(), former.dump());
-    const char* separator = "\n";
-    for (const auto& [id, line] : lines_) text.append(std::exchange(separator, ",\n")).append(line.text);
-    text.append("],\n\"serials\":").append(Json(state.serials).dump());
-    if (!vacated.is_null()) text.append(",\n\"vacated\":").append(vacated.dump());
-    text += '}';
-    return make_envelope_of_lines(state_format, text);
+    for (const NamespaceId& id : state.vacated) content["vacated"].push_back(id_json(id));
+    return make_envelope(state_format, std::move(content), "namespaces", encode_namespaces(state));
 }
 
 std::string encode(const State& state) {

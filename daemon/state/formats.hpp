@@ -6,20 +6,26 @@
 /// file's name, such as "is damaged: its checksum is wrong".
 namespace nvmeofd::state {
 
-/// Keeps each namespace's line from one call to the next, so that a save costs little more among thousands.
+/// An item of a long list, as the checksum reads it and as the file has it.
+struct EncodedItem {
+    std::string compact;
+    std::string indented;
+};
+
+/// Keeps each namespace's text from one call to the next, so that a save costs little more among thousands.
 class StateEncoder {
 public:
     std::string encode(const State& state);
 
 private:
-    struct Line {
+    struct Entry {
         KnownDisk disk;
-        std::string text;
+        EncodedItem text;
     };
 
-    void update(const State& state);
+    std::vector<const EncodedItem*> encode_namespaces(const State& state);
 
-    std::map<NamespaceId, Line> lines_;
+    std::map<NamespaceId, Entry> entries_;
 };
 
 std::string encode(const State& state);

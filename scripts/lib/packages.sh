@@ -76,6 +76,21 @@ ansible_packages=(
     ansible-core
 )
 
+# The suite csi.
+csi_test_packages=(
+    python3-grpcio
+    python3-protobuf
+)
+
+# The scenario kubernetes-pod, which installs them when it is run.
+kubernetes_packages=(
+    busybox-static
+    containerd
+    etcd-server
+    openssl
+    runc
+)
+
 # The Kubernetes driver, which -DNVMEOFD_CSI=ON builds.
 csi_packages=(
     libgrpc++-dev
@@ -94,6 +109,7 @@ rbd_packages=(
 # The cluster of scripts/ceph.
 ceph_packages=(
     ceph-common
+    ceph-mgr
     ceph-mon
     ceph-osd
 )

@@ -2,7 +2,7 @@ nvmeofd_test(sim_target_test
     SOURCES
         authentication_test.cpp blocks_test.cpp controller_test.cpp isolation_test.cpp odd_hosts_test.cpp
         pressure_test.cpp rate_test.cpp reservation_test.cpp rig.cpp scale_test.cpp sharing_test.cpp
-        tcp_restart_test.cpp tcp_stream_test.cpp tcp_tls_test.cpp withdrawal_test.cpp
+        tcp_restart_test.cpp tcp_stream_test.cpp tcp_tls_test.cpp withdrawal_test.cpp write_pause_test.cpp
     LIBRARIES nvmeofd_harness
     LABEL sim)
 if(NOT NVMEOFD_SANITIZE)

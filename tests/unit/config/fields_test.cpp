@@ -48,7 +48,8 @@ Output sample_values(const Output& schema) {
         "boolean": [true, false], "size": ["48GiB"], "bandwidth": ["3MiB"], "block_size": [512, 4096],
         "address": ["198.51.100.7"], "nqn": ["nqn.2026-12.io.example:sample"], "path": ["/srv/sample"],
         "ceph_name": ["sample"], "ceph_user": ["sample"], "key": [{"credential": "sample"}],
-        "tls_key": [{"credential": "sample"}], "pci_address": ["0000:17:00.0"],
+        "folder": ["/srv/sample"], "pool_name": ["sample"], "plain_name": ["sample"], "lvm_name": ["sample"],
+        "volume_name": ["files/sample"], "tls_key": [{"credential": "sample"}], "pci_address": ["0000:17:00.0"],
         "uuid": ["00112233445566778899aabbccddeeff"], "eui64": ["0011223344556677"]})");
     if (schema.contains("enum")) return schema["enum"];
     if (schema.contains("maximum"))
@@ -83,7 +84,8 @@ std::vector<std::pair<Config, Config>> edits_of(const TableKey& key) {
     std::vector<std::pair<Config, Config>> edits;
     for (const char* const file :
          {"tests/unit/config/samples/format-1.json", "config/examples/ceph-gateways.json",
-          "tests/unit/config/samples/tcp.json", "config/examples/userspace-driver.json"}) {
+          "tests/unit/config/samples/tcp.json", "config/examples/userspace-driver.json",
+          "tests/unit/config/samples/pools.json"}) {
         const std::string text = read_source(project_root / file).text;
         const Output document = Output::parse(text, nullptr, true, /*ignore_comments=*/true);
         const Config before = valid(text);
@@ -125,6 +127,8 @@ void expect_diff_follows_flags(const TableKey& key, const std::vector<Change>& c
 TEST(Fields, EachKeyIsReadWrittenAndDiffed) {
     for (const TableKey& key : all_keys()) {
         if (key.has_keys() || key.name() == "$schema" || key.name() == "version") continue;
+        // Each type needs other keys, so it cannot change alone: see pools_test.cpp.
+        if (key.name() == "pools/*/type") continue;
         SCOPED_TRACE(key.name());
         const auto edits = edits_of(key);
         EXPECT_FALSE(edits.empty()) << "no sample value is valid and changes the configuration";

@@ -10,7 +10,7 @@ set_target_properties(daemon_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SI
 target_link_options(daemon_test PRIVATE LINKER:--wrap=_Znwm)
 
 target_sources(daemon_test PRIVATE durability_test.cpp system_calls.cpp upgrade_test.cpp backing_disk_test.cpp
-    backup_test.cpp setting_test.cpp)
+    backup_test.cpp setting_test.cpp volumes_test.cpp)
 # system_calls.cpp lets a test fail or delay these.
 foreach(call fdatasync fsync mkdir open rename unlink write)
     target_link_options(daemon_test PRIVATE LINKER:--wrap=${call})

@@ -61,3 +61,23 @@ tests:
               summary: The SSD of namespace 1 of disks is near the end of its rated endurance
               description: Plan its replacement.
       - {alertname: NvmeofdSsdWorn, eval_time: 3m, exp_alerts: *worn}
+
+  - name: a pool warns at 80%, and is critical at 95% or when its metadata fills
+    interval: 5m
+    input_series:
+      - {series: 'nvmeofd_pool_size_bytes{instance="a", pool="fast"}', values: 100 100 100 100}
+      - {series: 'nvmeofd_pool_used_bytes{instance="a", pool="fast"}', values: 80 81 95 96}
+      - {series: 'nvmeofd_pool_metadata_used_ratio{instance="a", pool="fast"}', values: 0.8 0.8 0.8 0.81}
+      - {series: 'nvmeofd_pool_ready{instance="a", pool="fast"}', values: 1 1 0 0}
+    promql_expr_test:
+      - {expr: &firing 'count by (alertname) (ALERTS{alertstate="firing", pool="fast"})', eval_time: 5m, exp_samples: []}
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="NvmeofdPoolFilling"}', value: 1}]
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="NvmeofdPoolFilling"}', value: 1}
+          - {labels: '{alertname="NvmeofdPoolAlmostFull"}', value: 1}
+          - {labels: '{alertname="NvmeofdPoolMetadataFilling"}', value: 1}
+          - {labels: '{alertname="NvmeofdPoolNotReady"}', value: 1}
