@@ -20,3 +20,10 @@ file(CREATE_LINK ../lib ${PROJECT_BINARY_DIR}/tests/lib SYMBOLIC)
 add_test(NAME Ceph COMMAND ${PROJECT_SOURCE_DIR}/scripts/ceph run $<TARGET_FILE:ceph_test>
     --gtest_filter=-ThreeOsds.*)
 set_tests_properties(Ceph PROPERTIES LABELS ceph TIMEOUT 600 COST 100)
+
+# It has a cluster of its own, as it requires an empty pool at the end.
+add_test(NAME Ceph.Volumes COMMAND ${PROJECT_SOURCE_DIR}/scripts/ceph run
+    python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/volumes_test.py $<TARGET_FILE_DIR:nvmeofd>)
+set(units ${PROJECT_SOURCE_DIR}/tests/unit)
+set_tests_properties(Ceph.Volumes PROPERTIES LABELS ceph TIMEOUT 300 COST 30
+    ENVIRONMENT PYTHONPATH=${units}/volumes:${units}/daemon:${PROJECT_SOURCE_DIR}/tests/bench)
