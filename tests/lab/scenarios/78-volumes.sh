@@ -368,10 +368,10 @@ service_has_volumes() {
     connect_volume nvmeofctl volume attach fast/kept
     put "$disk" 0 k
     settle_udev
+    matches "$(udevadm info --query symlink "$backing")" "${backing#/dev/}"
 
     systemctl restart nvmeofd-volumes
     matches "$(nvmeofctl volume list)" "fast/kept +online.*attached to $host1"
-    pid=$(systemctl show --property MainPID --value nvmeofd-volumes)
     expect_reconnects
     systemctl restart nvmeofd
     block_is "$disk" 0 k
@@ -380,6 +380,17 @@ service_has_volumes() {
     settle_udev
     disconnect
 
+    # Each of the two comes back after a crash.
+    systemctl kill --signal KILL nvmeofd
+    eventually 60 says '^1$' unit_property NRestarts
+    eventually 60 says 'fast/kept +online' nvmeofctl volume list
+    pid=$(systemctl show --property MainPID --value nvmeofd-volumes)
+    holds "$pid > 1" "the volume service's process id"
+    kill -KILL "$pid"
+    eventually 30 has_ended "$pid"
+    nvmeofctl volume resize fast/kept --size 8MiB
+
+    pid=$(systemctl show --property MainPID --value nvmeofd-volumes)
     systemctl stop nvmeofd
     eventually 30 unit_is nvmeofd-volumes.socket inactive
     eventually 30 unit_is nvmeofd-volumes.service inactive
