@@ -86,6 +86,11 @@ std::string objection_to(const google::protobuf::RepeatedPtrField<v1::VolumeCapa
     return {};
 }
 
+/// With this claim, a publication that has timed out cannot take effect after it was withdrawn.
+std::string nodes_of(const std::string& id) {
+    return "the nodes of " + id;
+}
+
 bool is_nqn(const std::string& node) {
     try {
         return config::check_nqn(node) || node.starts_with("nqn.");
@@ -171,6 +176,10 @@ grpc::Status Controller::CreateVolume(Context*, const v1::CreateVolumeRequest* r
         const auto is_it = [&](const Json& other) { return other.at("pool") == volume.pool; };
         if (std::ranges::none_of(namesakes, is_it) && std::ranges::any_of(namesakes, is_finished))
             throw Refusal(Kind::exists, name + " exists in another pool");
+        // The default size is for a new volume only.
+        const auto is_made = [&](const Json& other) { return is_it(other) && is_finished(other); };
+        if (!request->capacity_range().required_bytes() && !is_xfs && std::ranges::any_of(namesakes, is_made))
+            arguments["size"] = 1;
         try {
             describe(server_.ask("volume/create", arguments).at("volume"), *response->mutable_volume());
         } catch (const Refusal& refusal) {
@@ -193,6 +202,7 @@ grpc::Status Controller::ControllerPublishVolume(Context*, const v1::ControllerP
         const std::string& node = required(request->node_id(), "node_id");
         const Usage usage = Usage::of(request->volume_capability());
         const Keys keys = keys_in(request->secrets());
+        const auto claim = claims_.claim({nodes_of(id)});
         const Json volume = require_volume(id);
         if (!is_nqn(node)) throw Refusal(Kind::not_found, "there is no such node, as its id is not an NQN");
         const Route route{volume.at("subsystem"), volume.at("uuid"),
@@ -223,6 +233,7 @@ grpc::Status Controller::ControllerUnpublishVolume(Context*,
         const std::optional<VolumeName> name = name_in(required(request->volume_id(), "volume_id"), false);
         const std::string& node = request->node_id();
         if (!name || !(node.empty() || is_nqn(node))) return;
+        const auto claim = claims_.claim({nodes_of(name->text())});
         try {
             server_.ask("volume/detach",
                         {{"volume", name->text()}, {"host", rpc::or_null(node)}, {"all", node.empty()}});
@@ -242,6 +253,7 @@ grpc::Status Controller::ControllerExpandVolume(Context*, const v1::ControllerEx
         const v1::CapacityRange& range = request->capacity_range();
         if (!range.required_bytes() && !range.limit_bytes()) rpc::bad_request("capacity_range is required");
         Json arguments = size_arguments(range, 1);
+        const auto claim = claims_.claim({id});
         const Json volume = require_volume(id);
         arguments["volume"] = id;
         // One that is larger already is no error, whatever the limit.

@@ -10,6 +10,7 @@
 
 #include "core/version/version.hpp"
 #include "csi/controller.hpp"
+#include "csi/host/refusals.hpp"
 #include "csi/identity.hpp"
 #include "csi/node.hpp"
 
@@ -66,8 +67,11 @@ void serve(const Options& options) {
         const https::TlsStream trial(options.certificates);
         services.push_back(&controller.emplace(ManagementClient(server, options.certificates)));
     }
-    if (!options.host_nqn.empty())
-        services.push_back(&node.emplace(rpc::parse_argument("--host-nqn", options.host_nqn, HostName::of)));
+    if (!options.host_nqn.empty()) {
+        const HostName host = rpc::parse_argument("--host-nqn", options.host_nqn, HostName::of);
+        services.push_back(&node.emplace(host));
+        watch_for_refusals(host);
+    }
     if (!controller && !node)
         rpc::bad_request("give --server for the controller, or --host-nqn for a node, or both");
 

@@ -37,6 +37,14 @@ std::optional<Device> device_in(const Mount& mount, const std::string& nqn_prefi
     return device && device->subsystem().starts_with(nqn_prefix) ? device : std::nullopt;
 }
 
+/// Not so if its device has gone, as on a node that was fenced.
+bool holds_another_volume(const Mount& mount, const std::string& id) {
+    const std::optional<Device> device = Device::numbered(mount.device);
+    const std::string subsystem = device ? device->subsystem() : "";
+    const std::optional<VolumeName> volume = name_in(id, false);
+    return !subsystem.empty() && !(volume && subsystem.starts_with(config::nqn_prefix_of(*volume)));
+}
+
 /// The mounts of a device, but for `staged`. A container may see kubelet's folder twice, and so that one too.
 std::vector<Mount> other_mounts(dev_t device, const fs::path& staged = {}) {
     const auto tail = [](const fs::path& path) { return path.parent_path().filename() / path.filename(); };
@@ -58,11 +66,13 @@ bool fits(const Mount& mount, const Usage& usage) {
                   printable(mount.path.native()) + " has another volume, or this one with other settings");
 }
 
-void bind_mount(const fs::path& source, const fs::path& path, bool is_block, bool read_only) {
+/// Making a bind read-only clears its other flags, so `flags` repeats those of the source.
+void bind_mount(const fs::path& source, const fs::path& path, bool is_block, bool read_only,
+                const std::string& flags = "rw") {
     fs::create_directories(is_block ? path.parent_path() : path);
     if (is_block && !FileDescriptor(open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600)))
         throw_errno("cannot create " + printable(path.native()));
-    mount(source, path, "", {read_only ? "ro" : "rw"});
+    mount(source, path, "", {read_only ? flags + ",ro" : "rw"});
 }
 
 void stage(const Device& device, const fs::path& staging, const Usage& usage,
@@ -139,12 +149,13 @@ grpc::Status Node::NodeStageVolume(Context*, const v1::NodeStageVolumeRequest* r
         const VolumeName volume = require_name(id, false);
         const Route route = read_route(request->publish_context(), volume);
         const Keys keys = keys_in(request->secrets());
-        usage.read_only |= route.read_only;
+        const auto& flags = request->volume_capability().mount().mount_flags();
+        usage.read_only |= route.read_only || std::find(flags.begin(), flags.end(), "ro") != flags.end();
 
         const auto claim = claims_.claim({id, staging});
         const std::optional<Mount> present = staged_at(staging);
         if (present && !(device_in(*present, route.subsystem) && fits(*present, usage) &&
-                         (present->read_only || !usage.read_only)))
+                         present->read_only == usage.read_only))
             refuse_occupied(*present);
         try {
             // A repeat adds the paths that were down, and finishes the growth of a clone.
@@ -170,8 +181,8 @@ grpc::Status Node::NodeUnstageVolume(Context*, const v1::NodeUnstageVolumeReques
         const VolumeName volume = require_name(id, false);
         const auto claim = claims_.claim({id, staging});
         const std::optional<Mount> staged = staged_at(staging);
-        // A fenced node has lost the device, whose number another volume may have by now. Its mount is only
-        // cleared.
+        if (staged && holds_another_volume(*staged, id)) return;
+        // A fenced node has lost the device, and its mount is only cleared.
         if (staged && device_in(*staged, config::nqn_prefix_of(volume))) {
             if (const auto others = other_mounts(staged->device, staged->path); !others.empty())
                 throw Refusal(Refusal::Kind::in_use,
@@ -212,7 +223,7 @@ grpc::Status Node::NodePublishVolume(Context*, const v1::NodePublishVolumeReques
                               "the volume is published at " + printable(other.path.native()));
         }
         if (usage.is_block) set_read_only(*device, read_only);
-        bind_mount(staged->path, target, usage.is_block, read_only);
+        bind_mount(staged->path, target, usage.is_block, read_only, staged->flags);
     });
 }
 
@@ -222,6 +233,7 @@ grpc::Status Node::NodeUnpublishVolume(Context*, const v1::NodeUnpublishVolumeRe
         const std::string& id = required(request->volume_id(), "volume_id");
         const fs::path target = path_in(request->target_path(), "target_path");
         const auto claim = claims_.claim({id, target});
+        if (const auto present = mount_at(target); present && holds_another_volume(*present, id)) return;
         unmount(target);
         fs::remove(target);
     });

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "config/values.hpp"
+#include "config/volume_name.hpp"
 #include "core/file_descriptor.hpp"
 #include "core/storage/sysfs.hpp"
 #include "core/text.hpp"
@@ -23,6 +24,12 @@ namespace sysfs = storage::sysfs;
 
 constexpr const char* fabrics_device = "/dev/nvme-fabrics";
 constexpr std::chrono::seconds device_timeout(30);
+
+/// The driver may share the machine's NQN, whose other controllers are not its own.
+bool is_of_a_volume(const std::string& subsystem) {
+    const std::string example = config::nqn_prefix_of({"pool", "name"});
+    return subsystem.starts_with(example.substr(0, example.find(':') + 1));
+}
 
 /// Returns an errno value, or 0.
 int write_to(const sysfs::Path& file, const std::string& text) {
@@ -51,10 +58,12 @@ std::string options_for(const HostName& host, const Route& route, const Endpoint
 }
 
 std::string explain(int code, const Endpoint& path, const Keys& keys) {
-    std::string hint;
+    std::string hint = ".";
     if (code == ENOENT || code == EINVAL)
         hint = fmt::format("; is the module nvme-{} loaded on the node?", name_of(path.transport));
-    if (code == EKEYREJECTED || code == ENOKEY || code == EIO)
+    // A listener that requires TLS resets a plain connection, and a failed handshake is EACCES.
+    if (code == EKEYREJECTED || code == ENOKEY || code == EIO || code == EACCES ||
+        (code == ECONNRESET && path.transport == Transport::tcp))
         hint = "; is the volume published to this node, with the same keys?";
     if (keys.tls) hint += " TLS needs Linux 6.7 and tlshd on the node.";
     return fmt::format("{}: {}{}", path.text(), errno_text(code), hint);
@@ -90,6 +99,7 @@ Device await_device(const Route& route) {
 
 HostName HostName::of(const std::string& nqn) {
     config::check_nqn(nqn);
+    if (!nqn.starts_with("nqn.")) throw Error("expected an NQN, as in nqn.2026-12.io.example:node1");
     if (nqn.find(',') != std::string::npos) throw Error("Linux cannot use an NQN that has a comma");
     const std::string machine_id = sysfs::text("/etc/nvme/hostid");
     if (nqn == sysfs::text("/etc/nvme/hostnqn") && !machine_id.empty())
@@ -146,6 +156,12 @@ void disconnect(const HostName& host, const std::string& nqn_prefix) {
             throw_errno("cannot disconnect " + controller.filename().native(), code);
     }
     remove_tls_keys(host.nqn, nqn_prefix);
+}
+
+bool stop_reconnecting(const HostName& host, const std::string& subsystem, const std::string& controller) {
+    const sysfs::Path folder = sysfs::Path("/sys/class/nvme") / controller;
+    return is_of_a_volume(subsystem) && config::contains(controllers_of(host, subsystem), folder) &&
+           sysfs::text(folder / "state") == "connecting" && write_to(folder / "delete_controller", "1") == 0;
 }
 
 bool rescan(const HostName& host, const std::string& nqn_prefix) {

@@ -45,9 +45,12 @@ struct Device {
 /// queues I/O and reconnects without a limit. The device is found by its UUID, never by its name.
 Device connect(const HostName& host, const Route& route, const Keys& keys);
 
-/// The next three take the start of a subsystem's NQN, as a volume's id does not give its random end.
+/// `nqn_prefix` is the start of a subsystem's NQN, as a volume's id does not give its random end.
 std::vector<Device> devices_of(const std::string& nqn_prefix);
 void disconnect(const HostName& host, const std::string& nqn_prefix);
+
+/// Deletes a controller, such as "nvme0", if it is still trying to reach that volume. Returns whether it did.
+bool stop_reconnecting(const HostName& host, const std::string& subsystem, const std::string& controller);
 
 /// Has the kernel read the sizes again. Returns whether any path is up.
 bool rescan(const HostName& host, const std::string& nqn_prefix);

@@ -48,6 +48,10 @@ int32_t add_tls_key(const auth::Key& configured, const auth::TlsNames& names) {
         throw Error("the node has no keyring .nvme; TLS needs Linux 6.7, with the module nvme-tcp loaded");
     const auth::Psk psk =
         auth::derive_psk(configured, names, auth::IdentityVersion::v1, auth::Derivation::standard);
+    // Adding it again would take the earlier one out of the keyring, and its paths could not reconnect. The
+    // identity has a digest of the key.
+    const long present = syscall(SYS_keyctl, KEYCTL_SEARCH, keyring, "psk", psk.identity.c_str(), 0);
+    if (present > 0) return static_cast<int32_t>(present);
     const auth::Bytes bytes = psk.key;
     const long serial =
         syscall(SYS_add_key, "psk", psk.identity.c_str(), bytes.data(), bytes.size(), keyring);

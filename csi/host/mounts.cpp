@@ -11,6 +11,7 @@
 #include "core/error.hpp"
 #include "core/handle.hpp"
 #include "core/text.hpp"
+#include "rpc/refusal.hpp"
 
 namespace nvmeofd::csi {
 namespace {
@@ -20,14 +21,16 @@ Mount describe(libmnt_fs* entry) {
     Mount mount{.path = text(mnt_fs_get_target(entry)),
                 .device = mnt_fs_get_devno(entry),
                 .type = text(mnt_fs_get_fstype(entry)),
+                .flags = text(mnt_fs_get_vfs_options(entry)),
                 .read_only = text(mnt_fs_get_vfs_options(entry)).starts_with("ro"),
                 .is_whole = text(mnt_fs_get_root(entry)) == "/"};
     // Only a node from /dev is examined, and that filesystem is in memory.
     struct stat status {};
     const bool is_in_memory = mount.type == "devtmpfs" || mount.type == "tmpfs";
-    if (is_in_memory && !mount.is_whole && stat(mount.path.c_str(), &status) == 0 && S_ISBLK(status.st_mode))
-        return {mount.path, status.st_rdev, "", mount.read_only};
-    return mount;
+    if (!is_in_memory || mount.is_whole || stat(mount.path.c_str(), &status) != 0 || !S_ISBLK(status.st_mode))
+        return mount;
+    // The node of a lost device is unlinked, and another volume may have its number by now.
+    return {mount.path, status.st_nlink ? status.st_rdev : 0, "", mount.flags, mount.read_only};
 }
 
 }  // namespace
@@ -65,6 +68,14 @@ void mount(const std::string& source, const std::filesystem::path& path, const s
     mnt_context_enable_rwonly_mount(context, true);
     const int result = mnt_context_mount(context);
     if (result == 0) return;
+    // The driver does not add that option itself, as files that were written durably would be missing without
+    // a word.
+    if (result == EROFS)
+        throw rpc::Refusal(
+            rpc::Refusal::Kind::in_use,
+            "the filesystem's journal has to be replayed, as after a snapshot, but the volume is read-only. "
+            "Use it "
+            "once for writing, or give the mount option norecovery, which leaves out its latest changes");
     throw Error(fmt::format("cannot mount {} at {}: {}; see the mount options, and the node's kernel log",
                             printable(source), printable(path.native()),
                             errno_text(result > 0 ? result : EINVAL)));

@@ -7,13 +7,14 @@
 #include <string>
 #include <vector>
 
-/// The mount table is the driver's only state on a node. All of this blocks, and throws Error.
+/// The mount table is the driver's only state on a node. All of this blocks, and throws Error or a Refusal.
 namespace nvmeofd::csi {
 
 struct Mount {
     std::filesystem::path path;
-    dev_t device = 0;  ///< the filesystem's, or that of the device node that is bound there
-    std::string type;  ///< empty for a device node
+    dev_t device = 0;   ///< the filesystem's, or that of the device node that is bound there while it exists
+    std::string type;   ///< empty for a device node
+    std::string flags;  ///< such as "rw,noexec"
     bool read_only = false;
     bool is_whole = true;  ///< false for a folder within the filesystem, as a pod's subPath is
 };

@@ -1,0 +1,91 @@
+#include "csi/host/refusals.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <map>
+#include <thread>
+
+#include "core/file_descriptor.hpp"
+#include "core/log.hpp"
+#include "core/text.hpp"
+
+namespace nvmeofd::csi {
+namespace {
+
+/// From a record such as "3,812,5140900,-;nvme nvme0: TEXT\n".
+struct ControllerMessage {
+    std::string controller;
+    std::string_view text;
+
+    static std::optional<ControllerMessage> in(std::string_view record) {
+        // Only the kernel can write a priority below 8.
+        if (record.find(',') != 1 || record[0] > '7') return std::nullopt;
+        record = record.substr(0, record.find('\n')).substr(record.find(';') + 1);
+        const size_t colon = record.find(": ");
+        if (!record.starts_with("nvme nvme") || colon == std::string_view::npos) return std::nullopt;
+        const size_t name = record.find(' ') + 1;
+        return ControllerMessage{std::string(record.substr(name, colon - name)), record.substr(colon + 2)};
+    }
+};
+
+/// Empty unless the text says that a subsystem has refused this host.
+std::string subsystem_that_refuses(const HostName& host, std::string_view text) {
+    constexpr std::string_view start = "Connect for subsystem ";
+    const std::string end = " is not allowed, hostnqn: " + host.nqn;
+    if (!text.starts_with(start)) return {};
+    text.remove_prefix(start.size());
+    return text.ends_with(end) ? std::string(text.substr(0, text.size() - end.size())) : "";
+}
+
+void watch(const FileDescriptor& kernel_log, const HostName& host) {
+    std::map<std::string, std::string> refused;  // each controller's subsystem
+    for (std::array<char, 8192> record;;) {
+        const ssize_t length = read(kernel_log.get(), record.data(), record.size());
+        // After EPIPE some records are lost, but the next attempt repeats the refusal.
+        if (length < 0 && (errno == EPIPE || errno == EINTR)) {
+            refused.clear();
+            continue;
+        }
+        if (length <= 0) throw_errno("cannot read /dev/kmsg");
+        const auto message = ControllerMessage::in({record.data(), static_cast<size_t>(length)});
+        if (!message) continue;
+        const auto& [controller, text] = *message;
+        if (std::string subsystem = subsystem_that_refuses(host, text); !subsystem.empty()) {
+            refused[controller] = std::move(subsystem);
+        } else if (text.starts_with("Reconnecting in")) {
+            refused.erase(controller);
+        } else if (text.starts_with("Failed reconnect attempt")) {
+            // Not at the refusal itself: a first connection fails by itself, and must not be deleted
+            // meanwhile.
+            const auto entry = refused.extract(controller);
+            if (entry && stop_reconnecting(host, entry.mapped(), controller))
+                log::warning("{} no longer admits this node, so its I/O now fails", quote(entry.mapped()));
+        }
+    }
+}
+
+void warn_unwatched(const std::exception& error) {
+    log::warning("{}; with an older kernel, this node may keep retrying a volume that it has lost",
+                 error.what());
+}
+
+}  // namespace
+
+void watch_for_refusals(const HostName& host) {
+    try {
+        FileDescriptor kernel_log(open("/dev/kmsg", O_RDONLY | O_CLOEXEC));
+        if (!kernel_log || lseek(kernel_log.get(), 0, SEEK_END) < 0) throw_errno("cannot open /dev/kmsg");
+        std::thread([kernel_log = std::move(kernel_log), host] {
+            try {
+                watch(kernel_log, host);
+            } catch (const std::exception& error) {
+                warn_unwatched(error);
+            }
+        }).detach();
+    } catch (const Error& error) {
+        warn_unwatched(error);
+    }
+}
+
+}  // namespace nvmeofd::csi
