@@ -3,8 +3,8 @@
 namespace nvmeofd::volumes {
 namespace {
 
-Json unless_remote(Json text, const Caller& caller, const Json& instead = {}) {
-    return caller.client && !text.is_null() ? instead : std::move(text);
+Json unless_remote(const Json& text, const Caller& caller, const Json& instead = {}) {
+    return caller.client && !text.is_null() ? instead : text;
 }
 
 Json common_view(const Record& record) {

@@ -107,6 +107,7 @@ void Draft::put_namespace(const std::string& nqn, const config::Namespace& wante
     const config::Subsystem* subsystem = base_->config.find_subsystem(nqn);
     if (const config::Namespace* present = subsystem ? subsystem->find_namespace(wanted.nsid) : nullptr) {
         if (*present == wanted) return;
+        require_same_volume(nqn, *present, wanted);
         require_ours(present->origin, nqn, state::NamespaceId{nqn, wanted.nsid}.text());
     }
     std::vector<config::Namespace>& namespaces = entry_of(nqn).namespaces;

@@ -77,6 +77,10 @@ private:
     void require_ours(const config::Listener& listener) const;
     [[noreturn]] static void refuse_foreign(const config::Origin& origin, const std::string& what,
                                             std::string_view hint = {});
+
+    /// Refuses to change the disk or the identity of a volume, which the volume service has recorded.
+    void require_same_volume(const std::string& nqn, const config::Namespace& entry,
+                             config::Namespace changed) const;
     void rename_subsystem(const config::Subsystem& entry, const std::string& nqn);
 
     /// Whether `given` has no key but those in force for `listed`, which may have come from files.

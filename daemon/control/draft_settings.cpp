@@ -19,17 +19,18 @@ Entry with_settings(Entry entry, const config::Settings& settings) {
     throw Refusal(Refusal::Kind::not_ours, fmt::format("only the volume service sets {}", what));
 }
 
-/// Whether it leaves alone the disk and its identity.
-bool changes_only_policy(const config::Namespace& entry, config::Namespace changed) {
+}  // namespace
+
+void Draft::require_same_volume(const std::string& nqn, const config::Namespace& entry,
+                                config::Namespace changed) const {
     changed.read_only = entry.read_only;
     changed.ana_group = entry.ana_group;
     changed.reservations = entry.reservations;
     changed.hosts = entry.hosts;
     changed.qos = entry.qos;
-    return changed == entry;
+    if (changed != entry && !base_->config.find_subsystem(nqn)->volume.empty())
+        refuse_volume_setting("the disk, size and identity of a volume");
 }
-
-}  // namespace
 
 config::Subsystem Draft::set(const config::Subsystem& entry, const config::Settings& settings) {
     // Its hosts and namespaces may be in other files, and cannot be set here.
@@ -72,8 +73,7 @@ uint32_t Draft::set(const std::string& nqn, const config::Namespace& entry,
                     const config::Settings& settings) {
     const config::Namespace changed = with_settings(entry, settings);
     if (changed == entry) return entry.nsid;
-    if (!base_->config.find_subsystem(nqn)->volume.empty() && !changes_only_policy(entry, changed))
-        refuse_volume_setting("the disk, size and identity of a volume");
+    require_same_volume(nqn, entry, changed);
     require_ours(entry.origin, nqn, state::NamespaceId{nqn, entry.nsid}.text());
     std::ranges::replace(entry_of(nqn).namespaces, entry, changed);
     return changed.nsid;

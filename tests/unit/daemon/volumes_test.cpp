@@ -83,6 +83,15 @@ TEST_F(Volumes, AnAttachIsRefusedIfItsCheckMissedAHost) {
     EXPECT_EQ(ask("attach_volume", attachment(host2, {host1}))["changed"], true);
 }
 
+TEST_F(Volumes, NoOtherCommandChangesTheDiskOrItsIdentity) {
+    EXPECT_THAT(refusal("export", {{"path", folder / "disk.img"}, {"size", 2 * MiB}}), HasSubstr("not_ours"));
+    EXPECT_THAT(refusal("adopt", named(1, {{"identity", "new"}})), HasSubstr("not_ours"));
+    EXPECT_THAT(refusal("export", {{"path", make_image("other")}, {"subsystem", nqn}}),
+                HasSubstr("only its namespace 1"));
+    EXPECT_EQ(status_of(1)["uuid"], "0b6d1c0e-52f4-4c3a-9d57-8f1e2a3b4c5d");
+    EXPECT_EQ(status_of(1)["size"], MiB);
+}
+
 TEST_F(Volumes, TheStateKeepsAVolumeUntilItIsGoneForGood) {
     ask("unserve_volume", {{"subsystem", nqn}});
     EXPECT_EQ(daemon->state_store.current().disks.size(), 1U);
