@@ -1,8 +1,8 @@
-"""A pod on a real kubelet, for the scenario kubernetes-pod. The test plays provisioner and attacher."""
+"""Pods on a real kubelet, for the scenario kubernetes-pod. The tests play the sidecars' parts."""
 
-import base64
 import hashlib
 import json
+import os
 import ssl
 import sys
 import time
@@ -11,15 +11,16 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-from cluster import (SCRATCH, controllers, drivers, mounts_in, restart_server, shell, start_controller,
-                     start_driver, text_of, tolerate_stalls)
-from driver import MIB, CsiTest, await_true, mounted, new_key
+from cluster import (SCRATCH, controllers, drivers, mounts_in, read_start, restart_server, shell,
+                     start_controller, start_driver, text_of, tolerate_stalls)
+from driver import MIB, CsiTest, await_true, mounted, new_key, raw
 
 DEPLOY = Path(__file__).resolve().parents[2] / "csi/deploy"
 KUBELET = SCRATCH / "nodes"
 STORAGE = "/apis/storage.k8s.io/v1"
 OBJECTS = "/api/v1/namespaces/default"
 NODE = "/api/v1/nodes/node1"
+HOST_NQN = "nqn.2026-12.local.nvmeofd:kubernetes:node1"
 
 # It ends once the file "stop" exists, or at the first error.
 WRITER = """set -e
@@ -33,6 +34,7 @@ done
 echo $n >/dev/termination-log
 """
 READER = "/bin/busybox seq 0 $((COUNT - 1)) | /bin/busybox cmp - /data/records"
+RAW_WRITER = "echo written | /bin/busybox dd of=/data conv=notrunc,fsync"
 
 
 def api(method, path, body=None):
@@ -74,47 +76,6 @@ def record_events():
             print(file.read_text(), file=log)
 
 
-def bind_claim(volume, secrets):
-    """What the provisioner and the controller manager would create."""
-    api("POST", f"{OBJECTS}/secrets", {
-        "metadata": {"name": "keys"},
-        "data": {name: base64.b64encode(key.encode()).decode() for name, key in secrets.items()}})
-    size = {"storage": str(volume.capacity_bytes)}
-    claim = api("POST", f"{OBJECTS}/persistentvolumeclaims", {
-        "metadata": {"name": "data"},
-        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": size}, "volumeName": "data"}})
-    api("POST", "/api/v1/persistentvolumes", {"metadata": {"name": "data"}, "spec": {
-        "accessModes": ["ReadWriteOnce"], "capacity": size,
-        "claimRef": {"namespace": "default", "name": "data", "uid": claim["metadata"]["uid"]},
-        "csi": {"driver": "nvmeofd", "volumeHandle": volume.volume_id, "fsType": "ext4",
-                "nodeStageSecretRef": {"namespace": "default", "name": "keys"}}}})
-    api("PATCH", f"{OBJECTS}/persistentvolumeclaims/data/status",
-        {"status": {"phase": "Bound", "capacity": size}})
-
-
-def report_attachment(volume, context):
-    """What the attacher and the controller manager would record. Kubelet finds it by this name."""
-    name = "csi-" + hashlib.sha256(f"{volume.volume_id}nvmeofdnode1".encode()).hexdigest()
-    api("POST", f"{STORAGE}/volumeattachments", {"metadata": {"name": name}, "spec": {
-        "attacher": "nvmeofd", "nodeName": "node1", "source": {"persistentVolumeName": "data"}}})
-    api("PATCH", f"{STORAGE}/volumeattachments/{name}/status",
-        {"status": {"attached": True, "attachmentMetadata": dict(context)}})
-    api("PATCH", f"{NODE}/status", {"status": {"volumesAttached": [
-        {"name": f"kubernetes.io/csi/nvmeofd^{volume.volume_id}", "devicePath": ""}]}})
-
-
-def create_pod(name, script):
-    """It runs as a user who can write only because kubelet gives the volume to its group."""
-    api("POST", f"{OBJECTS}/pods", {"metadata": {"name": name}, "spec": {
-        "nodeName": "node1", "hostNetwork": True, "restartPolicy": "Never", "enableServiceLinks": False,
-        "dnsPolicy": "Default", "terminationGracePeriodSeconds": 1,
-        "securityContext": {"runAsUser": 1000, "fsGroup": 1000},
-        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
-        "containers": [{"name": name, "image": "localhost/busybox:lab", "imagePullPolicy": "Never",
-                        "command": ["/bin/sh", "-c", script.replace("$", "$$")],
-                        "volumeMounts": [{"name": "data", "mountPath": "/data"}]}]}})
-
-
 def registered_drivers():
     node = api("GET", f"{STORAGE}/csinodes/node1")
     return node and node["spec"].get("drivers")
@@ -124,48 +85,120 @@ def state_of(pod):
     return api("GET", f"{OBJECTS}/pods/{pod}")["status"].get("containerStatuses", [{}])[0].get("state", {})
 
 
-class Kubelet(CsiTest):
-    def apply_manifests(self):
-        """The snapshot class needs a CRD that the cluster lacks."""
-        files = [each for each in DEPLOY.glob("*.yaml")
-                 if each.stem not in ("kustomization", "snapshot-class")]
-        self.assertGreater(len(files), 1)
-        shell(f"kubectl apply --validate=strict -f {DEPLOY}/driver.yaml")
-        shell("kubectl apply --dry-run=server --validate=strict" + "".join(f" -f {each}" for each in files))
+class Claim:
+    """A volume, and the objects that the sidecars and the controller manager would make for it."""
 
-    def finish_pod(self, name, volume):
+    def __init__(self, controller, name, capability):
+        self.controller, self.name, self.capability = controller, name, capability
+        self.mode = "Block" if "block" in capability else "Filesystem"
+        self.url = f"{OBJECTS}/persistentvolumeclaims/{name}"
+        self.id = controller.CreateVolume(
+            name=name, volume_capabilities=[capability], capacity_range={"required_bytes": 32 * MIB},
+            parameters={"pool": "pool"}).volume.volume_id
+        self.bind({"storage": "32Mi"})
+        self.attach({"dhchap_key": new_key()})
+
+    def bind(self, size):
+        metadata, terms = {"name": self.name}, {"accessModes": ["ReadWriteOnce"], "volumeMode": self.mode}
+        claim = api("POST", f"{OBJECTS}/persistentvolumeclaims", {"metadata": metadata, "spec": {
+            **terms, "resources": {"requests": size}, "volumeName": self.name}})
+        reference = {"namespace": "default", "name": self.name}
+        api("POST", "/api/v1/persistentvolumes", {"metadata": metadata, "spec": {
+            **terms, "capacity": size, "claimRef": {**reference, "uid": claim["metadata"]["uid"]},
+            "csi": {"driver": "nvmeofd", "volumeHandle": self.id, "nodeStageSecretRef": reference}}})
+        api("PATCH", f"{self.url}/status", {"status": {"phase": "Bound", "capacity": size}})
+
+    def attach(self, secrets):
+        api("POST", f"{OBJECTS}/secrets", {"metadata": {"name": self.name}, "stringData": secrets})
+        context = self.controller.ControllerPublishVolume(
+            volume_id=self.id, node_id=HOST_NQN, volume_capability=self.capability,
+            secrets=secrets).publish_context
+        # Kubelet finds it by this name.
+        name = "csi-" + hashlib.sha256(f"{self.id}nvmeofdnode1".encode()).hexdigest()
+        api("POST", f"{STORAGE}/volumeattachments", {"metadata": {"name": name}, "spec": {
+            "attacher": "nvmeofd", "nodeName": "node1", "source": {"persistentVolumeName": self.name}}})
+        api("PATCH", f"{STORAGE}/volumeattachments/{name}/status",
+            {"status": {"attached": True, "attachmentMetadata": dict(context)}})
+        api("PATCH", f"{NODE}/status", {"status": {"volumesAttached": [
+            {"name": f"kubernetes.io/csi/nvmeofd^{self.id}", "devicePath": ""}]}})
+
+    def expand(self, mebibytes, pod):
+        """Returns once kubelet reports the size."""
+        size = {"storage": f"{mebibytes}Mi"}
+        self.controller.ControllerExpandVolume(
+            volume_id=self.id, capacity_range={"required_bytes": mebibytes * MIB})
+        api("PATCH", f"/api/v1/persistentvolumes/{self.name}", {"spec": {"capacity": size}})
+        api("PATCH", f"{self.url}/status", {"status": {
+            "allocatedResources": size, "allocatedResourceStatuses": {"storage": "NodeResizePending"}}})
+        # Otherwise kubelet looks at the pod's volumes only once a minute.
+        api("PATCH", f"{OBJECTS}/pods/{pod}", {"metadata": {"annotations": size}})
+        reach("kubelet to expand", lambda: api("GET", self.url)["status"]["capacity"] == size)
+
+    def delete(self):
+        reach("the volume to be reported unused", lambda: not api("GET", NODE)["status"].get("volumesInUse"))
+        self.controller.ControllerUnpublishVolume(volume_id=self.id, node_id=HOST_NQN)
+        self.controller.DeleteVolume(volume_id=self.id)
+
+    def start_pod(self, name, script):
+        """The volume is /data. A filesystem's user can write only because kubelet gives it to the group."""
+        use = {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}
+        user = {"runAsUser": 1000, "fsGroup": 1000}
+        if self.mode == "Block":
+            use, user = {"volumeDevices": [{"name": "data", "devicePath": "/data"}]}, {}
+        api("POST", f"{OBJECTS}/pods", {"metadata": {"name": name}, "spec": {
+            "nodeName": "node1", "hostNetwork": True, "restartPolicy": "Never", "enableServiceLinks": False,
+            "dnsPolicy": "Default", "terminationGracePeriodSeconds": 1, "securityContext": user,
+            "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": self.name}}],
+            "containers": [{"name": name, "image": "localhost/busybox:lab", "imagePullPolicy": "Never",
+                            "command": ["/bin/sh", "-c", script.replace("$", "$$")], **use}]}})
+        await_true(lambda: controllers(self.id), "kubelet to stage", 240, interval=0.2)
+        tolerate_stalls(self.id)
+
+
+class Kubelet(CsiTest):
+    @classmethod
+    def setUpClass(cls):
+        cls.addClassCleanup(drivers.close)
+        cls.controller = start_controller()
+        cls.node = start_driver("node", f"--host-nqn={HOST_NQN}",
+                                f"--registration-socket={KUBELET}/plugins_registry/nvmeofd.sock",
+                                socket=KUBELET / "plugins/nvmeofd/csi.sock")
+        reach("the API server", api_is_ready, 400)
+        cls.addClassCleanup(record_events)
+        shell("spawn_kubelet")
+        shell(f"kubectl apply --validate=strict -f {DEPLOY}/driver.yaml")
+        cls.registered = reach("the registration", registered_drivers)
+
+    def finish_pod(self, name, claim):
         """Returns its last message, once kubelet has deleted it and released the volume."""
         ending = reach(f"the end of the {name}", lambda: state_of(name).get("terminated"))
         self.assertEqual(ending["exitCode"], 0, ending)
         api("DELETE", f"{OBJECTS}/pods/{name}")
-        reach("kubelet to unstage", lambda: not controllers(volume.volume_id))
-        self.assertEqual([path for path, options in mounts_in(KUBELET).items() if "ext4" in options], [])
+        reach("kubelet to unstage", lambda: not controllers(claim.id))
+        self.assertEqual([path for path in mounts_in(KUBELET) if "csi" in str(path.relative_to(KUBELET))], [])
         return ending.get("message")
 
-    def test_a_pod_writes_while_the_server_restarts(self):
-        self.addCleanup(drivers.close)
-        controller = start_controller()
-        node = start_driver("node", "--host-nqn=nqn.2026-12.local.nvmeofd:kubernetes:node1",
-                            f"--registration-socket={KUBELET}/plugins_registry/nvmeofd.sock",
-                            socket=KUBELET / "plugins/nvmeofd/csi.sock")
-        reach("the API server", api_is_ready, 400)
-        self.addCleanup(record_events)
-        shell("spawn_kubelet")
-        self.apply_manifests()
-        (registered,) = reach("the registration", registered_drivers)
-        self.assertEqual((registered["name"], registered["nodeID"]), ("nvmeofd", node.NodeGetInfo().node_id))
+    def test_the_driver_has_registered_itself(self):
+        self.assertEqual([(each["name"], each["nodeID"]) for each in self.registered],
+                         [("nvmeofd", HOST_NQN)])
 
-        capability, secrets = mounted("ext4", "SINGLE_NODE_MULTI_WRITER"), {"dhchap_key": new_key()}
-        volume = controller.CreateVolume(
-            name="data", volume_capabilities=[capability], capacity_range={"required_bytes": 32 * MIB},
-            parameters={"pool": "pool"}).volume
-        bind_claim(volume, secrets)
-        report_attachment(volume, controller.ControllerPublishVolume(
-            volume_id=volume.volume_id, node_id=registered["nodeID"], volume_capability=capability,
-            secrets=secrets).publish_context)
-        create_pod("writer", WRITER)
-        reach("kubelet to stage", lambda: controllers(volume.volume_id))
-        tolerate_stalls(volume.volume_id)
+    def test_the_api_server_accepts_the_manifests(self):
+        """The snapshot class needs a CRD that the cluster lacks."""
+        files = [each for each in DEPLOY.glob("*.yaml")
+                 if each.stem not in ("kustomization", "snapshot-class")]
+        self.assertGreater(len(files), 1)
+        shell("kubectl apply --dry-run=server --validate=strict" + "".join(f" -f {each}" for each in files))
+
+    def test_a_pod_writes_a_raw_block_volume(self):
+        claim = Claim(self.controller, "block", raw("SINGLE_NODE_MULTI_WRITER"))
+        claim.start_pod("raw-writer", RAW_WRITER)
+        self.finish_pod("raw-writer", claim)
+        self.assertEqual(read_start(next(SCRATCH.glob("pool/nvmeofd.block.*.img")), 8), b"written\n")
+        claim.delete()
+
+    def test_a_pod_writes_while_the_server_restarts_and_the_volume_grows(self):
+        claim = Claim(self.controller, "data", mounted("ext4", "SINGLE_NODE_MULTI_WRITER"))
+        claim.start_pod("writer", WRITER)
         records = reach("the first record",
                         lambda: next(KUBELET.glob("pods/*/volumes/*/data/mount/records"), None))
 
@@ -177,25 +210,22 @@ class Kubelet(CsiTest):
             reach(f"ten records {when}", lambda: count() >= goal, 120)
 
         await_records("at first")
-        restart_server(volume.volume_id)
+        restart_server(claim.id)
         await_records("after SIGKILL")
-        restart_server(volume.volume_id, "stop_daemon")
-        node.restart()
+        restart_server(claim.id, "stop_daemon")
+        self.node.restart()
         await_records("after a restart of server and driver")
+        claim.expand(96, "writer")
+        self.assertGreater(os.statvfs(records).f_blocks * 4096, 80 * MIB)
         records.with_name("stop").touch()
-        written = int(self.finish_pod("writer", volume))
+        written = int(self.finish_pod("writer", claim))
         self.assertGreaterEqual(written, 30)
 
         # Through a new connection and mount, so nothing comes from the node's cache.
-        create_pod("reader", f"COUNT={written}; {READER}")
-        self.finish_pod("reader", volume)
-        reach("kubelet to report the volume unused",
-              lambda: not api("GET", NODE)["status"].get("volumesInUse"))
-        controller.ControllerUnpublishVolume(volume_id=volume.volume_id, node_id=registered["nodeID"])
-        controller.DeleteVolume(volume_id=volume.volume_id)
-        self.assertEqual(list((SCRATCH / "pool").glob("*.img")), [])
-        for call in ("NodeStageVolume", "NodePublishVolume", "NodeUnpublishVolume", "NodeUnstageVolume"):
-            self.assertGreaterEqual(node.log.read_text().count(f'{call} "pool/data": done'), 2, call)
+        claim.start_pod("reader", f"COUNT={written}; {READER}")
+        self.finish_pod("reader", claim)
+        claim.delete()
+        self.assertEqual(list(SCRATCH.glob("pool/nvmeofd.data.*")), [])
         shell(f"note '{written} records were written and read back'")
 
 

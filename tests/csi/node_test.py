@@ -382,6 +382,9 @@ class Failures(ClusterTest):
         stored = volume.detach().stored()
         await_true(lambda: writer.error and not controllers(volume.id), "the node to give up", 60)
         self.assertTrue(volume.stored() == stored, "a write has landed after the answer")
+        if os.uname().release.startswith("6.1."):
+            warning = f'{volume.context["subsystem_suffix"]}" no longer admits this node'
+            await_true(lambda: warning in self.node.log.read_text(), "the driver to say that it gave up", 30)
         return writer.stop()
 
     def test_a_forced_unpublish_fences_the_node_and_another_takes_over(self):
