@@ -1,6 +1,7 @@
 #include "https/connection.hpp"
 
 #include <fmt/format.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <utility>  // Asio 1.74 uses it without including it
@@ -19,7 +20,20 @@ namespace {
 namespace http = boost::beast::http;
 
 constexpr size_t max_response_bytes = 64 * MiB;
-constexpr timeval connect_timeout{.tv_sec = 10};
+
+/// The kernel gives up after 20 s on a server that does not answer, also while we wait for a long operation.
+FileDescriptor connect_to(const Address& address) {
+    FileDescriptor socket(::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const auto set = [&](int level, int option, int value) {
+        return setsockopt(socket.get(), level, option, &value, sizeof value) == 0;
+    };
+    if (!socket || !set(IPPROTO_TCP, TCP_NODELAY, 1) || !set(SOL_SOCKET, SO_KEEPALIVE, 1) ||
+        !set(IPPROTO_TCP, TCP_KEEPIDLE, 5) || !set(IPPROTO_TCP, TCP_KEEPINTVL, 5) ||
+        !set(IPPROTO_TCP, TCP_USER_TIMEOUT, 20'000) ||
+        connect(socket.get(), address.get(), address.size()) != 0)
+        throw_errno("cannot connect");
+    return socket;
+}
 
 template <bool is_request>
 http::message<is_request, http::string_body> read_message(TlsStream& stream, size_t body_limit) {
@@ -95,12 +109,7 @@ std::string Server::authority() const {
 
 std::string post(const Server& server, const std::filesystem::path& certificates, const std::string& target,
                  std::string json, Duration timeout) {
-    const Address address = Address::look_up(server.authority());
-    const FileDescriptor socket(::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
-    if (!socket ||
-        setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &connect_timeout, sizeof connect_timeout) ||
-        connect(socket.get(), address.get(), address.size()))
-        throw_errno("cannot connect", errno == EINPROGRESS ? ETIMEDOUT : errno);
+    const FileDescriptor socket = connect_to(Address::look_up(server.authority()));
     TlsStream stream(certificates);
     stream.set_deadline(timeout);
     stream.connect(socket, server.host);

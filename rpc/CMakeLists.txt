@@ -1,3 +1,4 @@
+set(NVMEOFD_FUZZ OFF) # no fuzzer runs this layer, so it reports no coverage
 nvmeofd_layer(rpc
     SOURCES arguments.cpp framing.cpp pool_report.cpp refusal.cpp unix_socket.cpp
     USES config

@@ -21,7 +21,7 @@ Json PoolReport::json() const {
 
 /// Unknown members are ignored, as the service is restarted before the daemon in some upgrades.
 PoolReport PoolReport::read(Arguments& arguments) {
-    const auto number = [&](const char* name) { return arguments.number(name, 0, UINT64_MAX); };
+    const auto number = [&](const char* key) { return arguments.number(key, 0, UINT64_MAX); };
     return {.name = arguments.required_text("name"),
             .type = arguments.required_text("type"),
             .volumes = number("volumes").value_or(0),

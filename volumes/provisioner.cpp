@@ -149,6 +149,7 @@ void Provisioner::make_disk(const CreateRequest& request, ManagedPool& pool) {
     if (!source->name.is_snapshot()) pause.emplace(daemon_, std::vector{*source});
     disks.copy(source->disk, record.disk);
     if (pause) pause->end();
+    disks.finish_copy(source->disk, record.disk);
     disks.activate(record.disk);
     if (record.size > copied_size) disks.grow(record.disk, record.size);
 }

@@ -128,13 +128,12 @@ std::string RemoteServer::authenticate(https::TlsStream& stream, const FileDescr
 
 std::pair<unsigned, std::string> RemoteServer::respond(https::TlsStream& stream, Caller caller,
                                                        const std::string& name) {
-    using Kind = Refusal::Kind;
     https::Request request;
     try {
         stream.set_deadline(request_timeout);
         request = https::read_request(stream);
     } catch (const Error& error) {
-        return refuse({Kind::bad_request, fmt::format("the request is refused: {}", error.what())},
+        return refuse({Refusal::Kind::bad_request, fmt::format("the request is refused: {}", error.what())},
                       error.code() == EMSGSIZE ? 413 : 400);
     }
     try {
@@ -144,27 +143,30 @@ std::pair<unsigned, std::string> RemoteServer::respond(https::TlsStream& stream,
             config::find_by(clients, &config::RemoteClient::name, name);
         if (!client) {
             warn(fmt::format(R"(client {} was refused, as it is not among the "clients")", quote(name)));
-            return refuse(
-                {Kind::forbidden, fmt::format("the server's configuration has no client {}", quote(name))});
+            return refuse({Refusal::Kind::forbidden,
+                           fmt::format("the server's configuration has no client {}", quote(name))});
         }
         caller.client = *client;
 
         const std::string command = command_at(request.target);
         if (command.empty())
-            return refuse({Kind::bad_request, "there is no such operation; see openapi.json"}, 404);
-        if (request.method != "POST") return refuse({Kind::bad_request, "every operation is a POST"}, 405);
+            return refuse({Refusal::Kind::bad_request, "there is no such operation; see openapi.json"}, 404);
+        if (request.method != "POST")
+            return refuse({Refusal::Kind::bad_request, "every operation is a POST"}, 405);
         // A web page can make a browser post a form with its certificate, but not JSON.
         if (!request.content_type.empty() || !request.body.empty()) {
             if (request.content_type != "application/json")
-                return refuse({Kind::bad_request, "the Content-Type has to be application/json"}, 415);
+                return refuse({Refusal::Kind::bad_request, "the Content-Type has to be application/json"},
+                              415);
         }
         rpc::Arguments arguments = rpc::Arguments::parse(request.body.empty() ? "{}" : request.body);
         return {200, rpc::result_reply(run_command(parts_, caller, command, arguments))};
     } catch (const std::exception& error) {
         const Refusal refusal = Refusal::from(error);
-        if (refusal.kind() != Kind::failed && refusal.kind() != Kind::not_ours) return refuse(refusal);
+        if (refusal.kind() != Refusal::Kind::failed && refusal.kind() != Refusal::Kind::not_ours)
+            return refuse(refusal);
         warn(fmt::format("a request of client {} has failed: {}", quote(name), refusal.what()));
-        return refuse({Kind::failed, fmt::format("it has failed; {}", see_the_server)});
+        return refuse({Refusal::Kind::failed, fmt::format("it has failed; {}", see_the_server)});
     }
 }
 

@@ -60,9 +60,12 @@ bool Provisioner::snapshot(const std::vector<VolumeName>& names, bool dry_run) {
 
         DaemonClient::Pause pause(daemon_, sources);
         const int64_t instant = std::time(nullptr);
-        for (const Record& copy : copies)
-            pools.at(copy.name.pool)->holder_of(copy).copy(copy.source_disk, copy.disk);
+        const auto disks_of = [&](const Record& copy) -> Pool& {
+            return pools.at(copy.name.pool)->holder_of(copy);
+        };
+        for (const Record& copy : copies) disks_of(copy).copy(copy.source_disk, copy.disk);
         pause.end();
+        for (const Record& copy : copies) disks_of(copy).finish_copy(copy.source_disk, copy.disk);
         // The first that is marked decides for all: see settle().
         for (const VolumeName& name : names) {
             catalog_.update(name, [&](Record& record) {

@@ -35,8 +35,11 @@ public:
     /// It reads as zeroes.
     virtual void create(const std::string& disk, uint64_t size) = 0;
 
-    /// Shares the data, so it is quick. Either disk can be removed without the other.
+    /// Fixes the copy's contents, while hosts' writes wait. It shares the data, so it is quick.
     virtual void copy(const std::string& source, const std::string& disk) = 0;
+
+    /// The rest, which hosts need not wait for. Either disk can then be removed without the other.
+    virtual void finish_copy(const std::string& /*source*/, const std::string& /*disk*/) {}
 
     /// Makes a disk available to the daemon, now and after a boot.
     virtual void activate(const std::string& /*disk*/) {}

@@ -39,9 +39,12 @@ public:
         change({"create", fmt::format("--size={}M", size / MiB), image(disk)});
     }
 
-    /// With clone format 2, Ceph keeps a removed snapshot for as long as a clone needs it.
     void copy(const std::string& source, const std::string& disk) override {
         change({"snap", "create", "--no-progress", snapshot(source, disk)});
+    }
+
+    /// With clone format 2, Ceph keeps a removed snapshot for as long as a clone needs it.
+    void finish_copy(const std::string& source, const std::string& disk) override {
         change({"clone", "--rbd_default_clone_format=2", snapshot(source, disk), image(disk)});
         change({"snap", "rm", "--no-progress", snapshot(source, disk)});
     }
@@ -96,7 +99,9 @@ private:
     /// Those that the daemon keeps beside an image. Any that stays is small, and is never read again.
     void remove_objects(const std::string& id) const {
         const config::Image& ceph = settings_.ceph;
-        std::vector<std::string> words{"--pool=" + ceph.pool, "rm"};
+        // A full pool would otherwise hold this call, and with it every deletion that could make room.
+        std::vector<std::string> words{"--pool=" + ceph.pool, "--rados_osd_op_timeout=10", "rm",
+                                       "--force-full"};
         if (!ceph.rados_namespace.empty()) words.insert(words.begin(), "--namespace=" + ceph.rados_namespace);
         for (const char* kind : {"label", "record", "lock"})
             words.push_back(fmt::format("nvmeofd.image.{}.{}", id, kind));
