@@ -93,10 +93,27 @@ std::string nodes_of(const std::string& id) {
 
 bool is_nqn(const std::string& node) {
     try {
-        return config::check_nqn(node) || node.starts_with("nqn.");
+        return !parse_node_id(node).empty();
     } catch (const Error&) {
         return false;
     }
+}
+
+/// Those that are attached for the node.
+std::vector<std::string> hosts_of(const std::string& node, const Json& volume) {
+    std::vector<std::string> hosts;
+    for (const Json& host : volume.at("hosts")) {
+        if (host.at("nqn") == node || node_of(host.at("nqn")) == node) hosts.push_back(host.at("nqn"));
+    }
+    return hosts;
+}
+
+/// The one that is in force, or else a new one.
+std::string publication_for(const std::string& node, const Json& volume) {
+    for (const std::string& host : hosts_of(node, volume)) {
+        if (host != node) return publication_of(host);
+    }
+    return new_publication();
 }
 
 }  // namespace
@@ -126,6 +143,22 @@ Json Controller::require_volume(const std::string& id) const {
     Json volume = server_.find(require_name(id, false));
     if (volume.is_null() || !is_finished(volume)) throw Refusal(Kind::not_found, "there is no volume " + id);
     return volume;
+}
+
+void Controller::detach(const std::string& id, const std::string& node, const Json& volume) const {
+    if (node.empty()) {
+        server_.ask("volume/detach", {{"volume", id}, {"all", true}});
+        return;
+    }
+    // A volume whose record is lost is still served, but its hosts are not listed.
+    if (volume.is_null() &&
+        server_.ask("volume/detach", {{"volume", id}, {"all", true}, {"dry_run", true}}).at("changed"))
+        throw Refusal(Kind::in_use,
+                      "the server has lost the volume's record; detach the node there, with nvmeofctl");
+    std::vector<std::string> hosts = volume.is_null() ? std::vector<std::string>() : hosts_of(node, volume);
+    // Any detach waits for the writes of hosts that were detached earlier.
+    if (hosts.empty()) hosts.push_back(node);
+    for (const std::string& host : hosts) server_.ask("volume/detach", {{"volume", id}, {"host", host}});
 }
 
 void Controller::remove(const std::string& id, bool is_snapshot) {
@@ -204,8 +237,9 @@ grpc::Status Controller::ControllerPublishVolume(Context*, const v1::ControllerP
         const Keys keys = keys_in(request->secrets());
         const auto claim = claims_.claim({nodes_of(id)});
         const Json volume = require_volume(id);
-        if (!is_nqn(node)) throw Refusal(Kind::not_found, "there is no such node, as its id is not an NQN");
-        const Route route{volume.at("subsystem"), volume.at("uuid"),
+        if (!is_nqn(node))
+            throw Refusal(Kind::not_found, "there is no such node, as no driver accepts that NQN");
+        const Route route{volume.at("subsystem"), volume.at("uuid"), publication_for(node, volume),
                           paths_to(volume, Parameters::transport_in(request->volume_context()), keys),
                           usage.read_only || request->readonly()};
 
@@ -213,7 +247,7 @@ grpc::Status Controller::ControllerPublishVolume(Context*, const v1::ControllerP
             return key ? Json(key->reveal()) : Json();
         };
         server_.ask("volume/attach", {{"volume", id},
-                                      {"host", node},
+                                      {"host", host_of(node, route.publication)},
                                       {"read_only", route.read_only},
                                       {"shared", usage.many_nodes},
                                       {"label", usage.label},
@@ -234,14 +268,13 @@ grpc::Status Controller::ControllerUnpublishVolume(Context*,
         const std::string& node = request->node_id();
         if (!name || !(node.empty() || is_nqn(node))) return;
         const auto claim = claims_.claim({nodes_of(name->text())});
+        // This throws if the pool cannot be seen, as the node may then still be attached.
+        const Json volume = server_.find(*name);
         try {
-            server_.ask("volume/detach",
-                        {{"volume", name->text()}, {"host", rpc::or_null(node)}, {"all", node.empty()}});
+            detach(name->text(), node, volume);
         } catch (const Refusal& refusal) {
-            // find() throws if the pool cannot be seen, as the node may then still be attached.
             if (refusal.kind() != Kind::not_found) throw;
-            if (const Json volume = server_.find(*name); !volume.is_null() && !volume.at("hosts").empty())
-                throw;
+            if (const Json now = server_.find(*name); !now.is_null() && !now.at("hosts").empty()) throw;
         }
     });
 }
@@ -289,7 +322,7 @@ grpc::Status Controller::ListVolumes(Context*, const v1::ListVolumesRequest* req
             describe(volume, *entry.mutable_volume());
             v1::ListVolumesResponse::VolumeStatus& status = *entry.mutable_status();
             for (const Json& host : volume.at("hosts"))
-                status.add_published_node_ids(host.at("nqn").get<std::string>());
+                status.add_published_node_ids(node_of(host.at("nqn")));
         }
         if (!page.at("next").is_null()) response->set_next_token(page.at("next"));
     });

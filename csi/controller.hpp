@@ -39,6 +39,8 @@ public:
 
 private:
     Json require_volume(const std::string& id) const;
+    /// `volume` is null if the server does not list it.
+    void detach(const std::string& id, const std::string& node, const Json& volume) const;
     void remove(const std::string& id, bool is_snapshot);
 
     const ManagementClient server_;

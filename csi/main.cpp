@@ -68,9 +68,9 @@ void serve(const Options& options) {
         services.push_back(&controller.emplace(ManagementClient(server, options.certificates)));
     }
     if (!options.host_nqn.empty()) {
-        const HostName host = rpc::parse_argument("--host-nqn", options.host_nqn, HostName::of);
-        services.push_back(&node.emplace(host));
-        watch_for_refusals(host);
+        const std::string id = rpc::parse_argument("--host-nqn", options.host_nqn, parse_node_id);
+        services.push_back(&node.emplace(id));
+        watch_for_refusals(id);
     }
     if (!controller && !node)
         rpc::bad_request("give --server for the controller, or --host-nqn for a node, or both");

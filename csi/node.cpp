@@ -45,6 +45,12 @@ bool holds_another_volume(const Mount& mount, const std::string& id) {
     return !subsystem.empty() && !(volume && subsystem.starts_with(config::nqn_prefix_of(*volume)));
 }
 
+/// Whether its device has gone, as on a node that was fenced.
+bool is_dead(const Mount& mount) {
+    return (mount.type.empty() || mount.type == "ext4" || mount.type == "xfs") &&
+           !Device::numbered(mount.device);
+}
+
 /// The mounts of a device, but for `staged`. A container may see kubelet's folder twice, and so that one too.
 std::vector<Mount> other_mounts(dev_t device, const fs::path& staged = {}) {
     const auto tail = [](const fs::path& path) { return path.parent_path().filename() / path.filename(); };
@@ -66,13 +72,11 @@ bool fits(const Mount& mount, const Usage& usage) {
                   printable(mount.path.native()) + " has another volume, or this one with other settings");
 }
 
-/// Making a bind read-only clears its other flags, so `flags` repeats those of the source.
-void bind_mount(const fs::path& source, const fs::path& path, bool is_block, bool read_only,
-                const std::string& flags = "rw") {
+void bind_mount(const fs::path& source, const fs::path& path, bool is_block, bool read_only) {
     fs::create_directories(is_block ? path.parent_path() : path);
     if (is_block && !FileDescriptor(open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600)))
         throw_errno("cannot create " + printable(path.native()));
-    mount(source, path, "", {read_only ? flags + ",ro" : "rw"});
+    bind(source, path, read_only);
 }
 
 void stage(const Device& device, const fs::path& staging, const Usage& usage,
@@ -123,11 +127,11 @@ void add_usage(v1::NodeGetVolumeStatsResponse& response, v1::VolumeUsage::Unit u
 void Node::disconnect_if_unused(const VolumeName& volume) const {
     const std::string nqn_prefix = config::nqn_prefix_of(volume);
     const auto is_mounted = [](const Device& device) { return !other_mounts(device.number).empty(); };
-    if (std::ranges::none_of(devices_of(nqn_prefix), is_mounted)) disconnect(host_, nqn_prefix);
+    if (std::ranges::none_of(devices_of(nqn_prefix), is_mounted)) disconnect(id_, nqn_prefix);
 }
 
 grpc::Status Node::NodeGetInfo(Context*, const v1::NodeGetInfoRequest*, v1::NodeGetInfoResponse* response) {
-    response->set_node_id(host_.nqn);
+    response->set_node_id(id_);
     return grpc::Status::OK;
 }
 
@@ -152,14 +156,17 @@ grpc::Status Node::NodeStageVolume(Context*, const v1::NodeStageVolumeRequest* r
         const auto& flags = request->volume_capability().mount().mount_flags();
         usage.read_only |= route.read_only || std::find(flags.begin(), flags.end(), "ro") != flags.end();
 
+        // Before the claim, which an unstage may hold while it waits for that connection.
+        drop_earlier_publications(id_, route);
         const auto claim = claims_.claim({id, staging});
+        if (const auto old = staged_at(staging); old && is_dead(*old)) unmount(old->path);
         const std::optional<Mount> present = staged_at(staging);
         if (present && !(device_in(*present, route.subsystem) && fits(*present, usage) &&
                          present->read_only == usage.read_only))
             refuse_occupied(*present);
         try {
             // A repeat adds the paths that were down, and finishes the growth of a clone.
-            const Device device = connect(host_, route, keys);
+            const Device device = connect(id_, route, keys);
             if (!present) stage(device, staging, usage, request->volume_capability());
             grow_if_writable(device);
         } catch (const std::exception&) {
@@ -187,6 +194,7 @@ grpc::Status Node::NodeUnstageVolume(Context*, const v1::NodeUnstageVolumeReques
             if (const auto others = other_mounts(staged->device, staged->path); !others.empty())
                 throw Refusal(Refusal::Kind::in_use,
                               "the volume is still published at " + printable(others.front().path.native()));
+            flush(*staged);
         }
         if (staged) unmount(staged->path);
         fs::remove(staging / staged_device);
@@ -204,10 +212,18 @@ grpc::Status Node::NodePublishVolume(Context*, const v1::NodePublishVolumeReques
         if (request->staging_target_path().empty())
             throw Refusal(Refusal::Kind::in_use, "staging_target_path is required");
 
+        // Kubelet does not stage again if the volume returns before a fenced node has unstaged it.
+        if (!request->publish_context().empty())
+            drop_earlier_publications(id_, read_route(request->publish_context(), require_name(id, false)));
         const auto claim = claims_.claim({id, target});
         const std::optional<Mount> staged =
             staged_at(path_in(request->staging_target_path(), "staging_target_path"));
         const std::optional<Device> device = staged ? device_in(*staged, nqn_prefix) : std::nullopt;
+        if (staged && is_dead(*staged))
+            throw Refusal(Refusal::Kind::in_use,
+                          "the node has lost the volume since it was staged. Cordon the node, delete the "
+                          "pods that use the volume there, and wait for kubelet to unstage it");
+        if (const auto old = mount_at(target); old && is_dead(*old)) unmount(target);
         const bool read_only = request->readonly() || usage.read_only || (staged && staged->read_only);
         if (const std::optional<Mount> present = mount_at(target)) {
             if (!device_in(*present, nqn_prefix) || !fits(*present, usage) || present->read_only != read_only)
@@ -218,12 +234,12 @@ grpc::Status Node::NodePublishVolume(Context*, const v1::NodePublishVolumeReques
             throw Refusal(Refusal::Kind::in_use, "the volume is not staged there with that capability");
         for (const Mount& other : other_mounts(device->number, staged->path)) {
             // A raw device is read-only for all of its users, or for none.
-            if (!usage.many_paths || (usage.is_block && other.read_only != read_only))
+            if (!usage.many_paths || (usage.is_block && is_read_only(*device) != read_only))
                 throw Refusal(Refusal::Kind::in_use,
                               "the volume is published at " + printable(other.path.native()));
         }
         if (usage.is_block) set_read_only(*device, read_only);
-        bind_mount(staged->path, target, usage.is_block, read_only, staged->flags);
+        bind_mount(staged->path, target, usage.is_block, read_only);
     });
 }
 
@@ -260,7 +276,7 @@ grpc::Status Node::NodeExpandVolume(Context*, const v1::NodeExpandVolumeRequest*
     return answer(__func__, request->volume_id(), [&] {
         const auto claim = claims_.claim({request->volume_id()});
         const Device device = volume_at(request->volume_id(), request->volume_path()).second;
-        const bool is_live = rescan(host_, device.subsystem());
+        const bool is_live = rescan(id_, device.subsystem());
         const auto wanted =
             static_cast<uint64_t>(std::max<int64_t>(request->capacity_range().required_bytes(), 0));
         for (const Time deadline = SystemClock().now() + growth_timeout; device.size() < wanted;) {

@@ -10,7 +10,7 @@ namespace nvmeofd::csi {
 /// A filesystem is staged at the staging path, and a raw block volume as the file "device" in it.
 class Node final : public v1::Node::Service {
 public:
-    explicit Node(HostName host) : host_(std::move(host)) {}
+    explicit Node(std::string id) : id_(std::move(id)) {}
 
     grpc::Status NodeGetInfo(Context*, const v1::NodeGetInfoRequest* request,
                              v1::NodeGetInfoResponse* response) override;
@@ -32,7 +32,7 @@ public:
 private:
     void disconnect_if_unused(const VolumeName& volume) const;
 
-    const HostName host_;
+    const std::string id_;
     rpc::Claims claims_;
 };
 

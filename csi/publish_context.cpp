@@ -50,6 +50,7 @@ void write_route(const Route& route, Strings& context) {
     // The rest of the NQN follows from the volume's id, and all of it may not fit.
     context["subsystem_suffix"] = route.subsystem.substr(route.subsystem.rfind(':') + 1);
     context["uuid"] = route.uuid;
+    context["publication"] = route.publication;
     context["read_only"] = route.read_only ? "true" : "false";
     for (size_t index = 0; index < route.paths.size(); ++index)
         context[fmt::format("path{}", index)] = route.paths[index].text();
@@ -68,6 +69,7 @@ Route read_route(const Strings& context, const VolumeName& volume) {
     Route route{
         .subsystem = config::nqn_prefix_of(volume) + read("subsystem_suffix", config::parse_plain_name),
         .uuid = uuid_text(read("uuid", config::parse_uuid)),
+        .publication = read("publication", parse_publication),
         .read_only = value_in(context, "read_only") == "true"};
     do {
         route.paths.push_back(read(fmt::format("path{}", route.paths.size()), parse_path));

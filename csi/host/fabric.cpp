@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#include <cstring>
 #include <thread>
 
 #include "config/values.hpp"
@@ -14,7 +13,6 @@
 #include "core/storage/sysfs.hpp"
 #include "core/text.hpp"
 #include "csi/host/keyring.hpp"
-#include "nvmf/auth/crypto.hpp"
 #include "rpc/refusal.hpp"
 
 namespace nvmeofd::csi {
@@ -25,7 +23,7 @@ namespace sysfs = storage::sysfs;
 constexpr const char* fabrics_device = "/dev/nvme-fabrics";
 constexpr std::chrono::seconds device_timeout(30);
 
-/// The driver may share the machine's NQN, whose other controllers are not its own.
+/// A node's id may be the machine's own NQN, whose controllers are not the driver's.
 bool is_of_a_volume(const std::string& subsystem) {
     const std::string example = config::nqn_prefix_of({"pool", "name"});
     return subsystem.starts_with(example.substr(0, example.find(':') + 1));
@@ -37,23 +35,23 @@ int write_to(const sysfs::Path& file, const std::string& text) {
     return output && write(output.get(), text.data(), text.size()) >= 0 ? 0 : errno;
 }
 
-std::vector<sysfs::Path> controllers_of(const HostName& host, const std::string& nqn_prefix) {
+std::vector<sysfs::Path> controllers_of(const std::string& node, const std::string& nqn_prefix) {
     std::vector<sysfs::Path> found = sysfs::entries("/sys/class/nvme");
     std::erase_if(found, [&](const sysfs::Path& controller) {
         return !sysfs::text(controller / "subsysnqn").starts_with(nqn_prefix) ||
-               sysfs::text(controller / "hostnqn") != host.nqn;
+               node_of(sysfs::text(controller / "hostnqn")) != node;
     });
     return found;
 }
 
-std::string options_for(const HostName& host, const Route& route, const Endpoint& path, const Keys& keys) {
+std::string options_for(const std::string& node, const Route& route, const Endpoint& path, const Keys& keys) {
+    const std::string host = host_of(node, route.publication);
     std::string options = fmt::format(
         "transport={},traddr={},trsvcid={},nqn={},hostnqn={},hostid={},ctrl_loss_tmo=-1,reconnect_delay=1",
-        name_of(path.transport), path.address, path.port, route.subsystem, host.nqn, host.id);
+        name_of(path.transport), path.address, path.port, route.subsystem, host, host_id_of(host));
     if (keys.dhchap) options += ",dhchap_secret=" + keys.dhchap->reveal();
     if (keys.dhchap_controller) options += ",dhchap_ctrl_secret=" + keys.dhchap_controller->reveal();
-    if (keys.tls)
-        options += fmt::format(",tls,tls_key={}", add_tls_key(*keys.tls, {host.nqn, route.subsystem}));
+    if (keys.tls) options += fmt::format(",tls,tls_key={}", add_tls_key(*keys.tls, {host, route.subsystem}));
     return options;
 }
 
@@ -97,19 +95,6 @@ Device await_device(const Route& route) {
 
 }  // namespace
 
-HostName HostName::of(const std::string& nqn) {
-    config::check_nqn(nqn);
-    if (!nqn.starts_with("nqn.")) throw Error("expected an NQN, as in nqn.2026-12.io.example:node1");
-    if (nqn.find(',') != std::string::npos) throw Error("Linux cannot use an NQN that has a comma");
-    const std::string machine_id = sysfs::text("/etc/nvme/hostid");
-    if (nqn == sysfs::text("/etc/nvme/hostnqn") && !machine_id.empty())
-        return {nqn, uuid_text(config::parse_uuid(machine_id))};
-    const auth::Secret digest = auth::digest(auth::Hash::sha256, std::as_bytes(std::span(nqn)));
-    Uuid id{};
-    std::memcpy(id.data(), auth::Bytes(digest).data(), id.size());
-    return {nqn, uuid_text(version_4_uuid(id))};
-}
-
 std::optional<Device> Device::numbered(dev_t number) {
     std::error_code error;
     const sysfs::Path folder = std::filesystem::canonical(sysfs::folder_of(number), error);
@@ -124,13 +109,13 @@ uint64_t Device::size() const {
     return sysfs::number(sysfs::folder_of(number) / "size") * 512;
 }
 
-Device connect(const HostName& host, const Route& route, const Keys& keys) {
+Device connect(const std::string& node, const Route& route, const Keys& keys) {
     // Without native multipath, each path would be a disk of its own.
     const bool joins_paths = sysfs::text("/sys/module/nvme_core/parameters/multipath") == "Y";
     std::vector<std::string> failures;
     for (const Endpoint& path : route.paths) {
-        if (!joins_paths && !controllers_of(host, route.subsystem).empty()) break;
-        const int code = write_to(fabrics_device, options_for(host, route, path, keys));
+        if (!joins_paths && !controllers_of(node, route.subsystem).empty()) break;
+        const int code = write_to(fabrics_device, options_for(node, route, path, keys));
         if (code && code != EALREADY) failures.push_back(explain(code, path, keys));
     }
     const std::string text = fmt::format("cannot connect to {}", fmt::join(failures, " Nor to "));
@@ -138,6 +123,25 @@ Device connect(const HostName& host, const Route& route, const Keys& keys) {
     if (!failures.empty())
         log::warning("{} lacks a path until it is staged again: {}", quote(route.subsystem), text);
     return await_device(route);
+}
+
+void drop_earlier_publications(const std::string& node, const Route& route) {
+    const std::string nqn_prefix = route.subsystem.substr(0, route.subsystem.rfind(':') + 1);
+    for (const Time deadline = SystemClock().now() + device_timeout;;) {
+        std::vector<sysfs::Path> earlier = controllers_of(node, nqn_prefix);
+        std::erase_if(earlier, [&](const sysfs::Path& controller) {
+            return sysfs::text(controller / "hostnqn") == host_of(node, route.publication);
+        });
+        if (earlier.empty()) return;
+        for (const sysfs::Path& controller : earlier) {
+            // Either it has yet to notice the fence, or the call is the one that is out of date.
+            if (sysfs::text(controller / "state") == "live" || SystemClock().now() >= deadline)
+                throw rpc::Refusal(rpc::Refusal::Kind::unreachable,
+                                   "the node is still connected for another publication of the volume");
+            write_to(controller / "delete_controller", "1");
+        }
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
 }
 
 std::vector<Device> devices_of(const std::string& nqn_prefix) {
@@ -149,24 +153,24 @@ std::vector<Device> devices_of(const std::string& nqn_prefix) {
     return devices;
 }
 
-void disconnect(const HostName& host, const std::string& nqn_prefix) {
-    for (const sysfs::Path& controller : controllers_of(host, nqn_prefix)) {
+void disconnect(const std::string& node, const std::string& nqn_prefix) {
+    for (const sysfs::Path& controller : controllers_of(node, nqn_prefix)) {
         const int code = write_to(controller / "delete_controller", "1");
         if (code && code != ENOENT && code != ENODEV)
             throw_errno("cannot disconnect " + controller.filename().native(), code);
     }
-    remove_tls_keys(host.nqn, nqn_prefix);
+    remove_tls_keys(node, nqn_prefix);
 }
 
-bool stop_reconnecting(const HostName& host, const std::string& subsystem, const std::string& controller) {
+bool stop_reconnecting(const std::string& node, const std::string& subsystem, const std::string& controller) {
     const sysfs::Path folder = sysfs::Path("/sys/class/nvme") / controller;
-    return is_of_a_volume(subsystem) && config::contains(controllers_of(host, subsystem), folder) &&
+    return is_of_a_volume(subsystem) && config::contains(controllers_of(node, subsystem), folder) &&
            sysfs::text(folder / "state") == "connecting" && write_to(folder / "delete_controller", "1") == 0;
 }
 
-bool rescan(const HostName& host, const std::string& nqn_prefix) {
+bool rescan(const std::string& node, const std::string& nqn_prefix) {
     bool any_live = false;
-    for (const sysfs::Path& controller : controllers_of(host, nqn_prefix))
+    for (const sysfs::Path& controller : controllers_of(node, nqn_prefix))
         any_live |= sysfs::text(controller / "state") == "live" &&
                     write_to(controller / "rescan_controller", "1") == 0;
     return any_live;

@@ -68,6 +68,16 @@ void format(const Device& device, const std::string& type) {
     }
 }
 
+/// Linux does not grow an ext4 that is marked as having errors. A clean one is not examined.
+void check_ext4(const Device& device) {
+    try {
+        run_tool({"e2fsck", "-p", device.path});
+    } catch (const Error&) {
+        // It also fails after a repair, and the second run then finds nothing.
+        run_tool({"e2fsck", "-p", device.path});
+    }
+}
+
 }  // namespace
 
 std::string find_or_make_filesystem(const Device& device, const std::string& wanted, bool read_only) {
@@ -85,12 +95,20 @@ std::string find_or_make_filesystem(const Device& device, const std::string& wan
     if (wanted.empty() ? found != "ext4" && found != "xfs" : found != wanted)
         refuse_contents(fmt::format("the volume holds {}, and not {}", quote(found),
                                     wanted.empty() ? "ext4 or xfs" : wanted));
+    if (found == "ext4" && !read_only) check_ext4(device);
     return found;
 }
 
 void grow_filesystem(const Device& device, const Mount& mount) {
     run_tool(mount.type == "xfs" ? std::vector<std::string>{"xfs_growfs", "-d", mount.path}
                                  : std::vector<std::string>{"resize2fs", device.path});
+}
+
+bool is_read_only(const Device& device) {
+    int value = 0;
+    if (ioctl(open_device(device, O_RDONLY).get(), BLKROGET, &value) != 0)
+        throw_errno("cannot read the mode of " + device.path);
+    return value != 0;
 }
 
 void set_read_only(const Device& device, bool read_only) {

@@ -16,5 +16,6 @@ void grow_filesystem(const Device& device, const Mount& mount);
 
 /// A read-only mount of a device node does not stop writes to the device, and this does.
 void set_read_only(const Device& device, bool read_only);
+bool is_read_only(const Device& device);
 
 }  // namespace nvmeofd::csi

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "core/error.hpp"
+#include "csi/host/host_name.hpp"
 
 namespace nvmeofd::csi {
 namespace {
@@ -59,13 +60,17 @@ int32_t add_tls_key(const auth::Key& configured, const auth::TlsNames& names) {
     return static_cast<int32_t>(serial);
 }
 
-void remove_tls_keys(const std::string& host, const std::string& nqn_prefix) {
+void remove_tls_keys(const std::string& node, const std::string& nqn_prefix) {
     const int32_t keyring = possess_nvme_keyring();
     if (!keyring) return;
-    const std::string names = ' ' + host + ' ' + nqn_prefix;
     for (const int32_t key : read_from_kernel<int32_t>(KEYCTL_READ, keyring)) {
         const std::vector<char> description = read_from_kernel<char>(KEYCTL_DESCRIBE, key);
-        if (std::string_view(description.data(), description.size()).find(names) != std::string_view::npos)
+        std::istringstream words(std::string(description.begin(), description.end()));
+        std::string version;
+        std::string host;
+        std::string subsystem;
+        words >> version >> host >> subsystem;
+        if (node_of(host) == node && subsystem.starts_with(nqn_prefix))
             syscall(SYS_keyctl, KEYCTL_UNLINK, key, keyring);
     }
 }

@@ -8,7 +8,7 @@ namespace nvmeofd::csi {
 /// Derives the host's key for one subsystem, and returns its serial number. Throws Error.
 int32_t add_tls_key(const auth::Key& configured, const auth::TlsNames& names);
 
-/// Those of the host for subsystems whose NQN starts with `nqn_prefix`.
-void remove_tls_keys(const std::string& host, const std::string& nqn_prefix);
+/// Those of the node for subsystems whose NQN starts with `nqn_prefix`.
+void remove_tls_keys(const std::string& node, const std::string& nqn_prefix);
 
 }  // namespace nvmeofd::csi

@@ -1,15 +1,19 @@
 #include "csi/host/mounts.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <libmount/libmount.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <array>
 
 #include "core/error.hpp"
+#include "core/file_descriptor.hpp"
 #include "core/handle.hpp"
+#include "core/log.hpp"
 #include "core/text.hpp"
 #include "rpc/refusal.hpp"
 
@@ -21,7 +25,6 @@ Mount describe(libmnt_fs* entry) {
     Mount mount{.path = text(mnt_fs_get_target(entry)),
                 .device = mnt_fs_get_devno(entry),
                 .type = text(mnt_fs_get_fstype(entry)),
-                .flags = text(mnt_fs_get_vfs_options(entry)),
                 .read_only = text(mnt_fs_get_vfs_options(entry)).starts_with("ro"),
                 .is_whole = text(mnt_fs_get_root(entry)) == "/"};
     // Only a node from /dev is examined, and that filesystem is in memory.
@@ -30,7 +33,7 @@ Mount describe(libmnt_fs* entry) {
     if (!is_in_memory || mount.is_whole || stat(mount.path.c_str(), &status) != 0 || !S_ISBLK(status.st_mode))
         return mount;
     // The node of a lost device is unlinked, and another volume may have its number by now.
-    return {mount.path, status.st_nlink ? status.st_rdev : 0, "", mount.flags, mount.read_only};
+    return {mount.path, status.st_nlink ? status.st_rdev : 0, "", mount.read_only};
 }
 
 }  // namespace
@@ -57,12 +60,10 @@ void mount(const std::string& source, const std::filesystem::path& path, const s
            const std::vector<std::string>& options) {
     const Handle<libmnt_context, mnt_free_context> owner(mnt_new_context());
     libmnt_context* const context = owner.get();
-    const std::string joined =
-        fmt::format("{},{}", type.empty() ? "bind" : "defaults", fmt::join(options, ","));
+    const std::string joined = fmt::format("defaults,{}", fmt::join(options, ","));
     if (!context || mnt_context_disable_helpers(context, true) || mnt_context_disable_mtab(context, true) ||
         mnt_context_set_source(context, source.c_str()) || mnt_context_set_target(context, path.c_str()) ||
-        (!type.empty() && mnt_context_set_fstype(context, type.c_str())) ||
-        mnt_context_set_options(context, joined.c_str()))
+        mnt_context_set_fstype(context, type.c_str()) || mnt_context_set_options(context, joined.c_str()))
         throw Error("cannot prepare to mount " + printable(path.native()));
     // Otherwise libmount would fall back to a read-only mount.
     mnt_context_enable_rwonly_mount(context, true);
@@ -79,6 +80,23 @@ void mount(const std::string& source, const std::filesystem::path& path, const s
     throw Error(fmt::format("cannot mount {} at {}: {}; see the mount options, and the node's kernel log",
                             printable(source), printable(path.native()),
                             errno_text(result > 0 ? result : EINVAL)));
+}
+
+void bind(const std::filesystem::path& source, const std::filesystem::path& path, bool read_only) {
+    const FileDescriptor tree(open_tree(AT_FDCWD, source.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+    mount_attr change{.attr_set = MOUNT_ATTR_RDONLY};
+    if (!tree || (read_only && mount_setattr(tree.get(), "", AT_EMPTY_PATH, &change, sizeof change) != 0) ||
+        move_mount(tree.get(), "", AT_FDCWD, path.c_str(), MOVE_MOUNT_F_EMPTY_PATH) != 0)
+        throw_errno(
+            fmt::format("cannot bind {} at {}", printable(source.native()), printable(path.native())));
+}
+
+void flush(const Mount& mount) {
+    const FileDescriptor file(open(mount.path.c_str(), O_RDONLY | O_CLOEXEC));
+    // A filesystem or device that has failed must still be released.
+    if (file && (mount.type.empty() ? fsync(file.get()) : syncfs(file.get())) == 0) return;
+    const int code = errno;
+    log::warning("cannot flush {}: {}", printable(mount.path.native()), errno_text(code));
 }
 
 void unmount(const std::filesystem::path& path) {

@@ -29,16 +29,18 @@ struct ControllerMessage {
     }
 };
 
-/// Empty unless the text says that a subsystem has refused this host.
-std::string subsystem_that_refuses(const HostName& host, std::string_view text) {
+/// Empty unless the text says that a subsystem has refused this node.
+std::string subsystem_that_refuses(const std::string& node, std::string_view text) {
     constexpr std::string_view start = "Connect for subsystem ";
-    const std::string end = " is not allowed, hostnqn: " + host.nqn;
-    if (!text.starts_with(start)) return {};
-    text.remove_prefix(start.size());
-    return text.ends_with(end) ? std::string(text.substr(0, text.size() - end.size())) : "";
+    constexpr std::string_view middle = " is not allowed, hostnqn: ";
+    const size_t end = text.find(middle);
+    if (!text.starts_with(start) || end == std::string_view::npos || end < start.size() ||
+        node_of(std::string(text.substr(end + middle.size()))) != node)
+        return {};
+    return std::string(text.substr(start.size(), end - start.size()));
 }
 
-void watch(const FileDescriptor& kernel_log, const HostName& host) {
+void watch(const FileDescriptor& kernel_log, const std::string& node) {
     std::map<std::string, std::string> refused;  // each controller's subsystem
     for (std::array<char, 8192> record;;) {
         const ssize_t length = read(kernel_log.get(), record.data(), record.size());
@@ -51,7 +53,7 @@ void watch(const FileDescriptor& kernel_log, const HostName& host) {
         const auto message = ControllerMessage::in({record.data(), static_cast<size_t>(length)});
         if (!message) continue;
         const auto& [controller, text] = *message;
-        if (std::string subsystem = subsystem_that_refuses(host, text); !subsystem.empty()) {
+        if (std::string subsystem = subsystem_that_refuses(node, text); !subsystem.empty()) {
             refused[controller] = std::move(subsystem);
         } else if (text.starts_with("Reconnecting in")) {
             refused.erase(controller);
@@ -59,7 +61,7 @@ void watch(const FileDescriptor& kernel_log, const HostName& host) {
             // Not at the refusal itself: a first connection fails by itself, and must not be deleted
             // meanwhile.
             const auto entry = refused.extract(controller);
-            if (entry && stop_reconnecting(host, entry.mapped(), controller))
+            if (entry && stop_reconnecting(node, entry.mapped(), controller))
                 log::warning("{} no longer admits this node, so its I/O now fails", quote(entry.mapped()));
         }
     }
@@ -72,13 +74,13 @@ void warn_unwatched(const std::exception& error) {
 
 }  // namespace
 
-void watch_for_refusals(const HostName& host) {
+void watch_for_refusals(const std::string& node) {
     try {
         FileDescriptor kernel_log(open("/dev/kmsg", O_RDONLY | O_CLOEXEC));
         if (!kernel_log || lseek(kernel_log.get(), 0, SEEK_END) < 0) throw_errno("cannot open /dev/kmsg");
-        std::thread([kernel_log = std::move(kernel_log), host] {
+        std::thread([kernel_log = std::move(kernel_log), node] {
             try {
-                watch(kernel_log, host);
+                watch(kernel_log, node);
             } catch (const std::exception& error) {
                 warn_unwatched(error);
             }

@@ -31,8 +31,11 @@ def start_controller():
                         f"--certificates={SCRATCH}/certificates/clients/kubernetes")
 
 
-def start_node(name, nqn=None):
+def start_node(name, nqn=None, wrapper=()):
     node = start_driver(name, f"--host-nqn={nqn or 'nqn.2026-12.io.example:' + name}")
+    if wrapper:
+        node.command[:0] = wrapper
+        node.restart()
     node.id = node.NodeGetInfo().node_id
     node.folder = SCRATCH / "nodes" / name
     return node

@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import stat
+import subprocess
 import time
 import unittest
 from pathlib import Path
@@ -187,6 +188,16 @@ class Growth(ClusterTest):
     def test_xfs_grows_after_a_snapshot_and_its_larger_clone_mounts_beside_it(self):
         self.grows_after_a_snapshot_and_as_a_clone("xfs", 320 * MIB)
 
+    def test_a_larger_clone_of_an_ext4_that_has_errors_is_checked_and_grown(self):
+        volume = self.create("source").use()
+        write_durably(volume.path / "file", DATA)
+        device = next(Path("/dev").glob("nvme*n1"))
+        volume.unpublish()
+        shell(f"umount {volume.staging}; debugfs -w -R 'ssv state 2' {device}")
+        copy = self.create("clone", size=64 * MIB, source=self.snapshot(volume.release(), "damaged")).use()
+        self.assertEqual((copy.path / "file").read_bytes(), DATA)
+        self.assertGreater(copy.usage()[0].total, 48 * MIB)
+
     def test_a_read_only_restore_never_skips_the_journal_by_itself(self):
         shell("allow_unreplayed_journals")
         for filesystem, size in (("ext4", 16 * MIB), ("xfs", 320 * MIB)):
@@ -257,24 +268,53 @@ class Sharing(ClusterTest):
         mine, theirs = self.create("mine", raw()).use(), self.create("theirs", raw())
         theirs.attach(node_id="nqn.2026-12.io.example:elsewhere")
         self.addCleanup(self.controller.ControllerUnpublishVolume, volume_id=theirs.id)
-        shell(f"nqn='.*:theirs:.*' expect_refused_host {self.node.id}")
+        shell(f"nqn='.*:theirs:.*' expect_refused_host {self.node.id}:")
         self.refused("UNAVAILABLE", theirs.stage, saying="is the volume published to this node")
         self.assertEqual(controllers(), controllers(mine.id))
         self.assertEqual(len(list(Path("/dev").glob("nvme*n*[0-9]"))), 1)
 
-    def test_a_node_connects_beside_the_machines_own_host_and_can_be_that_host(self):
+    def test_a_node_connects_beside_the_machines_own_host_even_with_its_nqn(self):
         shell("connect_volume ctl volume create pool/own --size 4MiB")
         self.addCleanup(shell, "disconnect")
         machine = start_node("machine", text_of("/etc/nvme/hostnqn"))
         beside, same = self.create("beside", raw()).use(), self.create("same", raw(), node=machine).use()
-
-        def host_id(volume):
-            return text_of(controllers(volume.id)[0] / "hostid")
-
-        self.assertEqual(host_id(same), text_of("/etc/nvme/hostid"))
-        self.assertNotEqual(first := host_id(beside), host_id(same))
+        self.assertEqual(len({text_of(each / "hostid") for each in controllers()}), 3)
+        first = text_of(controllers(beside.id)[0] / "hostid")
         self.node.restart()
-        self.assertEqual(host_id(beside.release().use()), first)
+        self.assertEqual(text_of(controllers(beside.unpublish().unstage().stage().id)[0] / "hostid"), first)
+        same.release()
+        self.assertEqual(len(controllers("pool/own")), 1)
+
+    def test_unstaging_flushes_a_mount_that_another_container_has_copied(self):
+        volume = self.create("files").use()
+        with subprocess.Popen(["unshare", "--mount", "sh", "-c", "echo && exec cat"], stdin=subprocess.PIPE,
+                              stdout=subprocess.PIPE) as container:
+            container.stdout.readline()
+            (volume.path / "file").write_bytes(DATA)
+            shell("allow_lost_volume")
+            volume.release()
+        self.assertEqual((volume.use().path / "file").read_bytes(), DATA)
+
+    def test_a_driver_in_a_container_publishes_read_only_for_the_whole_node(self):
+        folder = SCRATCH / "contained"
+        shell(f"mount_at {folder} none -t tmpfs --make-shared")
+        node = start_node("contained", wrapper=["unshare", "--mount", "--propagation", "unchanged"])
+        node.folder = folder
+        for name, capability in (("files", mounted()), ("block", raw())):
+            volume = self.create(name, capability, node=node).attach().stage().publish(readonly=True)
+            self.assertIn("ro", mounts_in(folder)[volume.path])
+            node.restart()
+            volume.stage().publish(readonly=True)
+
+    def test_pods_share_a_read_only_raw_volume_that_kubelet_has_bound_again(self):
+        volume = self.create("block", raw("SINGLE_NODE_MULTI_WRITER")).attach().stage().publish(readonly=True)
+        second, kubelets = volume.path.with_name("second"), volume.path.with_name("kubelets")
+        kubelets.touch()
+        shell(f"mount --bind {volume.path} {kubelets}; mount -o remount,bind,rw {kubelets}")
+        self.addCleanup(shell, f"umount {kubelets}")
+        self.addCleanup(volume.unpublish, second)
+        self.refused("FAILED_PRECONDITION", volume.publish, second)
+        self.assertEqual(read_start(volume.publish(second, readonly=True).path, 4), bytes(4))
 
     def test_the_cost_of_an_idle_driver_is_noted_and_it_still_answers(self):
         self.create("files").use()
@@ -345,22 +385,22 @@ class Keys(ClusterTest):
         volume.release()
         await_true(lambda: self.node.id not in text_of("/proc/keys"), "the removal of the key", 30)
 
-    def test_tls_fences_a_node_whose_writes_then_wait(self):
+    def test_tls_never_readmits_the_writes_of_a_fenced_node(self):
         volume = self.create("block", raw(), secrets={"tls_key": new_tls_key()}).use()
-        writer = self.write_on(volume.path)
-        shell("allow_wrong_keys; allow_lost_disk 'nvme[0-9]+n1'")
-        stored = volume.detach().stored()
-
-        def failures():
-            return text_of("tlshd.log").count(" failed")
-
-        goal = failures() + 6
-        await_true(lambda: failures() >= goal, "more handshakes", 30)
-        # Linux cannot tell a failed handshake from an outage, so only the administrator can end the wait.
-        self.assertIsNone(writer.error)
-        shell("disconnect_all")
-        await_true(lambda: writer.error, "the write to fail")
-        self.assertTrue(volume.stored() == stored, "a write has landed after the answer")
+        for returns in (volume.stage,
+                        lambda: self.refused("FAILED_PRECONDITION", volume.publish, saying="Cordon")):
+            writer = self.write_on(volume.path)
+            shell("allow_wrong_keys; allow_lost_volume")
+            stored = volume.detach().stored()
+            volume.attach()
+            # Linux cannot tell a failed handshake from an outage, so it keeps trying.
+            goal = text_of("tlshd.log").count(" failed") + 6
+            await_true(lambda: text_of("tlshd.log").count(" failed") >= goal, "more handshakes", 30)
+            self.assertIsNone(writer.error)
+            returns()
+            await_true(lambda: writer.error, "the write to fail", 30)
+            writer.stop()
+            self.assertTrue(volume.stage().publish().stored() == stored, "an old write has landed")
 
 
 class Failures(ClusterTest):
@@ -378,7 +418,7 @@ class Failures(ClusterTest):
     def fence(self, volume, path):
         """Unpublishes it under a writer, and returns the records that were acknowledged."""
         writer = self.write_on(path)
-        shell(f"allow_fencing {controllers(volume.id)[0].name} {self.node.id}")
+        shell(f"allow_fencing {self.node.id}:")
         stored = volume.detach().stored()
         await_true(lambda: writer.error and not controllers(volume.id), "the node to give up", 60)
         self.assertTrue(volume.stored() == stored, "a write has landed after the answer")
@@ -397,6 +437,15 @@ class Failures(ClusterTest):
         old.unpublish().unstage()
         self.assertEqual(mounts_in(old.node.folder), {})
         writer.makes_progress()
+
+    def test_a_fenced_node_stages_the_volume_anew_when_it_returns(self):
+        volume = self.create("files").use()
+        outdated = volume.context
+        records = self.fence(volume, volume.path / "records")
+        self.refused("FAILED_PRECONDITION", volume.attach().publish, saying="Cordon")
+        self.assertEqual(read_start(volume.stage().publish().path / "records", len(records)), records)
+        self.refused("UNAVAILABLE", volume.stage, publish_context=outdated, saying="another publication")
+        write_durably(volume.path / "file", DATA)
 
     def test_a_fenced_raw_volume_is_not_taken_for_the_next_with_its_device_number(self):
         fenced = self.create("fenced", raw()).use()

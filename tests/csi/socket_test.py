@@ -119,6 +119,7 @@ class Program(DriverTest):
                 (["--endpoint=csi.sock", f"--host-nqn={NODE}"], 64, "expected a socket"),
                 ([endpoint, "--host-nqn=node1"], 64, "--host-nqn"),
                 ([endpoint, f"--host-nqn={NODE},tls"], 64, "comma"),
+                ([endpoint, f"--host-nqn={NODE:x<215}"], 64, "214 bytes"),
                 ([endpoint, f"--server={self.server.url}", f"--certificates={self.server.folder}"],
                  1, ".crt")):
             self.assertIn(text, self.server.run([f"{BINARIES}/nvmeofd-csi", *options], status))
@@ -157,7 +158,7 @@ class Program(DriverTest):
         context, path = self.publish(), str(self.server.folder / "path")
         request = {"volume_id": "files/a", "staging_target_path": path, "volume_capability": raw(),
                    "publish_context": context}
-        for key in ("subsystem_suffix", "uuid", "path0"):
+        for key in ("subsystem_suffix", "uuid", "publication", "path0"):
             self.refused("INVALID_ARGUMENT", self.driver.NodeStageVolume, saying=key,
                          **request | {"publish_context": context | {key: context[key] + ",x"}})
         self.refused("INVALID_ARGUMENT", self.driver.NodeStageVolume,
@@ -307,9 +308,29 @@ class Publishing(DriverTest):
         context, served = self.publish(), self.server.volumes()["files/a"]
         self.assertEqual(context, {
             "subsystem_suffix": served["subsystem"].split(":")[-1], "uuid": served["uuid"],
+            "publication": served["hosts"][0]["nqn"].removeprefix(f"{NODE}:"),
             "read_only": "false", "path0": f"tcp://127.0.0.1:{self.server.port}"})
         self.assertEqual(self.publish(), context)
         self.assertEqual(self.volumes(), {"files/a": [NODE]})
+
+    def test_each_publication_admits_another_host(self):
+        hosts = []
+        for node in (NODE, NODE, f"{NODE}:0123abcd", f"{NODE:x<214}"):
+            self.publish(node)
+            self.assertEqual(self.volumes(), {"files/a": [node]})
+            hosts += [host["nqn"] for host in self.server.volumes()["files/a"]["hosts"]]
+            self.unpublish(node)
+        self.assertEqual((len(hosts), len(set(hosts))), (4, 4))
+
+    def test_a_fence_fails_while_the_server_has_lost_the_record(self):
+        self.publish()
+        self.server.service.end(signal.SIGKILL)
+        for record in self.server.records.glob("*.json"):
+            record.unlink()
+        self.server.start_service()
+        self.refused("FAILED_PRECONDITION", self.unpublish, saying="record")
+        self.server.ctl("volume", "detach", "files/a", "--all")
+        self.unpublish()
 
     def test_other_terms_for_the_same_node_already_exist(self):
         self.publish()

@@ -25,6 +25,8 @@ serve_csi() {
 
 allow_driver_connections() {
     allow_kernel 'nvme_fabrics: ctrl_loss_tmo < 0 will reconnect forever'
+    # The server closes the connections of a node that it fences, and all of them when it restarts.
+    allow_kernel "nvme $any_controller: queue [0-9]+: receive failed: -(32|104)\$"
 }
 
 # run_csi_tests FILE [TEST...]: each line that the tests print is a command for this shell, and they wait for it.
@@ -121,9 +123,13 @@ allow_wrong_keys() {
         'queue 0: (failed to receive icresp, error -104|TLS handshake complete, error -13)$'
 }
 
-# allow_fencing CONTROLLER HOST_NQN: it is refused when it reconnects, and its disk and filesystem then fail.
+# allow_fencing HOST_NQN: it is refused when it reconnects, and its disk and filesystem then fail.
 allow_fencing() {
-    nqn='[^ ]+' expect_refused_host "$2"
+    nqn='[^ ]+' expect_refused_host "$1"
+    allow_lost_volume
+}
+
+allow_lost_volume() {
     allow_lost_disk 'nvme[0-9]+n[0-9]+'
     allow_kernel 'EXT4-fs.* nvme[0-9]+n|EXT4-fs \(nvme|JBD2: .*nvme|(Aborting journal|Buffer I/O error) on device nvme'
 }
