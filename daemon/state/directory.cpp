@@ -74,7 +74,7 @@ void Directory::save(const State& state) const {
 
 void Directory::save(const State& state, StateEncoder& encoder, Cancellation* cancellation) const {
     write_durably(path_ / state_file_name, encoder.encode(state), cancellation);
-    malloc_trim(0);  // or each worker's arena would keep the text, 3 MiB for 4,096 namespaces
+    malloc_trim(0);  // or the arenas would keep what a start or a reload has freed
     try {
         // It marks the directory as used, so that the loss of the file is not taken for a first start.
         make_directory_durably(path_ / records_folder);

@@ -65,6 +65,8 @@ std::string make_envelope(const char* format, Json content) {
 EncodedItem encode_item(const Json& item) {
     EncodedItem encoded{item.dump(), '\n' + item.dump(2)};
     boost::replace_all(encoded.indented, "\n", "\n      ");
+    encoded.compact.shrink_to_fit();
+    encoded.indented.shrink_to_fit();
     return encoded;
 }
 

@@ -38,7 +38,7 @@ def creations(bench: Bench, options: list[str]) -> list[float]:
 
 
 def volumes(bench: Bench) -> Iterator[Row]:
-    for name, options in (("create a file volume", []), ("create and attach", ["--host", f"{NQN}-host"])):
+    for name, *options in (["create a file volume"], ["create and attach", "--host", f"{NQN}-host"]):
         times = creations(bench, options)
         first, last = statistics.median(times[:SAMPLE]), statistics.median(times[-SAMPLE:])
         yield Row(f"{name}, the first", "ms", first, at_most=100)
