@@ -75,8 +75,8 @@ void mount(const std::string& source, const std::filesystem::path& path, const s
         throw rpc::Refusal(
             rpc::Refusal::Kind::in_use,
             "the filesystem's journal has to be replayed, as after a snapshot, but the volume is read-only. "
-            "Use it "
-            "once for writing, or give the mount option norecovery, which leaves out its latest changes");
+            "Use it once for writing, or give the mount option norecovery, which leaves out its latest "
+            "changes");
     throw Error(fmt::format("cannot mount {} at {}: {}; see the mount options, and the node's kernel log",
                             printable(source), printable(path.native()),
                             errno_text(result > 0 ? result : EINVAL)));

@@ -14,7 +14,7 @@ constexpr auto deletion_delay = std::chrono::milliseconds(500);
 }  // namespace
 
 struct StateStore::Write {
-    std::shared_ptr<const state::State> snapshot;
+    std::shared_ptr<state::State> snapshot;  ///< the worker reads it
     std::vector<Saved> waiting;
 };
 
@@ -46,8 +46,9 @@ void StateStore::write() {
     std::vector<Saved> waiting = std::exchange(waiting_, {});
     if (!directory_ || stuck_ || (!must_write_ && current_ == *durable_)) return finish(waiting, problem_);
 
-    const auto write =
-        std::make_shared<Write>(Write{std::make_shared<const state::State>(current_), std::move(waiting)});
+    const auto write = std::make_shared<Write>(Write{std::exchange(spare_, nullptr), std::move(waiting)});
+    if (!write->snapshot) write->snapshot = std::make_shared<state::State>();
+    write->snapshot->catch_up_with(current_);
     const auto cancellation = std::make_shared<state::Cancellation>();
     loop_.after(state::write_timeout, [this, unfinished = std::weak_ptr(write), cancellation] {
         if (const auto stuck = unfinished.lock(); stuck && cancellation->cancel()) give_up(*stuck);
@@ -74,7 +75,7 @@ void StateStore::written(const Write& write, const std::string& problem) {
     // A write that failed may have replaced the file all the same: see state::WriteInDoubt.
     must_write_ = !problem.empty();
     if (problem.empty()) {
-        durable_ = write.snapshot;
+        spare_ = std::exchange(durable_, write.snapshot);
         plan_deletion();
     }
     finish(write.waiting, problem);

@@ -64,7 +64,8 @@ private:
     std::shared_ptr<state::StateEncoder> encoder_ =
         std::make_shared<state::StateEncoder>();  ///< the one writing worker's
     state::State current_;
-    std::shared_ptr<const state::State> durable_;
+    std::shared_ptr<state::State> durable_;
+    std::shared_ptr<state::State> spare_;  ///< the durable one before it, which becomes the next snapshot
     std::vector<Saved> waiting_;
     std::string problem_;
     std::function<std::set<std::string>()> configured_;

@@ -5,12 +5,15 @@
 
 #include <boost/algorithm/string/replace.hpp>
 #include <charconv>
+#include <utility>
 
 namespace nvmeofd::state {
 namespace {
 
 constexpr unsigned stored_version = 1;
 constexpr int deepest_nesting = 16;
+constexpr std::string_view item_indent = "\n      ";
+constexpr std::string_view end_indent = "\n    ";
 
 /// CRC-32 over the compact form with sorted keys, so that white space does not count.
 class Checksum {
@@ -33,6 +36,15 @@ std::string envelope_text(const char* format, Json content, const std::string& c
     Json file{{"format", format}, {"version", stored_version}, {"crc32", checksum}};
     file["content"] = std::move(content);
     return file.dump(2) + "\n";
+}
+
+/// Takes `text` up to the inside of the empty member. A string would have the key's quotes escaped, so it is
+/// found in one place only.
+std::string_view take_until_items(std::string_view& text, const EncodedMember& member,
+                                  std::string_view colon) {
+    const std::string empty = fmt::format(R"("{}"{}{})", member.key, colon, member.empty.dump());
+    const size_t inside = text.find(empty) + empty.size() - 1;
+    return std::exchange(text, text.substr(inside)).substr(0, inside);
 }
 
 /// Json::dump() recurses, so deep nesting must be rejected before the checksum is computed.
@@ -64,38 +76,41 @@ std::string make_envelope(const char* format, Json content) {
 
 EncodedItem encode_item(const Json& item) {
     EncodedItem encoded{item.dump(), '\n' + item.dump(2)};
-    boost::replace_all(encoded.indented, "\n", "\n      ");
+    boost::replace_all(encoded.indented, "\n", item_indent);
     encoded.compact.shrink_to_fit();
     encoded.indented.shrink_to_fit();
     return encoded;
 }
 
-/// Within a string the quotes of the key would be escaped, so the empty list is found in one place only.
-std::string make_envelope(const char* format, Json content, const std::string& key,
-                          std::span<const EncodedItem* const> items) {
-    content[key] = Json::array();
-    const auto split_at = [](std::string_view text, const std::string& empty_list) {
-        const size_t place = text.find(empty_list) + empty_list.size() - 1;
-        return std::pair(text.substr(0, place), text.substr(place));
-    };
-    const std::string compact = content.dump();
-    const auto [compact_head, compact_tail] = split_at(compact, '"' + key + "\":[]");
+EncodedItem encode_item(const std::string& key, const std::string& value) {
+    const std::string name = Json(key).dump();
+    const std::string text = Json(value).dump();
+    return {name + ':' + text, fmt::format("{}{}: {}", item_indent, name, text)};
+}
+
+std::string make_envelope(const char* format, Json content, std::span<const EncodedMember> members) {
+    for (const EncodedMember& member : members) content[member.key] = member.empty;
     Checksum checksum;
-    checksum.add(compact_head);
     size_t bytes = 0;
-    for (const EncodedItem* item : items) {
-        checksum.add(bytes ? "," : "").add(item->compact);
-        bytes += item->indented.size() + 1;
+    const std::string compact = content.dump();
+    std::string_view rest = compact;
+    for (const EncodedMember& member : members) {
+        checksum.add(take_until_items(rest, member, ":"));
+        for (const EncodedItem* item : member.items) {
+            checksum.add(item->compact).add(item == member.items.back() ? "" : ",");
+            bytes += item->indented.size() + end_indent.size();
+        }
     }
-    const std::string rest = envelope_text(format, std::move(content), checksum.add(compact_tail).text());
-    const auto [head, tail] = split_at(rest, '"' + key + "\": []");
-    constexpr std::string_view list_end = "\n    ";
+    const std::string indented = envelope_text(format, std::move(content), checksum.add(rest).text());
+    rest = indented;
     std::string text;
-    text.reserve(rest.size() + bytes + list_end.size());
-    text = head;
-    for (const EncodedItem* item : items)
-        text.append(item->indented).append(item == items.back() ? list_end : ",");
-    text += tail;
+    text.reserve(indented.size() + bytes);
+    for (const EncodedMember& member : members) {
+        text += take_until_items(rest, member, ": ");
+        for (const EncodedItem* item : member.items)
+            text.append(item->indented).append(item == member.items.back() ? end_indent : ",");
+    }
+    text += rest;
     return text;
 }
 

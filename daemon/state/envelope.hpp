@@ -14,10 +14,19 @@ using Json = nlohmann::json;
 
 std::string make_envelope(const char* format, Json content);
 
-/// The same text as if `content[key]` were the list of `items`.
-std::string make_envelope(const char* format, Json content, const std::string& key,
-                          std::span<const EncodedItem* const> items);
+/// A list or an object of the content, whose items are text already.
+struct EncodedMember {
+    std::string key;
+    Json empty;
+    std::vector<const EncodedItem*> items;
+};
+
+/// The same text as if `content` had the `members` too. They are in order of their keys.
+std::string make_envelope(const char* format, Json content, std::span<const EncodedMember> members);
+
+/// An item of a list, and one of an object.
 EncodedItem encode_item(const Json& item);
+EncodedItem encode_item(const std::string& key, const std::string& value);
 
 /// Checks all but the content. Throws Json::exception too.
 Json content_of_envelope(std::string_view text, const char* format);

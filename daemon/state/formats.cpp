@@ -2,6 +2,7 @@
 
 #include "config/values.hpp"
 #include "daemon/state/envelope.hpp"
+#include "daemon/state/match_keys.hpp"
 
 namespace nvmeofd::state {
 namespace {
@@ -85,26 +86,26 @@ target::Registrant read_registrant(const Json& entry) {
 
 }  // namespace
 
-std::vector<const EncodedItem*> StateEncoder::encode_namespaces(const State& state) {
-    std::vector<const EncodedItem*> items;
-    auto kept = entries_.begin();
-    for (const auto& [id, disk] : state.disks) {
-        while (kept != entries_.end() && kept->first < id) kept = entries_.erase(kept);
-        if (kept == entries_.end() || kept->first != id) kept = entries_.try_emplace(kept, id);
-        Entry& entry = kept++->second;
-        if (entry.text.compact.empty() || entry.disk != disk)
-            entry = {disk, encode_item(disk_json(id, disk))};
-        items.push_back(&entry.text);
-    }
-    entries_.erase(kept, entries_.end());
-    return items;
-}
-
 std::string StateEncoder::encode(const State& state) {
-    Json content{{"serials", state.serials},
-                 {"former", Json::array()},
-                 {"disabled", Json::array()},
-                 {"drained", state.drained}};
+    const auto items_of = [](const auto& values, auto& entries, auto encode_one) {
+        std::vector<const EncodedItem*> items;
+        match_keys(values, entries, [&](const auto& key, const auto& value, auto& entry) {
+            if (entry.text.compact.empty() || entry.value != value) entry = {value, encode_one(key, value)};
+            items.push_back(&entry.text);
+        });
+        return items;
+    };
+    const auto encode_disk = [](const NamespaceId& id, const KnownDisk& disk) {
+        return encode_item(disk_json(id, disk));
+    };
+    const auto encode_serial = [](const std::string& nqn, const std::string& serial) {
+        return encode_item(nqn, serial);
+    };
+    const std::array members{
+        EncodedMember{"namespaces", Json::array(), items_of(state.disks, disks_, encode_disk)},
+        EncodedMember{"serials", Json::object(), items_of(state.serials, serials_, encode_serial)}};
+
+    Json content{{"former", Json::array()}, {"disabled", Json::array()}, {"drained", state.drained}};
     for (const auto& [id, disks] : state.former) {
         for (const KnownDisk& disk : disks) content["former"].push_back(disk_json(id, disk));
     }
@@ -113,7 +114,7 @@ std::string StateEncoder::encode(const State& state) {
         if (state.disabled_locations.contains(id)) entry["location"] = state.disabled_locations.at(id);
     }
     for (const NamespaceId& id : state.vacated) content["vacated"].push_back(id_json(id));
-    return make_envelope(state_format, std::move(content), "namespaces", encode_namespaces(state));
+    return make_envelope(state_format, std::move(content), members);
 }
 
 std::string encode(const State& state) {

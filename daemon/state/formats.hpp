@@ -18,14 +18,14 @@ public:
     std::string encode(const State& state);
 
 private:
+    template <class Value>
     struct Entry {
-        KnownDisk disk;
+        Value value;
         EncodedItem text;
     };
 
-    std::vector<const EncodedItem*> encode_namespaces(const State& state);
-
-    std::map<NamespaceId, Entry> entries_;
+    std::map<NamespaceId, Entry<KnownDisk>> disks_;
+    std::map<std::string, Entry<std::string>> serials_;
 };
 
 std::string encode(const State& state);

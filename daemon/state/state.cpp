@@ -4,6 +4,7 @@
 
 #include "config/lookup.hpp"
 #include "core/text.hpp"
+#include "daemon/state/match_keys.hpp"
 
 namespace nvmeofd::state {
 
@@ -40,6 +41,17 @@ void State::put(const NamespaceId& id, KnownDisk disk) {
     if (earlier.empty()) former.erase(id);
     vacated.erase(id);
     disks[id] = std::move(disk);
+}
+
+void State::catch_up_with(const State& other) {
+    const auto assign = [](const auto&, const auto& theirs, auto& ours) { ours = theirs; };
+    // The binding does not compile once State has another member.
+    const auto& [its_serials, its_disks, its_former, its_vacated, its_disabled, its_locations, its_drained] =
+        other;
+    match_keys(its_serials, serials, assign);
+    match_keys(its_disks, disks, assign);
+    std::tie(former, vacated, disabled, disabled_locations, drained) =
+        std::tie(its_former, its_vacated, its_disabled, its_locations, its_drained);
 }
 
 void State::forget(const NamespaceId& id) {

@@ -106,6 +106,9 @@ struct State {
     /// Removes all that is known of a namespace and of its subsystem, which had no other.
     void forget(const NamespaceId& id);
 
+    /// Becomes equal to `other`. That is much cheaper than a copy if it nearly is.
+    void catch_up_with(const State& other);
+
     bool operator==(const State&) const = default;
 };
 

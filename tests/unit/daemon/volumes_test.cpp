@@ -118,6 +118,7 @@ TEST_F(Volumes, ASilentServiceIsAProblemAndItsFiguresAreDropped) {
 
 TEST(StateEncoder, WritesWhatAFreshOneDoes) {
     state::State state;
+    state::State copy;
     state::StateEncoder encoder;
     for (const uint32_t step : {5, 1, 9, 3, 1, 5, 7, 9, 3, 7}) {
         const state::NamespaceId id{R"(nqn."namespaces":[])", step};
@@ -125,7 +126,11 @@ TEST(StateEncoder, WritesWhatAFreshOneDoes) {
             state.disks[id] = {.identity = {.eui64 = {1}}, .block_size = 512, .size = MiB};
         if (!state.disks.empty()) state.disks.begin()->second.size += 512;
         state.serials[id.subsystem] = R"("namespaces": [])";
+        if (!state.serials.erase(std::to_string(step))) state.serials[std::to_string(step)] = "serial";
+        copy.catch_up_with(state);
+        EXPECT_EQ(copy, state);
         const std::string text = encoder.encode(state);
+        EXPECT_EQ(text, nlohmann::json::parse(text).dump(2) + '\n');
         EXPECT_EQ(text, state::encode(state));
         EXPECT_EQ(state::decode_state(text), state);
     }
