@@ -76,6 +76,8 @@ void StateStore::written(const Write& write, const std::string& problem) {
     must_write_ = !problem.empty();
     if (problem.empty()) {
         spare_ = std::exchange(durable_, write.snapshot);
+        // Or the small change that follows a large one would pay for copying that.
+        if (spare_->disks.size() + 1 < durable_->disks.size()) spare_->catch_up_with(*durable_);
         plan_deletion();
     }
     finish(write.waiting, problem);
