@@ -2,12 +2,11 @@
 
 #include <fmt/format.h>
 
+#include "rpc/arguments.hpp"
 #include "rpc/unix_socket.hpp"
 
 namespace nvmeofd::ctl {
 namespace {
-
-constexpr int protocol_version = 1;
 
 [[noreturn]] void throw_unreachable(std::string_view program, const std::string& path, int code,
                                     double timeout_seconds) {
@@ -31,7 +30,7 @@ constexpr int protocol_version = 1;
 
 Json ask_program(std::string_view program, const std::string& socket_path, Json request,
                  double timeout_seconds) {
-    request["version"] = protocol_version;
+    request["version"] = rpc::protocol_version;
     std::string line;
     try {
         line = rpc::exchange_lines(socket_path, request.dump() + '\n', timeout_seconds);

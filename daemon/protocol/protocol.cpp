@@ -340,8 +340,4 @@ void handle(control::Service& service, std::string_view request, const Reply& re
     control::spawn(service.exports.loop(), answer(service, std::string(request), reply));
 }
 
-std::string error_reply(const control::Refusal& refusal) {
-    return rpc::error_reply(refusal);
-}
-
 }  // namespace nvmeofd::protocol

@@ -13,6 +13,4 @@ using Reply = std::function<void(std::string)>;
 /// `reply` is called later, on the control thread. It may never be called if the daemon is stopping.
 void handle(control::Service& service, std::string_view request, const Reply& reply);
 
-std::string error_reply(const control::Refusal& refusal);
-
 }  // namespace nvmeofd::protocol

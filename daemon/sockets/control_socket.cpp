@@ -9,6 +9,7 @@
 #include <boost/asio/write.hpp>
 
 #include "core/text.hpp"
+#include "rpc/framing.hpp"
 #include "rpc/unix_socket.hpp"
 
 namespace nvmeofd::sockets {
@@ -72,7 +73,7 @@ private:
     }
 
     void refuse(control::Refusal::Kind kind, const std::string& message) {
-        write(protocol::error_reply({kind, message}), false);
+        write(rpc::error_reply({kind, message}), false);
     }
 
     void write(std::string reply, bool go_on) {
