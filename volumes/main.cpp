@@ -26,7 +26,7 @@ namespace {
     log::info("nvmeofd-volumes {} is ready", build_version());
     sd_notify(1, "READY=1");
     service.run(std::move(socket), is_activated);
-    log::info("there is no pool, so it stops");
+    log::info("nvmeofd has given it no pool, so it stops");
     std::_Exit(EXIT_SUCCESS);  // without destructors, as other threads still run
 }
 

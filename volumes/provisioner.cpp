@@ -49,11 +49,13 @@ void Provisioner::refuse_on_standby(const std::string& pool) const {
     const auto is_volume = [&](const Record& record) {
         return record.name.pool == pool && !record.name.is_snapshot();
     };
-    // One that is enabled settles it, and the first usually is.
+    // One that is enabled settles it, and the first usually is. One that is not served says nothing.
+    Json served;
     for (const size_t most : {size_t{1}, SIZE_MAX}) {
-        const Json served = daemon_.served(catalog_.select(is_volume, most));
-        if (served.empty() || !std::all_of(served.begin(), served.end(), is_disabled)) return;
+        served = daemon_.served(catalog_.select(is_volume, most));
+        if (!std::all_of(served.begin(), served.end(), is_disabled)) return;
     }
+    if (served.empty()) return;
     throw Refusal(
         Refusal::Kind::in_use,
         fmt::format(
@@ -192,9 +194,9 @@ bool Provisioner::remove(const VolumeName& name, bool dry_run) {
         return false;
     }
     pool->holder_of(*record);
-    // The daemon refuses if a host is attached, and attaches none afterwards.
+    refuse_on_standby(name.pool);
+    // The daemon refuses if the volume is disabled or a host is attached, and attaches none afterwards.
     if (!name.is_snapshot()) daemon_.unserve(*record, dry_run);
-    if (name.is_snapshot()) refuse_on_standby(name.pool);
     if (dry_run) return true;
     catalog_.update(name, [](Record& stored) { stored.stage = Record::Stage::deleting; });
     settle(name);

@@ -41,6 +41,8 @@ void Provisioner::restore_service(ManagedPool& pool, const VolumeName& name) {
     const std::optional<Record> record = settle(name);
     if (!record || name.is_snapshot()) return;
     const Json served = daemon_.served(*record);
+    // The mark that a disk is disabled goes with its subsystem.
+    if (served.is_null()) refuse_on_standby(name.pool);
     if (served.is_null() || served.at("state") == "waiting") {
         // A disk that is disabled is left alone: another server may be using it.
         const std::lock_guard lock(pool.lock());
