@@ -10,6 +10,8 @@
 namespace nvmeofd::config {
 namespace {
 
+constexpr std::string_view nqn_start = "nqn.2026-12.local.nvmeofd:";
+
 constexpr size_t max_lvm_name_bytes = 127;
 
 bool is_name_byte(unsigned char byte) {
@@ -73,7 +75,11 @@ VolumeName VolumeName::parse_snapshot(std::string_view text) {
 }
 
 std::string nqn_prefix_of(const VolumeName& volume) {
-    return fmt::format("nqn.2026-12.local.nvmeofd:{}:{}:", volume.pool, volume.name);
+    return fmt::format("{}{}:{}:", nqn_start, volume.pool, volume.name);
+}
+
+bool is_nqn_of_a_volume(std::string_view nqn) {
+    return nqn.starts_with(nqn_start) && std::ranges::count(nqn.substr(nqn_start.size()), ':') == 2;
 }
 
 }  // namespace nvmeofd::config

@@ -39,6 +39,7 @@ struct VolumeName {
 
 /// A volume is the only namespace of its own subsystem, whose NQN is this and a random part.
 std::string nqn_prefix_of(const VolumeName& volume);
+bool is_nqn_of_a_volume(std::string_view nqn);
 inline constexpr unsigned volume_nsid = 1;
 
 }  // namespace nvmeofd::config

@@ -4,6 +4,7 @@
 #include "daemon/backup/backup.hpp"
 
 #include "config/diff.hpp"
+#include "core/resource_limits.hpp"
 #include "core/text.hpp"
 #include "ctl/commands.hpp"
 #include "daemon/backup/formats.hpp"
@@ -56,6 +57,24 @@ Json backup_of_files(const Invocation& call) {
             {"warnings", backup::left_out_of_backup(loaded.config)}};
 }
 
+/// Files with mistakes say reliably only whom they deny. The rest is what was last in force, if that is
+/// known.
+config::Config present_config(const std::filesystem::path& file, const state::Directory& directory) {
+    config::Loaded loaded = config::load(file);
+    if (loaded.ok()) return std::move(loaded.config);
+    config::Config present;
+    try {
+        if (const auto saved = backup::load_last_good(directory, file))
+            present = config::merge(saved->sources_at(file)).config;
+    } catch (const Error& error) {
+        if (error.code() != EBADMSG) throw;
+    }
+    for (const std::string& host : loaded.config.denied_hosts) {
+        if (!present.denies(host)) present.denied_hosts.push_back(host);
+    }
+    return present;
+}
+
 /// The order of the writes is that of daemon/control/backups.hpp.
 Json restore_to_files(const Invocation& call) {
     const backup::Backup saved = backup::read_backup(call.target);
@@ -63,10 +82,7 @@ Json restore_to_files(const Invocation& call) {
     const state::Directory directory = state_directory_of(call);
     const FileDescriptor lock = call.dry_run ? FileDescriptor() : directory.lock({});
 
-    // Files with mistakes say reliably only whom they deny.
-    const config::Loaded loaded = config::load(file);
-    const config::Config present =
-        loaded.ok() ? loaded.config : config::Config{.denied_hosts = loaded.config.denied_hosts};
+    const config::Config present = present_config(file, directory);
     const backup::RestoredFiles files = backup::plan_files(saved, file, present, directory);
     const config::Config next = config::merge(files.configuration.sources_at(file)).config;
     const backup::RestoredState restored(saved, next, directory);
@@ -95,6 +111,7 @@ Json restore_to_files(const Invocation& call) {
         if (merged != stored) directory.save(merged);
         restored.write_records();
         backup::merge_denials(directory, saved.denials);
+        raise_soft_limit(RLIMIT_NOFILE);  // each file that is replaced stays open until all are
         state::replace_durably(files.writes);
         warnings.emplace_back("nvmeofd is not running; start it to serve what was restored");
     }

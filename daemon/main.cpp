@@ -1,10 +1,10 @@
-#include <sys/resource.h>
 #include <sysexits.h>
 
 #include <CLI/CLI.hpp>
 #include <csignal>
 
 #include "config/spelling.hpp"
+#include "core/resource_limits.hpp"
 #include "core/version/version.hpp"
 #include "daemon/application.hpp"
 #include "daemon/process/async_log.hpp"
@@ -21,13 +21,6 @@ void flush_log_and_abort(int signal) {
     log_to_flush->flush();
     std::signal(signal, SIG_DFL);
     std::raise(signal);
-}
-
-void raise_soft_limit(int resource) {
-    rlimit limit{};
-    if (getrlimit(resource, &limit) != 0) return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(resource, &limit);
 }
 
 [[noreturn]] void serve(const Options& options) {
@@ -57,9 +50,9 @@ void raise_soft_limit(int resource) {
         if (refusal.kind() == control::Refusal::Kind::invalid_config && !options.last_good) {
             log::error(
                 "`nvmeofd --last-good` starts from the last configuration that was in force. Under systemd, "
-                "run "
-                "`systemctl set-environment NVMEOFD_OPTIONS=--last-good`, `systemctl start nvmeofd`, and "
-                "then `systemctl unset-environment NVMEOFD_OPTIONS`");
+                "run `systemctl set-environment NVMEOFD_OPTIONS=--last-good` and `systemctl start nvmeofd`. "
+                "Once you have corrected the files and reloaded, run "
+                "`systemctl unset-environment NVMEOFD_OPTIONS`");
         }
         status = EX_CONFIG;  // which tells systemd not to try again
     } catch (const std::exception& error) {

@@ -51,6 +51,9 @@ Backup make_backup(const state::Directory& directory, SavedConfiguration configu
                   .configuration = std::move(configuration),
                   .state = std::move(state),
                   .denials = load_denials(directory)};
+    for (const std::string& host :
+         config::merge(backup.configuration.sources_at("config.json")).config.denied_hosts)
+        backup.denials.try_emplace({"", host}, written_by_hand);
     for (const auto& [id, disk] : backup.state.disks) {
         if (disk.retired) continue;
         if (const std::optional<DatedRecord> record = load_dated_record(directory, disk.identity)) {

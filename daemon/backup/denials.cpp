@@ -1,5 +1,6 @@
 #include "daemon/backup/denials.hpp"
 
+#include "config/volume_name.hpp"
 #include "daemon/backup/formats.hpp"
 
 namespace nvmeofd::backup {
@@ -9,9 +10,20 @@ std::filesystem::path denials_file(const state::Directory& directory) {
     return directory.path() / "denials.json";
 }
 
+/// Of those on volumes, or of the others.
+void keep_latest(Denials& denials, bool of_volumes, size_t most) {
+    std::vector<Denials::iterator> entries;
+    for (auto entry = denials.begin(); entry != denials.end(); ++entry) {
+        if (config::is_nqn_of_a_volume(entry->first.subsystem) == of_volumes) entries.push_back(entry);
+    }
+    if (entries.size() <= most) return;
+    std::ranges::sort(entries, std::greater(), [](Denials::iterator entry) { return entry->second; });
+    for (const auto entry : std::span(entries).subspan(most)) denials.erase(entry);
+}
+
 void save_denials(const state::Directory& directory, Denials denials) {
-    while (denials.size() > denials_kept)
-        denials.erase(std::ranges::min_element(denials, {}, &Denials::value_type::second));
+    keep_latest(denials, false, denials_kept);
+    keep_latest(denials, true, detachments_kept);
     state::write_durably(denials_file(directory), encode(denials));
 }
 

@@ -17,8 +17,14 @@ struct Denial {
 /// When each was last made, in nanoseconds since 1970.
 using Denials = std::map<Denial, int64_t>;
 
-/// Beyond this, the oldest are forgotten.
+/// The time that a backup gives an entry of `denied_hosts` that no command made. It tells a standby that the
+/// entry is not its own, and so goes with the next backup that lacks it.
+inline constexpr int64_t written_by_hand = 0;
+
+/// Beyond these, the oldest are forgotten. Those on volumes count apart, as Kubernetes makes one for each
+/// pod.
 inline constexpr size_t denials_kept = 16384;
+inline constexpr size_t detachments_kept = 1024;
 
 // These block, and throw Error. One writer at a time.
 

@@ -37,11 +37,12 @@ std::set<Denial> newer_denials(const Backup& backup, const config::Config& prese
     std::set<Denial> newer;
     for (const auto& [denial, time] : log) {
         const auto known = backup.denials.find(denial);
-        const bool is_known = known != backup.denials.end() && known->second >= time;
+        const bool is_known =
+            time == written_by_hand || (known != backup.denials.end() && known->second >= time);
         if (!is_known && !grants(present, denial)) newer.insert(denial);
     }
-    // Only another server's backup can be newer than what is in force. One that was written by hand is not
-    // logged.
+    // Only another server's backup can be newer than what is in force. One that was written by hand here
+    // is not logged.
     const bool is_older = backup.server == server_of(directory);
     for (const std::string& host : present.denied_hosts) {
         if (is_older || !log.contains({"", host})) newer.insert({"", host});
@@ -88,8 +89,16 @@ public:
             const auto* const key_file = std::get_if<config::KeyFile>(&source);
             if (key_file && key_files.insert(key_file->path).second) write_key(key_file->path, format);
         });
-        if (const auto denials = wanted.extract(config::drop_in_directory(file_) / state::denials_drop_in))
-            write(denials.key(), denials.mapped());
+        const auto write_now = [&](const std::filesystem::path& name) {
+            if (const auto entry = wanted.extract(name)) write(entry.key(), entry.mapped());
+        };
+        const std::filesystem::path own_denials = config::drop_in_directory(file_) / state::denials_drop_in;
+        if (wanted[own_denials]) write_now(own_denials);
+        for (const config::Source& source : result_.configuration.sources_at(file_)) {
+            const config::Loaded one =
+                source.name == file_ ? config::parse(source) : config::parse_drop_in(source);
+            if (!one.config.denied_hosts.empty()) write_now(source.name);
+        }
         for (const auto& [name, text] : wanted) write(name, text);
         return std::move(result_);
     }

@@ -83,8 +83,8 @@ RestoredVolumes plan_volumes(Backup& backup, const std::filesystem::path& file, 
         if (subsystem.volume.empty() ||
             !(is_same_server || (served.contains(subsystem.nqn) && !drop_ins.contains(name))))
             continue;
-        if (auto text = state::read_file(config::drop_in_directory(file) / name))
-            drop_ins[name] = std::move(*text);
+        std::optional<std::string> text = state::read_file(config::drop_in_directory(file) / name);
+        if (text && config::parse_drop_in({name, *text}).ok()) drop_ins[name] = std::move(*text);
     }
     return result;
 }

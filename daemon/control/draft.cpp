@@ -12,6 +12,26 @@ namespace {
 constexpr std::string_view deny_all_hint =
     "; `nvmeofctl deny HOST --all` keeps a host out of every subsystem at once";
 
+/// A renamed subsystem leaves one file and enters another. A crash between those two steps would lose it, or
+/// declare its disks twice. So the old file gets the new text, and then the new name.
+std::vector<state::Replacement> replacements_for(const std::vector<FileEdit>& edits) {
+    const auto find_subsystem_file = [&](std::optional<std::string> FileEdit::*absent) {
+        return std::ranges::find_if(edits, [&](const FileEdit& edit) {
+            return !(edit.*absent) && edit.file.filename() != state::listeners_drop_in &&
+                   edit.file.filename() != state::denials_drop_in;
+        });
+    };
+    const auto left = find_subsystem_file(&FileEdit::after);
+    const auto entered = find_subsystem_file(&FileEdit::before);
+    const bool renames = left != edits.end() && entered != edits.end();
+    std::vector<state::Replacement> replacements;
+    if (renames) replacements = {{left->file, entered->after}, {entered->file, entered->after, left->file}};
+    for (auto edit = edits.begin(); edit != edits.end(); ++edit) {
+        if (!renames || (edit != left && edit != entered)) replacements.push_back({edit->file, edit->after});
+    }
+    return replacements;
+}
+
 }  // namespace
 
 Draft::Draft(const Configuration& base, const Locations& locations)
@@ -222,15 +242,13 @@ void Draft::drop_if_empty(const std::string& nqn) {
 }
 
 void write_edits(const std::vector<FileEdit>& edits, state::Cancellation& cancellation) {
-    std::vector<state::Replacement> replacements;
     for (const FileEdit& edit : edits) {
-        replacements.push_back({edit.file, edit.after});
         const std::optional<std::string> present = state::read_file(edit.file);
         if (present == edit.before || present == edit.after) continue;
         throw Error(fmt::format("{} has been changed since it was last read; reload first",
                                 printable(edit.file.native())));
     }
-    state::replace_durably(replacements, &cancellation);
+    state::replace_durably(replacements_for(edits), &cancellation);
 }
 
 }  // namespace nvmeofd::control

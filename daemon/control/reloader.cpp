@@ -10,6 +10,9 @@
 namespace nvmeofd::control {
 namespace {
 
+/// At least. Each takes two syncs, and a restore may have thousands.
+constexpr size_t files_written_in_a_second = 20;
+
 /// The edits were never written, so a place in them would send the administrator to the wrong file.
 Refusal without_places_in(const std::vector<FileEdit>& edits, const Refusal& refusal) {
     std::vector<std::string> mistakes = refusal.details();
@@ -101,7 +104,7 @@ Async<ReloadResult> Reloader::amend(const Draft& draft, ChangeOptions options, G
     if (prepare) co_await prepare();
 
     const auto write = [edits](state::Cancellation& cancellation) { write_edits(edits, cancellation); };
-    co_await store(write);
+    co_await store(write, state::write_timeout);
     changes_.on_failure([this, edits] { return revert(edits); });
     std::vector<std::string> mistakes;
     if (options.checks_other_files) mistakes = co_await file_check_.find_mistakes(stored.files, false);
@@ -114,7 +117,9 @@ Async<ReloadResult> Reloader::replace(std::vector<state::Replacement> files, Pla
     const auto write = [files](state::Cancellation& cancellation) {
         state::replace_durably(files, &cancellation);
     };
-    co_await store(write);
+    const auto timeout =
+        state::write_timeout + std::chrono::seconds(files.size() / files_written_in_a_second);
+    co_await store(write, timeout);
     note_success();
     co_return co_await commit(plan);
 }
@@ -137,8 +142,8 @@ Async<> Reloader::revert(const std::vector<FileEdit>& edits) {
     co_await amend(draft, forced);
 }
 
-Async<> Reloader::store(std::function<void(state::Cancellation&)> write) {
-    const std::string hung = state::hung_directory_text(config::drop_in_directory(locations_.file));
+Async<> Reloader::store(std::function<void(state::Cancellation&)> write, std::chrono::seconds timeout) {
+    const std::string hung = state::hung_directory_text(config::drop_in_directory(locations_.file), timeout);
     // A cancelled write still has to restore the old files, and must not overwrite a later write.
     if (!write_.expired()) throw Error(hung);
     const auto cancellation = std::make_shared<state::Cancellation>();
@@ -147,7 +152,7 @@ Async<> Reloader::store(std::function<void(state::Cancellation&)> write) {
         write(*cancellation);
         return true;
     });
-    const bool ended = co_await job.wait(state::write_timeout);
+    const bool ended = co_await job.wait(timeout);
     if (!ended && cancellation->cancel()) throw Error(hung);
     co_await job.result();
 }

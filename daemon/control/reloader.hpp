@@ -66,7 +66,7 @@ private:
     Async<ReloadResult> read_and_apply(ChangeOptions options);
     void note_refusal(const Refusal& refusal);
     Async<Configuration> validate(const Configuration& base, const std::vector<FileEdit>& edits);
-    Async<> store(std::function<void(state::Cancellation&)> write);
+    Async<> store(std::function<void(state::Cancellation&)> write, std::chrono::seconds timeout);
     void note_success();
     Async<> revert(const std::vector<FileEdit>& edits);
     Async<ReloadResult> commit(Plan& plan);

@@ -62,6 +62,10 @@ void put_in_place(const Replacement& replacement, const Cancellation* cancellati
         if (!is_wanted() || (unlink(file.c_str()) != 0 && errno != ENOENT)) fail_to("remove", file);
         return;
     }
+    if (!replacement.moved_from.empty()) {
+        if (!is_wanted() || rename(replacement.moved_from.c_str(), file.c_str()) != 0) fail_to("write", file);
+        return;
+    }
     // Hidden, so that one left by a crash is never read as a drop-in. The next write replaces it.
     const fs::path draft = file.parent_path() / ("." + file.filename().native() + ".new");
     unlink(draft.c_str());
@@ -136,9 +140,9 @@ void remove_drafts(const fs::path& directory) {
     }
 }
 
-std::string hung_directory_text(const fs::path& directory) {
+std::string hung_directory_text(const fs::path& directory, std::chrono::seconds waited) {
     return fmt::format("{} has not answered for {} s; check that its filesystem is not frozen or hung",
-                       printable(directory.native()), write_timeout.count());
+                       printable(directory.native()), waited.count());
 }
 
 void make_directory_durably(const fs::path& directory) {

@@ -49,6 +49,9 @@ public:
 struct Replacement {
     std::filesystem::path file;
     std::optional<std::string> contents;  ///< nothing to remove the file
+
+    /// If it is set, that file is renamed to this one. An earlier replacement has given it `contents`.
+    std::filesystem::path moved_from;
 };
 
 /// Replaces, creates or removes files, for their owner only, and makes their directories if need be.
@@ -65,7 +68,8 @@ void remove_durably(const std::filesystem::path& file);
 void remove_drafts(const std::filesystem::path& directory);
 
 /// The message for a write to `directory` that has not returned.
-std::string hung_directory_text(const std::filesystem::path& directory);
+std::string hung_directory_text(const std::filesystem::path& directory,
+                                std::chrono::seconds waited = write_timeout);
 
 /// With any parents that are missing.
 void make_directory_durably(const std::filesystem::path& directory);

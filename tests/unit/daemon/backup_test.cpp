@@ -1,6 +1,7 @@
 // backup and restore, on the same server and on a standby.
 
 #include "config/values.hpp"
+#include "config/volume_name.hpp"
 #include "daemon/backup/formats.hpp"
 #include "tests/unit/auth/keys.hpp"
 #include "tests/unit/daemon/rig.hpp"
@@ -41,6 +42,13 @@ protected:
         backup::Backup saved = backup::read_backup(file);
         saved.server = "another";
         put_file(file, backup::encode(saved));
+    }
+
+    void deny_by_hand(const std::string& host) {
+        Json settings = Json::parse(contents_of(config_file));
+        settings["denied_hosts"] = {host};
+        put_file(config_file, settings.dump());
+        ask("reload");
     }
 
     void reinstall() {
@@ -217,6 +225,49 @@ TEST_F(Restoring, ADenialThatWasLiftedIsNotBroughtBack) {
         restore();
         EXPECT_EQ(admits(host1), admitted);
     }
+}
+
+TEST_F(Restoring, DetachmentsFromVolumesDoNotPushADenialOutOfTheLog) {
+    ask("deny", {{"subsystem", nqn}, {"host", host2}});
+    const state::Directory directory(folder / "state");
+    std::vector<backup::Denial> detachments;
+    for (size_t pod = 0; pod <= backup::denials_kept; ++pod)
+        detachments.push_back({config::nqn_prefix_of({"pool", "name"}) + "0", host1 + std::to_string(pod)});
+    backup::log_denials(directory, detachments);
+    EXPECT_EQ(backup::load_denials(directory).size(), backup::detachments_kept + 1);
+    restore();
+    EXPECT_FALSE(admits(host2));
+}
+
+TEST_F(Restoring, AStandbyFollowsADenialThatWasWrittenByHand) {
+    make_foreign();
+    const std::string without = contents_of(file);
+    deny_by_hand(host2);
+    back_up();
+    make_foreign();
+    reinstall();
+    restore();
+    EXPECT_FALSE(admits(host2));
+    put_file(file, without);
+    restore();
+    EXPECT_TRUE(admits(host2));
+
+    deny_by_hand(host1);
+    restore();
+    EXPECT_FALSE(admits(host1)) << "it keeps its own";
+}
+
+TEST_F(Restoring, NoStepAdmitsAHostThatTheBackupDenies) {
+    deny_by_hand(host2);
+    back_up();
+    reinstall();
+    const ObservedCalls observed([&](std::string_view) {
+        const config::Config config = config::load(config_file).config;
+        EXPECT_TRUE(config.subsystems.empty() || config.denies(host2));
+        return 0;
+    });
+    restore();
+    EXPECT_TRUE(admits(host1));
 }
 
 TEST_F(Restoring, OnAStandbyDisksStayDisabledAndCopiesAreAdoptedByForce) {

@@ -111,6 +111,16 @@ class Management(unittest.TestCase):
         self.assertEqual(disks_of(server), {self.uuid: "online"})
         self.assertEqual(server.ask("status")["subsystems"][0]["hosts"], [])
 
+    def test_more_files_are_restored_than_may_be_open_by_default(self):
+        server = self.server
+        backup = self.folder / "backup"
+        server.ctl("backup", backup)
+        server.manager.end()
+        for number in range(100):
+            (self.folder / f"config.d/{number}.json").write_text("{}")
+        server.run(["prlimit", "--nofile=64:", *server.ctl_command("restore", backup, *server.locations)], 0)
+        self.assertEqual(len(list(self.folder.glob("config.d/*.bak"))), 100)
+
     def test_a_standby_takes_over(self):
         backup = self.folder / "backup"
         self.server.ctl("backup", backup)

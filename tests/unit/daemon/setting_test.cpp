@@ -1,9 +1,11 @@
 // set, unlisten, deny --all, dry runs, and the warnings of health.
 
 #include "config/fields.hpp"
+#include "daemon/backup/saved_configuration.hpp"
 #include "daemon/control/export_id.hpp"
 #include "tests/unit/auth/keys.hpp"
 #include "tests/unit/daemon/rig.hpp"
+#include "tests/unit/daemon/system_calls.hpp"
 
 namespace nvmeofd::test {
 namespace {
@@ -176,6 +178,37 @@ TEST_F(Setting, ARenamedSubsystemKeepsItsDisksAndItsListeners) {
     EXPECT_EQ(subsystem["namespaces"][0]["uuid"], uuid);
     EXPECT_EQ(subsystem["namespaces"][0]["state"], "online");
     EXPECT_EQ(ask("deny", {{"subsystem", name}, {"host", host1}})["changed"], true);
+}
+
+TEST_F(Setting, ACrashAtAnyStepOfARenamingLeavesTheSubsystemOnce) {
+    // The files are written in the order of their names, so both orders are tried.
+    for (const auto& [from, to] : {std::pair(nqn, nqn + "z"), {nqn + "z", nqn}}) {
+        int steps = 0;
+        const ObservedCalls observed([&](std::string_view) {
+            const config::Loaded loaded = config::load(config_file);
+            EXPECT_TRUE(loaded.ok());
+            EXPECT_EQ(loaded.config.subsystems.size(), 1);
+            ++steps;
+            return 0;
+        });
+        ask("set", setting("subsystem", {"nqn=" + to}, {{"subsystem", from}}));
+        EXPECT_GE(steps, 4);
+        EXPECT_EQ(ask("status")["subsystems"].at(0)["nqn"], to);
+    }
+}
+
+TEST_F(Setting, ARenamingThatFailsAtAnyStepIsUndone) {
+    const auto drop_ins = [&] { return backup::SavedConfiguration::of(config::read_sources(config_file)); };
+    const backup::SavedConfiguration before = drop_ins();
+    int failing = 1;
+    for (;; ++failing) {
+        int calls = 0;
+        const ObservedCalls observed(
+            [&](std::string_view call) { return call != "unlink" && ++calls == failing ? EIO : 0; });
+        if (refusal("set", setting("subsystem", {"nqn=" + nqn + "z"})) == "no refusal") break;
+        EXPECT_EQ(drop_ins(), before) << failing;
+    }
+    EXPECT_GE(failing, 5);
 }
 
 TEST_F(Setting, ARenamingCanBeRepeated) {

@@ -104,6 +104,25 @@ class Records(Case):
         self.assertEqual(server.volumes()["files/a"]["hosts"], [])
         self.assertTrue(server.ask("volume", "delete", "files/a")["changed"])
 
+    def test_a_lost_drop_in_does_not_make_a_standby_serve_or_delete(self):
+        server = self.server
+        drop_in, = server.folder.glob("config.d/*")
+        for volume in (self.volume, server.create("files/b")):
+            server.ctl("disable", volume["path"])
+        server.service.end()
+        drop_in.unlink()
+        server.ctl("reload", "--force")
+        before = files_of(server)
+        server.start_service()
+        wait_until(lambda: "files/a: every volume" in server.logs(), server.logs)
+        for command in ("volume delete files/a", "snapshot delete files/a@s"):
+            self.assertRegex(server.refusal(*command.split(), status=IN_USE), "every volume .* is disabled")
+        self.assertEqual(files_of(server), before)
+
+        server.ctl("enable", "--all")
+        server.restart_service()  # or it is noticed within 15 s
+        wait_until(lambda: server.volumes()["files/a"]["state"] == "online", server.logs)
+
     def test_a_restore_on_the_same_server_leaves_volumes_as_they_are(self):
         server = self.server
         for name in ("files/deleted", "files/replaced"):
@@ -119,6 +138,21 @@ class Records(Case):
         self.assertEqual((server.volumes(), server.snapshots()), before)
         self.assert_cannot_connect(self.volume, HOST)
         self.assert_tidy()
+
+    def test_a_restore_over_a_broken_file_leaves_volumes_as_they_are(self):
+        server = self.server
+        server.ctl("backup", self.backup)
+        server.create("files/later", "--host", HOST)
+        server.ask("volume", "attach", "files/a", OTHER_HOST, "--shared")
+        before = server.volumes()
+        wait_until((server.folder / "state/last-good.json").exists)
+        server.service.end()
+        server.manager.end()
+        server.config.write_text("{")
+        server.ctl("restore", self.backup, *server.locations)
+        server.manager.start()
+        server.start_service()
+        self.assertEqual(server.volumes(), before)
 
     def test_another_server_takes_over_from_a_backup(self):
         server = self.server
