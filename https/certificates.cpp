@@ -140,6 +140,16 @@ public:
                days > renewal_days && std::ranges::all_of(host_names, is_named);
     }
 
+    /// Replacing a server's certificate that another authority has signed would lock out every client.
+    void refuse_if_foreign(const fs::path& folder) const {
+        const std::optional<KeyPair> present = KeyPair::read(folder / certificate_file, folder / key_file);
+        if (!present || X509_verify(present->certificate.get(), authority_.key.get()) == 1) return;
+        throw Error(
+            fmt::format("{} is from another authority; have that one sign the certificates, or move the "
+                        "folder away and give every client a new certificate",
+                        printable(folder.native())));
+    }
+
     std::vector<fs::path> finish() && {
         if (!request_.dry_run) state::replace_durably(files_);
         return std::move(written_);
@@ -157,6 +167,8 @@ private:
                             "folder away and give every client a new certificate",
                             printable(certificate.native())));
         }
+        if (fs::exists(key))
+            throw Error(printable(certificate.native()) + " is missing; copy it from a client's folder");
         KeyPair made = issue("nvmeofd authority", authority_days, {}, nullptr);
         written_.push_back(certificate);
         files_.push_back({key, made.key_text()});
@@ -175,6 +187,7 @@ private:
 std::vector<fs::path> make_certificates(const CertificateRequest& request) {
     Issuer issuer(request);
     const fs::path server = server_folder(request.folder);
+    issuer.refuse_if_foreign(server);
     if (!request.server_names.empty()) {
         issuer.certify(server, "nvmeofd server",
                        {{NID_ext_key_usage, "serverAuth"},

@@ -9,7 +9,7 @@
 namespace nvmeofd::volumes {
 namespace {
 
-constexpr size_t most_unauthenticated = 256;
+constexpr size_t most_incomplete = 256;
 constexpr std::chrono::seconds handshake_timeout(10);
 constexpr std::chrono::seconds request_timeout(10);
 constexpr std::chrono::seconds response_timeout(30);
@@ -68,6 +68,14 @@ std::pair<unsigned, std::string> refuse(const Refusal& refusal, unsigned status 
     return {status ? status : status_of(refusal.kind()), rpc::error_reply(refusal)};
 }
 
+bool may_name_the_servers_files(const Refusal& refusal) {
+    using enum Refusal::Kind;
+    return refusal.kind() == failed || refusal.kind() == not_ours ||
+           (refusal.kind() == invalid_config &&
+            std::ranges::any_of(refusal.details(),
+                                [](const std::string& line) { return line.find('/') != std::string::npos; }));
+}
+
 }  // namespace
 
 std::optional<std::string> RemoteServer::update() {
@@ -89,53 +97,66 @@ std::optional<std::string> RemoteServer::update() {
     return std::nullopt;
 }
 
+/// A connection that has not made a request as a listed client. The oldest gives way to a new one, so that
+/// neither silent strangers nor a revoked client can lock a client out.
+class RemoteServer::Incomplete {
+public:
+    Incomplete(RemoteServer& server, const FileDescriptor& connection)
+        : server_(server), socket_(connection.get()) {
+        const std::lock_guard lock(server_.mutex_);
+        server_.incomplete_.push_back(socket_);
+        if (server_.incomplete_.size() <= most_incomplete) return;
+        shutdown(server_.incomplete_.front(), SHUT_RDWR);
+        server_.incomplete_.pop_front();
+    }
+    Incomplete(const Incomplete&) = delete;
+    Incomplete& operator=(const Incomplete&) = delete;
+    ~Incomplete() {
+        const std::lock_guard lock(server_.mutex_);
+        server_.incomplete_.remove(socket_);
+    }
+
+private:
+    RemoteServer& server_;
+    const int socket_;
+};
+
 void RemoteServer::serve(const FileDescriptor& connection) {
     const std::optional<config::RemoteManagement> settings = parts_.pools.remote_management();
     if (!settings) return;
     const std::string peer = address_of(connection, getpeername);
+    std::optional<Incomplete> incomplete(std::in_place, *this, connection);
     std::optional<https::TlsStream> stream;
     std::string name;
     try {
-        name = authenticate(stream.emplace(https::server_folder(settings->certificates)), connection);
+        stream.emplace(https::server_folder(settings->certificates)).set_deadline(handshake_timeout);
+        name = stream->accept(connection);
     } catch (const Error& error) {
         return warn(fmt::format("a connection from {} was refused: {}", peer, error.what()));
     }
-    auto [status, body] = respond(*stream, {.local_address = address_of(connection, getsockname)}, name);
-    stream->set_deadline(response_timeout);
-    https::write_response(*stream, status, std::move(body) + '\n');
-    stream->finish();
-}
-
-/// The oldest handshake gives way to a new one, so that silent strangers cannot lock a client out.
-std::string RemoteServer::authenticate(https::TlsStream& stream, const FileDescriptor& connection) {
-    const auto unlist = [this](const int* socket) {
-        const std::lock_guard lock(mutex_);
-        unauthenticated_.remove(*socket);
+    const auto send = [&](const std::pair<unsigned, std::string>& response) {
+        stream->set_deadline(response_timeout);
+        https::write_response(*stream, response.first, response.second + '\n');
+        stream->finish();
     };
-    const int socket = connection.get();
-    const std::unique_ptr<const int, decltype(unlist)> listed(&socket, unlist);
-    {
-        const std::lock_guard lock(mutex_);
-        unauthenticated_.push_back(socket);
-        if (unauthenticated_.size() > most_unauthenticated) {
-            shutdown(unauthenticated_.front(), SHUT_RDWR);
-            unauthenticated_.pop_front();
-        }
-    }
-    stream.set_deadline(handshake_timeout);
-    return stream.accept(connection);
-}
-
-std::pair<unsigned, std::string> RemoteServer::respond(https::TlsStream& stream, Caller caller,
-                                                       const std::string& name) {
     https::Request request;
     try {
-        stream.set_deadline(request_timeout);
-        request = https::read_request(stream);
+        stream->set_deadline(request_timeout);
+        request = https::read_request(*stream);
     } catch (const Error& error) {
-        return refuse({Refusal::Kind::bad_request, fmt::format("the request is refused: {}", error.what())},
-                      error.code() == EMSGSIZE ? 413 : 400);
+        return send(
+            refuse({Refusal::Kind::bad_request, fmt::format("the request is refused: {}", error.what())},
+                   error.code() == EMSGSIZE ? 413 : 400));
     }
+    const Caller caller{.local_address = address_of(connection, getsockname)};
+    incomplete.reset();
+    const auto response = respond(request, caller, name);
+    if (response.first == 403) incomplete.emplace(*this, connection);  // it may never hang up
+    send(response);
+}
+
+std::pair<unsigned, std::string> RemoteServer::respond(const https::Request& request, Caller caller,
+                                                       const std::string& name) {
     try {
         parts_.pools.refresh();
         const auto clients = parts_.pools.remote_management().value_or(config::RemoteManagement{}).clients;
@@ -163,9 +184,9 @@ std::pair<unsigned, std::string> RemoteServer::respond(https::TlsStream& stream,
         return {200, rpc::result_reply(run_command(parts_, caller, command, arguments))};
     } catch (const std::exception& error) {
         const Refusal refusal = Refusal::from(error);
-        if (refusal.kind() != Refusal::Kind::failed && refusal.kind() != Refusal::Kind::not_ours)
-            return refuse(refusal);
-        warn(fmt::format("a request of client {} has failed: {}", quote(name), refusal.what()));
+        if (!may_name_the_servers_files(refusal)) return refuse(refusal);
+        warn(fmt::format("a request of client {} has failed: {}{}", quote(name), refusal.what(),
+                         refusal.details().empty() ? "" : ": " + refusal.details().front()));
         return refuse({Refusal::Kind::failed, fmt::format("it has failed; {}", see_the_server)});
     }
 }

@@ -19,9 +19,10 @@ public:
     std::optional<std::string> update();
 
 private:
+    class Incomplete;
+
     void serve(const FileDescriptor& connection);
-    std::string authenticate(https::TlsStream& stream, const FileDescriptor& connection);
-    std::pair<unsigned, std::string> respond(https::TlsStream& stream, Caller caller,
+    std::pair<unsigned, std::string> respond(const https::Request& request, Caller caller,
                                              const std::string& name);
     void warn(const std::string& message);
 
@@ -30,7 +31,7 @@ private:
     std::optional<Acceptor> acceptor_;
 
     std::mutex mutex_;
-    std::list<int> unauthenticated_;  ///< their sockets, oldest first
+    std::list<int> incomplete_;  ///< their sockets, oldest first
     log::RateLimit warnings_;
 };
 

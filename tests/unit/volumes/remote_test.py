@@ -62,6 +62,13 @@ class Certificates(Remote):
         self.assertRegex(self.certify("--client", "new", status=1)["error"]["message"], "restore them")
         self.assertEqual(self.contents(), before)
 
+    def test_an_authority_that_clients_know_is_never_replaced(self):
+        for lost, message in (("ca.crt", "ca.crt is missing"), ("ca.key", "another authority")):
+            (self.server.certificates / lost).unlink()
+            before = self.contents()
+            self.assertRegex(self.certify("--server", "127.0.0.1", status=1)["error"]["message"], message)
+            self.assertEqual(self.contents(), before)
+
 
 class Access(Remote):
     def test_it_is_off_until_it_is_configured(self):
@@ -116,6 +123,24 @@ class Access(Remote):
         # The newest has not timed out, so the client did not just wait for that.
         silent[-1].setblocking(False)
         self.assertRaises(BlockingIOError, silent[-1].recv, 1)
+
+    def shake_hands(self, client):
+        plain = socket.create_connection(("127.0.0.1", self.server.remote_port), 30)
+        return self.enterContext(client.context.wrap_socket(plain, server_hostname="127.0.0.1"))
+
+    def test_a_revoked_client_does_not_lock_a_client_out(self):
+        self.certify("--client", "revoked")
+        revoked = Client(self.server, self.server.client_folder("revoked"))
+        silent = [self.shake_hands(revoked) for _ in range(300)]
+        self.client.ask("pool/list")
+        self.assertEqual(silent[0].recv(100), b"", "it was not closed, but answered for being late")
+
+    def test_a_late_handshake_or_request_is_ended(self):
+        stranger = self.enterContext(socket.create_connection(("127.0.0.1", self.server.remote_port), 30))
+        slow = self.shake_hands(self.client)
+        slow.sendall(b"POST /v1/pool/list HTTP/1.1\r\n")
+        self.assertEqual(stranger.recv(100), b"")
+        self.assertRegex(slow.recv(100), b"^HTTP/1.1 400 ")
 
     def test_only_json_is_posted_and_only_to_its_operations(self):
         for operation in ("", "pool", "pool_list", "pool/list/", "../v1/pool/list", "status", "serve/volume"):
