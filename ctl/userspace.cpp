@@ -25,6 +25,13 @@ void take_ssd(const nvme::PciFunction& function) {
     nvme::take_from_kernel(function);
 }
 
+/// Something else may have bound it, such as `driverctl`.
+bool is_taken_already(const nvme::PciFunction& function, bool dry_run) {
+    if (function.driver() != "vfio-pci") return false;
+    if (!dry_run) nvme::keep_powered(function);
+    return true;
+}
+
 void give_back_ssd(const nvme::PciFunction& function) {
     doctor::run_system_tool("modprobe", "modprobe nvme");
     nvme::return_to_kernel(function);
@@ -100,15 +107,31 @@ bool is_exported(const Context& context, const std::string& path) {
         .at("changed");
 }
 
-std::set<std::string> exported_addresses(const Context& context) {
-    std::set<std::string> addresses;
+/// Each namespace of the type "nvme", with its state.
+std::vector<std::pair<config::Ssd, std::string>> exported_ssds(const Context& context) {
+    std::vector<std::pair<config::Ssd, std::string>> ssds;
     const Json status = context.ask({{"command", "status"}});
     for (const Json& subsystem : status.at("subsystems")) {
         for (const Json& space : subsystem.at("namespaces")) {
-            if (const auto ssd = config::ssd_named(cell(space, "path"))) addresses.insert(ssd->pci_address);
+            if (const auto ssd = config::ssd_named(cell(space, "path")))
+                ssds.emplace_back(*ssd, cell(space, "state"));
         }
     }
+    return ssds;
+}
+
+std::set<std::string> exported_addresses(const Context& context) {
+    std::set<std::string> addresses;
+    for (const auto& [ssd, state] : exported_ssds(context)) addresses.insert(ssd.pci_address);
     return addresses;
+}
+
+void refuse_if_another_namespace_is_served(const Context& context, const config::Ssd& moving) {
+    for (const auto& [ssd, state] : exported_ssds(context)) {
+        if (ssd.pci_address != moving.pci_address || ssd.nsid == moving.nsid || state != "online") continue;
+        throw Refusal("in_use",
+                      fmt::format("{0} is on the same SSD; run `nvmeofctl disable {0}` first", ssd.text()));
+    }
 }
 
 /// The SSD in the slot may be another one, even the one that this machine runs from.
@@ -121,9 +144,8 @@ void check_is_expected(const nvme::PciFunction& function, const config::Namespac
             fmt::format("it has the serial number {}, and not {}; put the right SSD back, or correct {}",
                         quote(found.serial), quote(wanted.ssd.serial), wanted.origin.text()));
     }
-    if (state::accepts_another_disk(wanted, known) ||
-        state::is_entry_of(*known, storage::fingerprint_at(found.node)))
-        return;
+    // Also after an edit of the address or the type, which may have a mistake in it.
+    if (!known || known->retired || state::is_entry_of(*known, storage::fingerprint_at(found.node))) return;
     throw Error(
         fmt::format(R"(it has the serial number {}, and is not {}; to use it, set "device_serial" in {})",
                     quote(found.serial), known->description, wanted.origin.text()));
@@ -134,7 +156,7 @@ using Wanted = std::vector<std::pair<const config::Namespace*, const state::Know
 /// Returns whether that changes anything.
 bool bind_ssd(const nvme::PciFunction& function, const Wanted& namespaces, bool dry_run) {
     function.check_is_isolated_ssd();
-    if (function.driver() == "vfio-pci") return false;
+    if (is_taken_already(function, dry_run)) return false;
     if (function.driver().empty() && dry_run) return true;
     if (function.driver().empty()) give_back_ssd(function);  // only the kernel's driver shows the serial
     for (const auto& [wanted, known] : namespaces) check_is_expected(function, *wanted, known);
@@ -171,7 +193,7 @@ Json export_to_userspace(const Context& context) {
     if (const std::optional<config::Ssd> ssd = config::ssd_named(path)) {
         const nvme::PciFunction function(ssd->pci_address);
         function.check_is_isolated_ssd();
-        if (function.driver() == "vfio-pci") return context.ask(request);
+        if (is_taken_already(function, context.call.dry_run)) return context.ask(request);
         path = nvme::await_kernel_namespace(function, ssd->nsid).node;
     }
     const nvme::KernelNamespace space = nvme::kernel_namespace_at(path);
@@ -199,6 +221,7 @@ Json export_to_kernel(const Context& context) {
     const FileDescriptor lock = nvme::lock_bindings();
     const nvme::PciFunction function(ssd->pci_address);
     function.check_is_isolated_ssd();
+    refuse_if_another_namespace_is_served(context, *ssd);
     const bool was_taken = function.driver() == "vfio-pci";
     if (context.call.dry_run) {
         if (!was_taken) request["path"] = nvme::await_kernel_namespace(function, ssd->nsid).node;

@@ -37,8 +37,10 @@ public:
 
     Opened open(const Request& request) override {
         const config::Ssd& ssd = request.wanted.ssd;
-        return {driver_.open(
-            {ssd.pci_address, ssd.nsid, ssd.serial, request.options, std::max(pollers_.load(), 1U)})};
+        // The admin poller flushes for some commands. If it shared a queue, that would keep its interrupts
+        // on.
+        const unsigned pollers = std::max(pollers_.load(), 1U) + 1;
+        return {driver_.open({ssd.pci_address, ssd.nsid, ssd.serial, request.options, pollers})};
     }
 
     /// The number of pollers is that of the first configuration, as a change needs a restart.

@@ -17,6 +17,10 @@ constexpr Duration longest_retry_pause = std::chrono::seconds(1);
 /// For a refused disk. It is longer because each try opens a disk that an administrator may be using.
 constexpr Duration refusal_retry_pause = std::chrono::seconds(3);
 
+/// Each try resets an SSD of the type "nvme" and shuts it down, so the pauses between those double up to
+/// this.
+constexpr Duration longest_ssd_retry_pause = std::chrono::minutes(5);
+
 /// Rounds up to a multiple of `period`, so that disks with the same period share one wake-up.
 Time next_multiple(Time now, Duration period) {
     return now - now.time_since_epoch() % period + period;
@@ -331,11 +335,16 @@ void BackingDisk::give_up(Condition condition, const std::string& problem) {
     problem_ = problem;
     unsettled_since_.reset();
 
+    const Time now = services_.loop.now();
+    if (condition != Condition::waiting && wanted_.type == config::NamespaceType::nvme) {
+        retry_pause_ = std::clamp(2 * retry_pause_, refusal_retry_pause, longest_ssd_retry_pause);
+        due_ = now + retry_pause_;
+        return;
+    }
     const Duration longest =
         std::max(manager_.check_interval(),
                  condition == Condition::waiting ? longest_retry_pause : refusal_retry_pause);
     const Duration pause = condition == Condition::waiting ? longer_retry_pause(longest) : longest;
-    const Time now = services_.loop.now();
     due_ = pause == longest ? next_multiple(now, longest) : now + pause;
 }
 

@@ -22,6 +22,7 @@ using namespace std::chrono_literals;
 const sysfs::Path notes = "/run/nvmeofd-bind";
 
 constexpr auto scan_timeout = 30s;
+constexpr auto shutdown_timeout = 70s;
 
 /// The SSD's folder in /sys/class/nvme, or an empty path.
 sysfs::Path controller_of(const PciFunction& function) {
@@ -145,7 +146,7 @@ std::vector<FileDescriptor> claim_namespaces_patiently(const PciFunction& functi
 
 /// Unbinding would wait without end for a process that has the SSD. The daemon may be shutting it down.
 void await_closing(const PciFunction& function) {
-    const auto deadline = std::chrono::steady_clock::now() + 10s;
+    const auto deadline = std::chrono::steady_clock::now() + shutdown_timeout;
     while (!FileDescriptor(open(function.group_node().c_str(), O_RDWR | O_CLOEXEC))) {
         if (const int code = errno; code != EBUSY || std::chrono::steady_clock::now() > deadline)
             throw_errno(fmt::format("cannot give {} back to the kernel", function.address()), code);
@@ -197,13 +198,16 @@ void check_is_unused(const PciFunction& function) {
     claim_namespaces_patiently(function);
 }
 
+void keep_powered(const PciFunction& function) {
+    write_attribute(function.folder() / "power/control", "on");
+}
+
 void take_from_kernel(const PciFunction& function) {
     function.check_is_isolated_ssd();
     const std::vector<FileDescriptor> claims = claim_namespaces_patiently(function);
     note_taking(function);
     rebind(function, "vfio-pci");
-    // vfio-pci lets a closed device lose its power. After a crash of ours, its cache still holds writes.
-    if (function.driver() == "vfio-pci") return write_attribute(function.folder() / "power/control", "on");
+    if (function.driver() == "vfio-pci") return keep_powered(function);
     return_to_kernel(function);
     throw Error(fmt::format("vfio-pci does not take {}; see the kernel's log", function.address()));
 }

@@ -26,6 +26,9 @@ KernelNamespace await_kernel_namespace(const PciFunction& function, uint32_t nsi
 /// Refuses as take_from_kernel() would, and changes nothing.
 void check_is_unused(const PciFunction& function);
 
+/// vfio-pci lets a closed device lose its power. After a crash of ours, its cache still holds writes.
+void keep_powered(const PciFunction& function);
+
 /// Refuses if anything uses any namespace of the SSD. The module vfio-pci must be loaded.
 void take_from_kernel(const PciFunction& function);
 

@@ -73,7 +73,12 @@ Controller::~Controller() {
 /// Deleting a queue ends its commands, so none can fill the cache after the shutdown has emptied it.
 void Controller::shut_down() {
     for (Queue& queue : queues_) queue.suspend();
-    for (const Queue& queue : queues_) admin_->delete_queues(queue.rings());
+    try {
+        for (const Queue& queue : queues_) admin_->delete_queues(queue.rings());
+    } catch (const Error&) {
+        admin_->shut_down(timing_.shutdown);  // which still saves what is in the cache by now
+        throw;
+    }
     admin_->shut_down(timing_.shutdown);
 }
 
@@ -160,11 +165,12 @@ void Controller::update_windows() {
     windows_.splice(windows_.begin(), windows);
 }
 
-void Controller::update_health() {
+bool Controller::update_health() {
     const std::optional<Health> latest = read_health(*admin_);
-    if (!latest) return;
+    if (!latest) return false;
     const std::lock_guard lock(mutex_);
     health_ = latest;
+    return true;
 }
 
 }  // namespace nvmeofd::storage::nvme

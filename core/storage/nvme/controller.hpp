@@ -64,7 +64,9 @@ private:
 
     void supervise();
     void update_windows();
-    void update_health();
+
+    /// Returns false, and keeps the last reading, if the SSD refuses.
+    bool update_health();
 
     // These are in recovery.cpp.
     void check();

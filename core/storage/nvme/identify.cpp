@@ -133,9 +133,12 @@ NamespaceInfo identify_namespace(Admin& admin, const ControllerInfo& controller,
         throw Error(fmt::format("has no namespace {} of plain blocks; correct \"device_nsid\"", nsid),
                     ENODEV);
     }
+    // Like Linux, it relies only on an SSD that also promises zeroes for every deallocated block.
+    const bool zeroes_by_deallocating = (space->dlfeat & NVME_NS_DLFEAT_RB) == NVME_NS_DLFEAT_RB_ALL_0S &&
+                                        (space->dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES) != 0;
     return {.nsid = nsid,
             .geometry = geometry_of(controller, *space, block_size_of(*space, nsid)),
-            .write_zeroes_deallocates = (space->dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES) != 0,
+            .write_zeroes_deallocates = zeroes_by_deallocating,
             .identifier = identifier_of(admin, *space, nsid)};
 }
 

@@ -66,9 +66,11 @@ void Controller::restart() {
 /// A reset keeps the volatile write cache, but an SSD that has lost power would flush an empty one.
 void Controller::check_power_stayed_on() {
     const std::optional<Health> before = health();
-    update_health();
-    if (!info_.has_write_cache || !before || before->power_cycles == health()->power_cycles) return;
-    log::error("{} has lost power, and with it any writes in its cache", name_);
+    const bool has_answered = update_health();
+    if (!info_.has_write_cache || !before || (has_answered && before->power_cycles == health()->power_cycles))
+        return;
+    log::error("{} {} lost power, and with it any writes in its cache", name_,
+               has_answered ? "has" : "refuses to say whether it has");
     for (const auto& [disk, space] : disks_) disk->mark_flush_failed();
 }
 

@@ -33,6 +33,10 @@ struct Unmap {
 };
 using Bar = std::unique_ptr<std::byte, Unmap>;
 
+uint32_t load_register(const std::byte* place) {
+    return *reinterpret_cast<const volatile uint32_t*>(place);
+}
+
 void store_register(std::byte* place, uint32_t value) {
     *reinterpret_cast<volatile uint32_t*>(place) = value;
 }
@@ -52,8 +56,11 @@ public:
         signal_through(VFIO_PCI_REQ_IRQ_INDEX, {&removal_, 1});
     }
 
-    /// The mappings go first, as a reset that fails leaves the SSD running.
+    /// The mappings go before the device, as a reset that fails leaves the SSD running. Its DMA is stopped
+    /// before that, because some platforms treat a fault in the IOMMU as fatal.
     ~VfioDevice() override {
+        const uint64_t command = config_offset_ + PCI_COMMAND;
+        write_at<uint16_t>(command, read_at<uint16_t>(command) & ~PCI_COMMAND_MASTER);
         while (!mappings_.empty()) VfioDevice::unmap(mappings_.begin()->first);
     }
 
@@ -71,14 +78,16 @@ public:
     /// VFIO has no call that masks an MSI-X vector, and NVMe forbids INTMS with MSI-X. So this sets the
     /// vector's mask bit (PCI Express 5.0, section 7.7.2.8). Only the kernel writes the rest of the entry.
     void mask(unsigned vector, bool masked) override {
-        store_register(msix_table_ + size_t{vector} * PCI_MSIX_ENTRY_SIZE + PCI_MSIX_ENTRY_VECTOR_CTRL,
-                       masked ? PCI_MSIX_ENTRY_CTRL_MASKBIT : 0);
+        store_register(control_of(vector), unmasked_[vector] | (masked ? PCI_MSIX_ENTRY_CTRL_MASKBIT : 0));
     }
 
     unsigned vectors() const override { return vectors_; }
 
     void route_interrupts(std::span<const FileDescriptor> events) override {
         signal_through(VFIO_PCI_MSIX_IRQ_INDEX, events);
+        unmasked_.resize(events.size());
+        for (unsigned vector = 0; vector < events.size(); ++vector)
+            unmasked_[vector] = load_register(control_of(vector)) & ~PCI_MSIX_ENTRY_CTRL_MASKBIT;
     }
 
     void allow_dma() override { set_command_bits(PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER); }
@@ -172,6 +181,10 @@ private:
         write_at<uint16_t>(command, read_at<uint16_t>(command) | bits);
     }
 
+    std::byte* control_of(unsigned vector) const {
+        return msix_table_ + size_t{vector} * PCI_MSIX_ENTRY_SIZE + PCI_MSIX_ENTRY_VECTOR_CTRL;
+    }
+
     void find_msix_table() {
         constexpr unsigned most_capabilities = 48;
         uint64_t place = read_at<uint8_t>(config_offset_ + PCI_CAPABILITY_LIST) & ~3U;
@@ -226,6 +239,7 @@ private:
     uint64_t registers_offset_ = 0;
     std::byte* msix_table_ = nullptr;
     unsigned vectors_ = 0;
+    std::vector<uint32_t> unmasked_;         ///< each vector's control word, whose other bits have to be kept
     std::map<uint64_t, uint64_t> mappings_;  ///< sizes by address
 };
 

@@ -81,6 +81,10 @@ userspace_moves() {
     plug_ssd MOVES
     configure "$(ns 2 ram 16MiB)"
     start_daemon
+    make_ext4 "$ssd"
+    mount_at "$scratch/mounted" "$ssd"
+    refused "mounted.*$scratch/mounted" ctl export "$ssd" --userspace
+    umount "$scratch/mounted"
     ctl export "$ssd" --subsystem "$nqn" --nsid 1 >>"$scratch/ctl.log"
     connect
     before=$(<"/sys/block/${disk##*/}/wwid")
@@ -116,12 +120,18 @@ userspace_refusals() {
 
     configure "{\"nsid\": 1, \"type\": \"nvme\", \"pci_address\": \"00:12.0\", \"device_serial\": \"OTHER\"}"
     refused 'serial number "TWO", and not "OTHER"' bind_ssds
+    configure "{\"nsid\": 2, \"type\": \"nvme\", \"pci_address\": \"00:12.0\"}"
+    refused 'serial number "TWO", and is not .*set "device_serial"' bind_ssds
     driver_is nvme "$two"
     configure "{\"nsid\": 1, \"type\": \"nvme\", \"pci_address\": \"00:12.0\"}"
     ctl reload >>"$scratch/ctl.log" 2>&1
     matches "$(ctl status)" 'run .nvmeofctl bind'
     bind_ssds
     eventually 20 status_has access vfio
+    refused "$two is on the same SSD" ctl export "$two/2" --kernel
+    echo auto >"/sys/bus/pci/devices/$two/power/control" # as if something else had bound it
+    bind_ssds
+    file_is "/sys/bus/pci/devices/$two/power/control" on
     configure "$(ns 2 ram 16MiB)"
     ctl reload >>"$scratch/ctl.log"
     matches "$(bind_ssds)" "the kernel has the SSD at $two again"
@@ -130,10 +140,14 @@ userspace_refusals() {
 scenario userspace-faults 180 userspace_faults
 userspace_faults() {
     local other
-    plug_ssd FAULTS '' '{"event": "none", "iotype": "read", "sector": 80000, "errno": 5}'
-    serve_ssd
+    plug_ssd FAULTS '' '{"event": "none", "iotype": "read", "sector": 80000, "errno": 5},
+                        {"event": "none", "iotype": "write", "sector": 80008, "errno": 5}'
+    serve_ssd "$two_pollers, \"metrics\": {}"
     await_disk 2 other
     refused 'Unrecovered Read Error' io read "$disk" 10000
+    refused 'Write Fault' io write "$disk" 10001
+    matches "$(curl --silent --show-error --fail --noproxy '*' http://127.0.0.1:9420/metrics)" \
+        'nvmeofd_ssd_temperature_celsius\{[^}]*nsid="1"[^}]*\} (49\.85|50)' 'nvmeofd_ssd_wear_ratio\{[^}]*\} 0'
     start_ledger "$disk"
 
     # Without bus mastering, the SSD cannot fetch a command, and reports a fatal status.

@@ -169,6 +169,20 @@ TEST_F(BackingDisks, OnlyTheDescriptorsOfRamDisksAreDropped) {
     EXPECT_THAT(descriptors.kept, ::testing::ElementsAre(Key("ram2-later"), Key("tcp1-conn")));
 }
 
+TEST_F(BackingDisks, AnSsdThatIsRefusedIsTriedLessAndLessOften) {
+    const std::string host_bridge = "0000:00:00.0";
+    if (!fs::exists("/sys/bus/pci/devices/" + host_bridge)) GTEST_SKIP() << "NOT RUN: this needs a PCI bus";
+    configure({{{"nsid", 1}, {"type", "nvme"}, {"pci_address", host_bridge}}});
+    start();
+    ASSERT_EQ(status_of(1)["state"], "failed");
+    std::set<Time> tries;
+    for (int second = 0; second < 3600; ++second) {
+        tries.insert(daemon->service.exports.disks().find({nqn, 1})->due());
+        pass(1s);
+    }
+    EXPECT_THAT(tries.size(), ::testing::AllOf(::testing::Ge(12), ::testing::Le(20)));
+}
+
 TEST_F(BackingDisks, AReloadDoesNotWaitForARamDiskThatIsBeingHandedToTheStore) {
     struct SlowStore final : disks::DescriptorStore {
         std::multimap<std::string, FileDescriptor> inherit(std::string_view) override { return {}; }

@@ -168,7 +168,8 @@ void ModelSsd::write_register(uint32_t offset, uint32_t value) {
         pairs_[0] = {address(0x28), address(0x30), (registers_[0x24] & 0xfff) + 1};
         registers_[status_register] = 1;
     } else if (value >> 14 & 3) {
-        EXPECT_EQ(pairs_.size(), 1) << "the I/O queues are deleted before a shutdown";
+        EXPECT_TRUE(pairs_.size() == 1 || faults_.refused_admin_opcode)
+            << "the I/O queues are deleted before a shutdown";
         ++counts_.shutdowns;
         media_ = cache_;
         registers_[status_register] = 1 | 2 << 2;
@@ -213,6 +214,7 @@ void ModelSsd::interrupt(Vector& vector) {
 
 uint16_t ModelSsd::run_admin(const Command& command, uint32_t& result) {
     const uint16_t id = command.dword(10);
+    if (command.opcode() == faults_.refused_admin_opcode) return invalid_field;
     switch (command.opcode()) {
     case 0x00: pairs_.at(id).submissions = 0; return 0;
     case 0x01: pairs_.at(id).submissions = command.qword(6); return 0;

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "core/storage/nvme/pci_device.hpp"
@@ -35,6 +36,7 @@ public:
         bool cannot_map = false;  ///< memory of exactly 1 MiB
         uint16_t status = 0;      ///< for every I/O command
         bool fails_once = false;
+        std::optional<uint8_t> refused_admin_opcode;
     };
 
     struct Counts {

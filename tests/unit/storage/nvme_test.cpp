@@ -17,6 +17,8 @@ protected:
     static constexpr uint8_t write_opcode = 0x01;
     static constexpr uint8_t zeroes_opcode = 0x08;
     static constexpr uint8_t discard_opcode = 0x09;
+    static constexpr uint8_t get_log_page_opcode = 0x02;
+    static constexpr uint8_t delete_completion_queue_opcode = 0x04;
 
     OpenedDisk open(nvme::Driver::Request request = {}) {
         request.address = "0000:5e:00.0";
@@ -262,6 +264,23 @@ TEST_F(NvmeDriver, FailsFlushesAfterThePowerWasLost) {
     EXPECT_EQ(rig.read(*channel, 0, 512), "0*512");
     EXPECT_TRUE(opened.disk->flush_failed());
     EXPECT_EQ(run(Operation::flush), Outcome::failed);
+}
+
+TEST_F(NvmeDriver, FailsFlushesIfItWillNotSayWhetherThePowerWasLost) {
+    serve();
+    rig.write(*channel, 0, 512, 'a');
+    ssd.change([](Traits&, Faults& faults) { faults.refused_admin_opcode = get_log_page_opcode; });
+    ssd.lose_power();
+    EXPECT_EQ(rig.read(*channel, 0, 512), "0*512");
+    EXPECT_EQ(run(Operation::flush), Outcome::failed);
+}
+
+TEST_F(NvmeDriver, ShutsDownEvenIfAQueueCannotBeDeleted) {
+    serve();
+    rig.write(*channel, 0, 512, 'a');
+    ssd.change([](Traits&, Faults& faults) { faults.refused_admin_opcode = delete_completion_queue_opcode; });
+    close();
+    EXPECT_EQ(ssd.stable_byte(0), 'a');
 }
 
 TEST_F(NvmeDriver, ShutsDownForAnOrderlyRemovalOnly) {
