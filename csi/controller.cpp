@@ -159,6 +159,9 @@ void Controller::detach(const std::string& id, const std::string& node, const Js
     // Any detach waits for the writes of hosts that were detached earlier.
     if (hosts.empty()) hosts.push_back(node);
     for (const std::string& host : hosts) server_.ask("volume/detach", {{"volume", id}, {"host", host}});
+    // A publication that another driver had sent may have taken effect since `volume` was read.
+    if (const Json now = server_.find(VolumeName::parse(id)); !now.is_null() && !hosts_of(node, now).empty())
+        throw Refusal(Kind::busy, "the volume has just been published to the node");
 }
 
 void Controller::remove(const std::string& id, bool is_snapshot) {

@@ -23,16 +23,14 @@ namespace sysfs = storage::sysfs;
 constexpr const char* fabrics_device = "/dev/nvme-fabrics";
 constexpr std::chrono::seconds device_timeout(30);
 
-/// A node's id may be the machine's own NQN, whose controllers are not the driver's.
-bool is_of_a_volume(const std::string& subsystem) {
-    const std::string example = config::nqn_prefix_of({"pool", "name"});
-    return subsystem.starts_with(example.substr(0, example.find(':') + 1));
-}
-
 /// Returns an errno value, or 0.
 int write_to(const sysfs::Path& file, const std::string& text) {
     const FileDescriptor output(open(file.c_str(), O_WRONLY | O_CLOEXEC));
     return output && write(output.get(), text.data(), text.size()) >= 0 ? 0 : errno;
+}
+
+bool is_live(const sysfs::Path& controller) {
+    return sysfs::text(controller / "state") == "live";
 }
 
 std::vector<sysfs::Path> controllers_of(const std::string& node, const std::string& nqn_prefix) {
@@ -133,13 +131,11 @@ void drop_earlier_publications(const std::string& node, const Route& route) {
             return sysfs::text(controller / "hostnqn") == host_of(node, route.publication);
         });
         if (earlier.empty()) return;
-        for (const sysfs::Path& controller : earlier) {
-            // Either it has yet to notice the fence, or the call is the one that is out of date.
-            if (sysfs::text(controller / "state") == "live" || SystemClock().now() >= deadline)
-                throw rpc::Refusal(rpc::Refusal::Kind::unreachable,
-                                   "the node is still connected for another publication of the volume");
-            write_to(controller / "delete_controller", "1");
-        }
+        // Either it has yet to notice the fence, or the call is the one that is out of date.
+        if (std::ranges::any_of(earlier, is_live) || SystemClock().now() >= deadline)
+            throw rpc::Refusal(rpc::Refusal::Kind::unreachable,
+                               "the node is still connected for another publication of the volume");
+        for (const sysfs::Path& controller : earlier) write_to(controller / "delete_controller", "1");
         std::this_thread::sleep_for(std::chrono::milliseconds(50));
     }
 }
@@ -164,15 +160,16 @@ void disconnect(const std::string& node, const std::string& nqn_prefix) {
 
 bool stop_reconnecting(const std::string& node, const std::string& subsystem, const std::string& controller) {
     const sysfs::Path folder = sysfs::Path("/sys/class/nvme") / controller;
-    return is_of_a_volume(subsystem) && config::contains(controllers_of(node, subsystem), folder) &&
+    // A node's id may be the machine's own NQN, whose other controllers are not the driver's.
+    return config::is_nqn_of_a_volume(subsystem) &&
+           config::contains(controllers_of(node, subsystem), folder) &&
            sysfs::text(folder / "state") == "connecting" && write_to(folder / "delete_controller", "1") == 0;
 }
 
 bool rescan(const std::string& node, const std::string& nqn_prefix) {
     bool any_live = false;
     for (const sysfs::Path& controller : controllers_of(node, nqn_prefix))
-        any_live |= sysfs::text(controller / "state") == "live" &&
-                    write_to(controller / "rescan_controller", "1") == 0;
+        any_live |= is_live(controller) && write_to(controller / "rescan_controller", "1") == 0;
     return any_live;
 }
 

@@ -81,6 +81,8 @@ void check_ext4(const Device& device) {
 }  // namespace
 
 std::string find_or_make_filesystem(const Device& device, const std::string& wanted, bool read_only) {
+    // While it is open, no other volume can get its name and number, even if the node loses this one.
+    const FileDescriptor held = open_device(device, O_RDONLY);
     if (is_blank(device)) {
         if (read_only) refuse_contents("the volume is blank, and cannot be formatted while it is read-only");
         std::string type = wanted.empty() ? "ext4" : wanted;

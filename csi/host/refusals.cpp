@@ -29,8 +29,12 @@ struct ControllerMessage {
     }
 };
 
-/// Empty unless the text says that a subsystem has refused this node.
+/// Empty unless the text says that a subsystem has refused this node, or has been deleted.
 std::string subsystem_that_refuses(const std::string& node, std::string_view text) {
+    constexpr std::string_view deleted = "Connect Invalid Data Parameter, subsysnqn \"";
+    if (text.starts_with(deleted) && text.substr(deleted.size()).ends_with('"'))
+        return std::string(text.substr(deleted.size(), text.size() - deleted.size() - 1));
+
     constexpr std::string_view start = "Connect for subsystem ";
     constexpr std::string_view middle = " is not allowed, hostnqn: ";
     const size_t end = text.find(middle);

@@ -316,18 +316,20 @@ class Sharing(ClusterTest):
         self.refused("FAILED_PRECONDITION", volume.publish, second)
         self.assertEqual(read_start(volume.publish(second, readonly=True).path, 4), bytes(4))
 
-    def test_the_cost_of_an_idle_driver_is_noted_and_it_still_answers(self):
+    def test_an_idle_driver_and_volume_service_leave_the_processor_alone(self):
         self.create("files").use()
 
         def nanoseconds():
-            tasks = [task for each in (self.controller, self.node)
-                     for task in Path(f"/proc/{each.process.pid}/task").iterdir()]
+            pids = self.controller.process.pid, self.node.process.pid, text_of("volumes.pid")
+            tasks = [task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir()]
             return {task: int(text_of(task / "schedstat").partition(" ")[0] or 0) for task in tasks}
 
         before, began = nanoseconds(), time.monotonic_ns()
         time.sleep(10)
         used = sum(max(now - before.get(task, 0), 0) for task, now in nanoseconds().items())
-        shell(f"note 'an idle controller and node: {used / (time.monotonic_ns() - began):.3%} of a core'")
+        share = used / (time.monotonic_ns() - began)
+        shell(f"note 'an idle controller, node and volume service: {share:.3%} of a core'")
+        self.assertLess(share, 0.05)
         self.assertTrue(self.node.Probe().ready.value)
 
 
@@ -403,6 +405,16 @@ class Keys(ClusterTest):
             self.assertTrue(volume.stage().publish().stored() == stored, "an old write has landed")
 
 
+class Reboot(ClusterTest):
+    def test_writes_wait_while_the_server_comes_back_with_its_volume_group_inactive(self):
+        volume = self.create("files").use()
+        writer = self.write_on(volume.path / "records")
+        restart_server(volume.id, "reboot_the_server")
+        writer.makes_progress()
+        records = writer.stop()
+        self.assertEqual((volume.release().use().path / "records").read_bytes(), records)
+
+
 class Failures(ClusterTest):
     def test_writes_wait_while_the_server_restarts(self):
         volume = self.create("files").use()
@@ -437,6 +449,15 @@ class Failures(ClusterTest):
         old.unpublish().unstage()
         self.assertEqual(mounts_in(old.node.folder), {})
         writer.makes_progress()
+
+    def test_a_node_gives_up_a_volume_that_was_deleted_while_it_was_cut_off(self):
+        volume = self.create("block", raw()).use()
+        writer = self.write_on(volume.path)
+        (controller,) = controllers(volume.id)
+        (controller / "reconnect_delay").write_text("10")
+        shell("allow_deleted_volume")
+        self.controller.DeleteVolume(volume_id=volume.detach().id)
+        await_true(lambda: writer.error and not controllers(volume.id), "the node to give up", 60)
 
     def test_a_fenced_node_stages_the_volume_anew_when_it_returns(self):
         volume = self.create("files").use()

@@ -297,6 +297,84 @@ killed_during_lvcreate() {
     put "$disk" 0 a
 }
 
+# Writes LVM's changing tools to bin/. The call whose number is in "kill-at" runs, and then kills the service.
+kill_after_each_tool() {
+    local tool
+    mkdir -p bin
+    for tool in lvcreate lvchange lvextend lvremove; do
+        cat >"bin/$tool" <<SCRIPT
+#!/bin/bash
+$(command -v "$tool") "\$@" || exit
+left=\$((\$(<$scratch/kill-at) - 1))
+echo \$left >$scratch/kill-at
+((left != 0)) || kill -KILL \$PPID
+SCRIPT
+        chmod +x "bin/$tool"
+    done
+}
+
+# is_tidy: each logical volume has a finished record, and each record a logical volume.
+is_tidy() {
+    local listed
+    listed=$(ctl volume list && ctl snapshot list)
+    [[ ! $listed =~ creating|deleting && $(grep -c '^p/' <<<"$listed") == "$(logical_volumes p | wc -l)" ]]
+}
+
+# killed_after_call N COMMAND...: kills the service after the command's Nth tool, and then repeats the command.
+killed_after_call() {
+    echo "$1" >kill-at
+    not ctl "${@:2}" || fail "$* has fewer calls"
+    wait "$volumes" 2>/dev/null || true
+    start_volumes env "PATH=$scratch/bin:$PATH"
+    eventually 60 is_tidy
+    ctl "${@:2}"
+}
+
+scenario killed-after-each-lvm-call 480 killed_after_each_lvm_call
+killed_after_each_lvm_call() {
+    local call
+    new_thin_pool p
+    echo 0 >kill-at
+    kill_after_each_tool
+    serve_pools "$(thin_pool p)" env "PATH=$scratch/bin:$PATH"
+    killed_after_call 1 volume create p/a --size 4MiB
+    connect_volume ctl volume attach p/a
+    put "$disk" 0 a
+    killed_after_call 1 volume resize p/a --size 8MiB
+    eventually 20 size_is "$disk" 8
+    killed_after_call 1 snapshot create p/a@s
+    put "$disk" 0 b
+    for call in 1 2 3; do # copy, activate and grow
+        killed_after_call "$call" volume create "p/c$call" --from p/a@s --size 12MiB
+        connect_volume ctl volume attach "p/c$call"
+        size_is "$disk" 12
+        block_is "$disk" 0 a
+        disconnect
+    done
+    ctl volume detach p/c1 --all
+    killed_after_call 1 volume delete p/c1
+    killed_after_call 1 snapshot delete p/a@s
+    equals "$(logical_volumes p | wc -l)" 3 'the logical volumes that are left'
+}
+
+# The server's LVM has no filter here, and still does not look into volumes.
+scenario lvm-inside-a-volume 180 lvm_inside_a_volume
+lvm_inside_a_volume() {
+    new_thin_pool fast
+    serve_pools "$(thin_pool fast)"
+    connect_volume ctl volume create fast/a --size 16MiB
+    vgcreate --quiet --config "devices {global_filter=[\"a|^$disk|\", \"r|.|\"]}" hosts-own "$disk"
+    disconnect
+    sed -i 's/devices {.*//' "$LVM_SYSTEM_DIR/lvm.conf"
+    ctl snapshot create fast/a@s
+    connect_volume ctl volume create fast/b --from fast/a@s
+    disconnect
+    matches "$(blkid --probe "$backing")" LVM2_member
+    matches "$(pvs --noheadings --options pv_name)" "^ *$fast_device *\$"
+    ctl volume detach fast/b --all
+    ctl volume delete fast/b
+}
+
 scenario slow-snapshot 180 slow_snapshot
 slow_snapshot() {
     local hung
@@ -321,6 +399,7 @@ slow_snapshot() {
 # volumes-on-xfs-and-lvm stays in the default tier.
 tier soak thin-volumes-are-blank snapshot-under-load-lvm snapshot-under-load-xfs full-pool-of-volumes
 tier soak volume-group-comes-and-goes hung-lvcreate killed-during-lvcreate slow-snapshot
+tier soak killed-after-each-lvm-call lvm-inside-a-volume
 
 suite service --systemd
 

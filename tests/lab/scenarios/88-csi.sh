@@ -73,7 +73,7 @@ scenario csi-thin-pool 400 csi_on_a_thin_pool
 csi_on_a_thin_pool() {
     new_thin_pool pool 256
     serve_csi "$(thin_pool pool "$overcommitted")"
-    run_csi_tests node_test Growth -k test_ext4
+    run_csi_tests node_test Growth Reboot -k test_ext4 -k test_writes
 }
 
 scenario csi-formatting 240 csi_never_formats_data
@@ -109,6 +109,15 @@ fail_reads_of_the_pool() {
     remap pool "0 $sectors flakey $below 0 0 1 1 error_reads"
 }
 
+# The daemon is back, and the node has connected to it, before anything activates the volume group.
+reboot_the_server() {
+    kill_daemon
+    eventually 30 vgchange --quiet --activate n lab-pool
+    start_daemon
+    eventually 60 says "nqn.2026-12.io.example:node1" ctl connections --hosts
+    kill_daemon
+}
+
 mend_the_pool() {
     remap pool "0 $sectors linear $below 0"
 }
@@ -126,6 +135,12 @@ allow_wrong_keys() {
 # allow_fencing HOST_NQN: it is refused when it reconnects, and its disk and filesystem then fail.
 allow_fencing() {
     nqn='[^ ]+' expect_refused_host "$1"
+    allow_lost_volume
+}
+
+allow_deleted_volume() {
+    expect_kernel "nvme $any_controller: Connect Invalid Data Parameter, subsysnqn " \
+        "nvme $any_controller: failed to connect queue: 0 ret=$((0x4182))\$"
     allow_lost_volume
 }
 
