@@ -68,9 +68,10 @@ DESTDIR=%{buildroot} cmake --install build --component nvmeofd-rbd
 %post
 %{?systemd_post:%systemd_post nvmeofd.service}
 # The old daemon is still serving. Its own arguments say which configuration and state to check.
+# The next start may be without --last-good, so the files themselves have to be valid.
 pid=$(systemctl show --property=MainPID --value nvmeofd.service 2>/dev/null) || pid=0
 [ "${pid:-0}" != 0 ] || exit 0
-if tail -z -n +2 "/proc/$pid/cmdline" | xargs -0 %{_sbindir}/nvmeofd --check; then
+if tail -z -n +2 "/proc/$pid/cmdline" | grep -zvx -- --last-good | xargs -0 %{_sbindir}/nvmeofd --check; then
     # One restart, not a stop and a start: systemd keeps the RAM disks only over a restart.
     systemctl daemon-reload
     systemctl try-restart nvmeofd.service || echo "nvmeofd did not start: see 'journalctl -u nvmeofd'." >&2

@@ -92,6 +92,10 @@ starts_from_the_last_good_one() {
     end_step
     exits 1 'runs on the last good configuration' nvmeofctl health
 
+    # Without the variable, an upgrade's restart would meet the broken file.
+    systemctl unset-environment NVMEOFD_OPTIONS
+    refused 'listners.*the old one goes on serving' /run/dpkg/info/nvmeofd.postinst configure 0.1.0
+
     reload_service
     nvmeofctl health --strict
     block_is "$disk" 1 g
