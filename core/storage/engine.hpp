@@ -50,9 +50,9 @@ public:
     const std::map<MemoryKey, Registration>& registered() const { return registered_; }
     uint64_t memory_changes() const { return memory_changes_; }
 
-    /// Hands this turn's operations to the kernel and takes its completions, in at most one system
-    /// call. Returns whether there were any of either, or finished() holds any. A completion wakes a
-    /// sleeping poller.
+    /// Hands the rest of this turn's operations to the kernel and takes its completions, in at most one
+    /// system call for each ring. Returns whether there were any of either, or finished() holds any. A
+    /// completion wakes a sleeping poller.
     bool poll() { return (*outstanding_in_ring_ && poll_ring()) || !finished_.empty(); }
 
     /// For backends, on the poller's thread.

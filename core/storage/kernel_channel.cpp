@@ -81,7 +81,17 @@ WorkQueue KernelChannel::make_work_queue(unsigned width) {
             [this](Io& io, int error) { finish(io, error); }};
 }
 
+/// A polled disk's usual transfer ends as it would in route(), but without a stack frame.
 void KernelChannel::submit(Io& io) {
+    const auto is_allowed = [&] {
+        return io.operation == Operation::read || (io.operation == Operation::write && !disk_.read_only());
+    };
+    if (!is_worth_polling(io) || !is_judged() || in_ring_ == most_in_ring || !is_allowed()) return route(io);
+    ++in_ring_;
+    ring_->submit_polled(io, *this);
+}
+
+void KernelChannel::route(Io& io) {
     if (io.operation == Operation::read) return transfer(io);
     if (io.operation == Operation::flush) return flush(io);
     if (disk_.read_only()) return complete_with(engine_, io, EROFS);
@@ -117,22 +127,24 @@ bool KernelChannel::file_still_holds(const Io& io) {
     return io.offset + io.length <= file_size_;
 }
 
-bool KernelChannel::is_busy() {
-    const Duration elapsed = engine_.poller().now() - counting_since_;
-    if (elapsed >= busy_period) [[unlikely]] {
-        busy_ = completed_ * busy_gap >= elapsed && engine_.poller().may_spin_for(busy_gap);
-        very_busy_ = std::exchange(completed_, 0) * batching_gap >= elapsed;
-        counting_since_ += elapsed;
-    }
-    return busy_;
+void KernelChannel::judge_load() {
+    const Time now = engine_.poller().now();
+    const Duration elapsed = now - judged_until_ + busy_period;
+    busy_ = completed_ * busy_gap >= elapsed && engine_.poller().may_spin_for(busy_gap);
+    very_busy_ = std::exchange(completed_, 0) * batching_gap >= elapsed;
+    judged_until_ = now + busy_period;
 }
 
-bool KernelChannel::is_worth_polling(const Io& io) {
-    return is_busy() && io.length <= largest_polled && !io.durable;
+bool KernelChannel::is_judged() const {
+    return engine_.poller().now() < judged_until_;
+}
+
+bool KernelChannel::is_worth_polling(const Io& io) const {
+    return may_poll_ && busy_ && io.length <= largest_polled && !io.durable;
 }
 
 bool KernelChannel::is_worth_batching() {
-    if (!is_busy() || !very_busy_ || in_ring_ <= smallest_batch) return false;
+    if (!busy_ || !very_busy_ || in_ring_ <= smallest_batch) return false;
     if (!batches_) [[unlikely]] {
         try {
             batches_.emplace(engine_, static_cast<Client&>(*this), disk_.descriptor(),
@@ -157,16 +169,26 @@ void KernelChannel::transfer(Io& io) {
         io.operation == Operation::write && disk_.kind() != KernelDisk::Kind::block_device;
     if (could_extend && !file_still_holds(io)) return transfers_.push(io);
     ++in_ring_;
-    if (may_poll_ && is_worth_polling(io)) return ring_->submit_polled(io, *this);
+    if ((may_poll_ || may_batch_) && !is_judged()) judge_load();
+    if (is_worth_polling(io)) return ring_->submit_polled(io, *this);
     if (may_batch_ && is_worth_batching()) return batches_->submit(io);
     ring_->submit(io, *this);
 }
 
+/// The usual result needs no stack frame either.
 void KernelChannel::transferred(Io& io, int result) {
     --in_ring_;
+    if (result != static_cast<int>(io.length) || io.durable || !waiting_for_ring_.empty()) [[unlikely]] {
+        return transferred_otherwise(io, result);
+    }
+    ++completed_;
+    complete_with(engine_, io, 0);
+}
+
+void KernelChannel::transferred_otherwise(Io& io, int result) {
     while (in_ring_ < most_in_ring && !waiting_for_ring_.empty()) transfer(waiting_for_ring_.pop());
 
-    if (result == static_cast<int>(io.length)) [[likely]] {
+    if (result == static_cast<int>(io.length)) {
         ++completed_;
         finish(io, 0);
     } else if (deserves_second_try(result)) {

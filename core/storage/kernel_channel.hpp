@@ -20,15 +20,18 @@ public:
 private:
     bool in_memory() const { return disk_.kind() == KernelDisk::Kind::memory_file; }
     WorkQueue make_work_queue(unsigned width);
+    [[gnu::noinline]] void route(Io& io);
     void write(Io& io);
     bool file_still_holds(const Io& io);
-    bool is_busy();
-    bool is_worth_polling(const Io& io);
+    void judge_load();
+    bool is_judged() const;
+    bool is_worth_polling(const Io& io) const;
     bool is_worth_batching();
     void end_batches_if_unused();
     void transfer(Io& io);
     void transfer_without_ring(Io& io);
     void transferred(Io& io, int result) override;
+    [[gnu::noinline]] void transferred_otherwise(Io& io, int result);
     void finish(Io& io, int error);
     void flush(Io& io);
 
@@ -42,8 +45,8 @@ private:
     const bool may_poll_;
     bool busy_ = false;
     bool very_busy_ = false;
-    unsigned completed_ = 0;  ///< since `counting_since_`
-    Time counting_since_;
+    unsigned completed_ = 0;  ///< since the load was last judged
+    Time judged_until_;
 
     bool may_batch_;
     bool batched_lately_ = false;

@@ -15,6 +15,11 @@ void PolledRing::set_memory(MemoryKey key, std::span<std::byte> memory) {
     if (has_memory_ || memory.empty()) has_memory_ &= replace_buffer(ring_, key, memory);
 }
 
+void PolledRing::enter() {
+    queued_ = 0;
+    enter_ring(ring_);
+}
+
 /// The pauses double, so a disk that has become slow takes at most twice its time, and a hung one costs
 /// little.
 void PolledRing::wake_later() {

@@ -27,12 +27,13 @@ public:
             RWF_NOWAIT;
         ++outstanding_;
         progress_at_ = poller_.now();  // also while another disk hangs
+        if (++queued_ == most_in_a_submission) enter();
     }
 
     /// As reap_ring(), after it has submitted and asked the disks once.
     template <class Transferred>
     unsigned poll(Transferred transferred) {
-        enter_ring(ring_);
+        enter();
         const unsigned count = reap_ring(ring_, transferred);
         outstanding_ -= count;
         if (count) progress_at_ = poller_.now();
@@ -47,12 +48,14 @@ private:
     static constexpr unsigned entries = 1024;
     static constexpr Duration shortest_pause = std::chrono::microseconds(50);
 
+    void enter();
     void wake_later();
 
     Poller& poller_;
     io_uring ring_{};
     bool has_memory_ = false;  ///< all that the other ring has is registered here too
     unsigned outstanding_ = 0;
+    unsigned queued_ = 0;  ///< since the last system call
     Time progress_at_;
     Time wakes_at_;
     Timer waking_;

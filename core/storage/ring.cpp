@@ -95,6 +95,7 @@ void Ring::submit(Io& io, Client& client) {
     ++outstanding_;
     if (io_uring_sq_space_left(ring_.get()) > 0 && waiting_for_room_.empty()) [[likely]] {
         prepare(io);
+        if (io_uring_sq_ready(ring_.get()) == most_in_a_submission && !client.may_block_) enter();
     } else {
         waiting_for_room_.push(io);
     }

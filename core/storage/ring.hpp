@@ -49,7 +49,7 @@ public:
     MemoryKey register_memory(std::span<std::byte> memory);
     void unregister_memory(MemoryKey key);
 
-    /// Queues a read or write for the next poll(). Uses io.scratch[0].
+    /// Queues a read or write until the next poll(), or until a submission is full. Uses io.scratch[0].
     void submit(Io& io, Client& client);
 
     /// Prepares for submit_polled(). Returns whether the kernel allows it.

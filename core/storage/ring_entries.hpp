@@ -10,6 +10,10 @@
 /// What Ring and PolledRing share.
 namespace nvmeofd::storage {
 
+/// Linux allocates a submission's first 32 block requests together (BLK_MAX_REQUEST_COUNT), and the rest one
+/// by one. That costs more than another system call.
+inline constexpr unsigned most_in_a_submission = 32;
+
 /// An empty `memory` frees the slot.
 inline bool replace_buffer(io_uring& ring, MemoryKey key, std::span<std::byte> memory) {
     const iovec buffer{.iov_base = memory.data(), .iov_len = memory.size()};

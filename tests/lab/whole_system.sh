@@ -96,7 +96,6 @@ report() {
 }
 
 count_through_the_kernel() {
-    local -A polled_budget=([read]=5000 [write]=5200)
     printf '%-32s %8s %8s %8s\n' 'Instructions, whole system' nvmeofd budget fio
     ours=$(count_daemon read '"type": "null", "size": "1GiB"')
     report 'read, null disk' "$ours" 750
@@ -105,8 +104,7 @@ count_through_the_kernel() {
         for operation in read write; do
             ours=$(count_daemon "$operation" "\"type\": \"block\", \"path\": \"$ssd\"")
             if ((poll_queues)); then
-                report "$operation, block, poll queues" "$ours" "${polled_budget[$operation]}" \
-                    "$(count_fio "$operation" --hipri)"
+                report "$operation, block, poll queues" "$ours" 5000 "$(count_fio "$operation" --hipri)"
             else
                 report "$operation, block, interrupts" "$ours" 7300 "$(count_fio "$operation")"
             fi
@@ -122,7 +120,7 @@ count_through_vfio() {
     for operation in read write; do
         ours=$(count_daemon "$operation" "\"type\": \"nvme\", \"pci_address\": \"$pci_address\"")
         theirs=${spdk:+$(count_spdk "$operation")}
-        report "$operation, nvme" "$ours" $((${theirs:-3600} < 3600 ? theirs / 2 : 1800)) "$theirs"
+        report "$operation, nvme" "$ours" $((${theirs:-3000} < 3000 ? theirs / 2 : 1500)) "$theirs"
     done
 }
 
