@@ -98,6 +98,7 @@ bool Provisioner::create(const CreateRequest& request) {
     const auto claim = claims_.claim({name.text()});
     if (const std::optional<Record> present = settle(name, request.dry_run)) {
         check_repeats(request, *present);
+        if (daemon_.served(*present).is_null()) refuse_on_standby(name.pool);
         return !request.dry_run && daemon_.serve(*present);
     }
     if (request.source && request.source->pool != name.pool)
@@ -160,9 +161,11 @@ bool Provisioner::resize(const VolumeName& name, const WantedSize& size, bool dr
     const auto pool = pools_.require(name.pool);
     const auto claim = claims_.claim({name.text()});
     Record record = require_ready(name);
+    const Json served = daemon_.served(record);
+    if (served.is_null()) refuse_on_standby(name.pool);
     const bool grows = size.least > record.size;
     if (grows) {
-        if (is_disabled(daemon_.served(record)))
+        if (is_disabled(served))
             throw Refusal(Refusal::Kind::in_use,
                           name.text() + " is disabled, so another server may be using it; enable it first");
         const std::lock_guard lock(pool->lock());

@@ -14,8 +14,8 @@ import sys
 import unittest
 from pathlib import Path
 
-from installation import TIMEOUT_SECONDS, Installation
-from server import MIB, free_ports, wait_until
+from installation import TIMEOUT_SECONDS, Installation, wait_until
+from server import MIB, free_ports
 from service_manager import ServiceManager
 
 BINARIES = sys.argv.pop(1)

@@ -3,11 +3,22 @@
 import json
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from service_manager import ServiceManager
 
 TIMEOUT_SECONDS = 30
+
+
+def wait_until(condition, describe=lambda: "the condition"):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"gave up waiting for {describe()}")
+        time.sleep(0.005)
+    return value
 
 
 class Installation:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from case import IN_USE, KEY, TLS_KEY, Case
 from host import HOST, OTHER_HOST, WRITE_PROTECTED, Counter, Disk, Refused
-from server import wait_until
+from installation import wait_until
 
 
 class Attachments(Case):

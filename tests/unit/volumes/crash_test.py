@@ -6,7 +6,8 @@ import unittest
 
 from case import UNREACHABLE, Case, leftovers_of
 from host import HOST, OTHER_HOST, Disk
-from server import MIB, wait_until
+from installation import wait_until
+from server import MIB
 
 
 class EveryStep(Case):

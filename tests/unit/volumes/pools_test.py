@@ -6,7 +6,8 @@ import unittest
 
 from case import Case, files_of
 from host import HOST, Disk
-from server import GIB, MIB, free_ports, wait_until
+from installation import wait_until
+from server import GIB, MIB, free_ports
 
 
 class Pools(Case):

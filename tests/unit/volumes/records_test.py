@@ -7,7 +7,8 @@ from pathlib import Path
 
 from case import BIN, IN_USE, UNREACHABLE, Case, files_of
 from host import HOST, OTHER_HOST, WRITE_PROTECTED, Disk
-from server import MIB, Server, wait_until
+from installation import wait_until
+from server import MIB, Server
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -115,7 +116,8 @@ class Records(Case):
         before = files_of(server)
         server.start_service()
         wait_until(lambda: "files/a: every volume" in server.logs(), server.logs)
-        for command in ("volume delete files/a", "snapshot delete files/a@s"):
+        for command in ("volume delete files/a", "snapshot delete files/a@s", "volume resize files/a 4MiB",
+                        "volume resize files/a 8MiB", "volume create files/a --size 4MiB"):
             self.assertRegex(server.refusal(*command.split(), status=IN_USE), "every volume .* is disabled")
         self.assertEqual(files_of(server), before)
 

@@ -9,7 +9,8 @@ import unittest
 from api import Client
 from case import BIN, KEY, Case, files_of
 from host import HOST
-from server import MIB, Server, wait_until
+from installation import wait_until
+from server import MIB, Server
 
 
 def is_listening(server):

@@ -8,10 +8,9 @@ import os
 import signal
 import socket
 import subprocess
-import time
 from pathlib import Path
 
-from installation import TIMEOUT_SECONDS, Installation
+from installation import TIMEOUT_SECONDS, Installation, wait_until
 from service_manager import ServiceManager
 
 MIB = 1 << 20
@@ -24,16 +23,6 @@ def free_ports(count):
     for probe in probes:
         probe.close()
     return ports
-
-
-def wait_until(condition, describe=lambda: "the condition"):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    while not (value := condition()):
-        if time.monotonic() > deadline:
-            raise AssertionError(f"gave up waiting for {describe()}")
-        time.sleep(0.005)
-    return value
 
 
 class Server(Installation):

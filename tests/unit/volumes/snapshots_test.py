@@ -6,7 +6,8 @@ import unittest
 
 from case import UNREACHABLE, Case
 from host import HOST, Counter, Disk
-from server import MIB, wait_until
+from installation import wait_until
+from server import MIB
 
 
 class Copying(Case):
