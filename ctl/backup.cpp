@@ -59,18 +59,18 @@ Json backup_of_files(const Invocation& call) {
 
 /// Files with mistakes say reliably only whom they deny. The rest is what was last in force, if that is
 /// known.
-config::Config present_config(const std::filesystem::path& file, const state::Directory& directory) {
+backup::Present present_config(const std::filesystem::path& file, const state::Directory& directory) {
     config::Loaded loaded = config::load(file);
-    if (loaded.ok()) return std::move(loaded.config);
-    config::Config present;
+    if (loaded.ok()) return {std::move(loaded.config)};
+    backup::Present present{.as_of = backup::time_of_last_good(directory)};
     try {
         if (const auto saved = backup::load_last_good(directory, file))
-            present = config::merge(saved->sources_at(file)).config;
+            present.config = config::merge(saved->sources_at(file)).config;
     } catch (const Error& error) {
         if (error.code() != EBADMSG) throw;
     }
     for (const std::string& host : loaded.config.denied_hosts) {
-        if (!present.denies(host)) present.denied_hosts.push_back(host);
+        if (!present.config.denies(host)) present.config.denied_hosts.push_back(host);
     }
     return present;
 }
@@ -82,7 +82,7 @@ Json restore_to_files(const Invocation& call) {
     const state::Directory directory = state_directory_of(call);
     const FileDescriptor lock = call.dry_run ? FileDescriptor() : directory.lock({});
 
-    const config::Config present = present_config(file, directory);
+    const backup::Present present = present_config(file, directory);
     const backup::RestoredFiles files = backup::plan_files(saved, file, present, directory);
     const config::Config next = config::merge(files.configuration.sources_at(file)).config;
     const backup::RestoredState restored(saved, next, directory);
@@ -102,7 +102,8 @@ Json restore_to_files(const Invocation& call) {
     if (auto clashes = state::identity_clashes(merged, next); !clashes.empty())
         throw Refusal("invalid_config", "nothing was restored", std::move(clashes));
 
-    auto effects = config::collect<std::string>(config::diff(present, next), &config::Change::description);
+    auto effects =
+        config::collect<std::string>(config::diff(present.config, next), &config::Change::description);
     std::ranges::move(restored.effects(before, merged), std::back_inserter(effects));
     std::ranges::move(files.effects(), std::back_inserter(effects));
     std::ranges::move(restored.notes(merged), std::back_inserter(warnings));
@@ -110,7 +111,7 @@ Json restore_to_files(const Invocation& call) {
         if (!stored) directory.keep_damaged_state();
         if (merged != stored) directory.save(merged);
         restored.write_records();
-        backup::merge_denials(directory, saved.denials);
+        backup::merge_denials(directory, files.denials);
         raise_soft_limit(RLIMIT_NOFILE);  // each file that is replaced stays open until all are
         state::replace_durably(files.writes);
         warnings.emplace_back("nvmeofd is not running; start it to serve what was restored");

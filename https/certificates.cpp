@@ -167,7 +167,7 @@ private:
                             "folder away and give every client a new certificate",
                             printable(certificate.native())));
         }
-        if (fs::exists(key))
+        if (fs::exists(key) && fs::exists(server_folder(request_.folder)))
             throw Error(printable(certificate.native()) + " is missing; copy it from a client's folder");
         KeyPair made = issue("nvmeofd authority", authority_days, {}, nullptr);
         written_.push_back(certificate);

@@ -56,6 +56,7 @@ void forget_denials(const state::Directory& directory, const std::string& subsys
 void merge_denials(const state::Directory& directory, const Denials& more) {
     const Denials present = load_denials(directory);
     Denials merged = present;
+    std::erase_if(merged, [](const auto& entry) { return entry.second == written_by_hand; });
     for (const auto& [denial, time] : more) merged[denial] = std::max(merged[denial], time);
     if (merged != present) save_denials(directory, std::move(merged));
 }

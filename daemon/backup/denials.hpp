@@ -36,7 +36,7 @@ void log_denials(const state::Directory& directory, const std::vector<Denial>& m
 /// For a deleted volume, whose denials would push others out of the log.
 void forget_denials(const state::Directory& directory, const std::string& subsystem);
 
-/// Adds those of another log.
+/// Adds those of another log. Its entries that were written by hand replace the present ones.
 void merge_denials(const state::Directory& directory, const Denials& more);
 
 }  // namespace nvmeofd::backup

@@ -31,23 +31,33 @@ bool grants(const config::Config& config, const Denial& denial) {
 }
 
 /// Those that are in force here and that the backup's server did not know of.
-std::set<Denial> newer_denials(const Backup& backup, const config::Config& present,
-                               const state::Directory& directory) {
-    const Denials log = load_denials(directory);
+std::set<Denial> newer_denials(const Backup& backup, const Present& present, const Denials& log,
+                               bool is_same_server) {
     std::set<Denial> newer;
     for (const auto& [denial, time] : log) {
         const auto known = backup.denials.find(denial);
         const bool is_known =
             time == written_by_hand || (known != backup.denials.end() && known->second >= time);
-        if (!is_known && !grants(present, denial)) newer.insert(denial);
+        if (!is_known && (time > present.as_of || !grants(present.config, denial))) newer.insert(denial);
     }
     // Only another server's backup can be newer than what is in force. One that was written by hand here
     // is not logged.
-    const bool is_older = backup.server == server_of(directory);
-    for (const std::string& host : present.denied_hosts) {
-        if (is_older || !log.contains({"", host})) newer.insert({"", host});
+    for (const std::string& host : present.config.denied_hosts) {
+        if (is_same_server || !log.contains({"", host})) newer.insert({"", host});
     }
     return newer;
+}
+
+/// The backup's, but for those that would make an entry that was written by hand here look inherited.
+Denials denials_to_log(const Backup& backup, const config::Config& present, const Denials& log,
+                       bool is_same_server) {
+    Denials denials = backup.denials;
+    std::erase_if(denials, [&](const auto& entry) {
+        const auto& [denial, time] = entry;
+        return time == written_by_hand && !log.contains(denial) &&
+               (is_same_server || present.denies(denial.host));
+    });
+    return denials;
 }
 
 class Restorer {
@@ -205,12 +215,16 @@ std::vector<std::string> RestoredFiles::effects() const {
     });
 }
 
-RestoredFiles plan_files(Backup backup, const std::filesystem::path& file, const config::Config& present,
+RestoredFiles plan_files(Backup backup, const std::filesystem::path& file, const Present& present,
                          const state::Directory& directory) {
-    const RestoredVolumes volumes = plan_volumes(backup, file, present, directory);
+    const RestoredVolumes volumes = plan_volumes(backup, file, present.config, directory);
+    const Denials log = load_denials(directory);
+    const bool is_same_server = backup.server == server_of(directory);
     Restorer restorer(backup, file);
-    for (const Denial& denial : newer_denials(backup, present, directory)) restorer.keep(denial, present);
+    for (const Denial& denial : newer_denials(backup, present, log, is_same_server))
+        restorer.keep(denial, present.config);
     RestoredFiles files = std::move(restorer).finish();
+    files.denials = denials_to_log(backup, present.config, log, is_same_server);
     // Last, as the volume service would serve a record that has no drop-in yet, even on a standby.
     files.writes.insert(files.writes.end(), volumes.records.begin(), volumes.records.end());
     files.notes.insert(files.notes.end(), volumes.notes.begin(), volumes.notes.end());

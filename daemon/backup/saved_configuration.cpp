@@ -1,5 +1,7 @@
 #include "daemon/backup/saved_configuration.hpp"
 
+#include <sys/stat.h>
+
 #include "core/storage/sysfs.hpp"
 #include "daemon/backup/formats.hpp"
 #include "daemon/state/drop_in_names.hpp"
@@ -62,6 +64,12 @@ std::optional<SavedConfiguration> load_last_good(const state::Directory& directo
     if (!saved) return std::nullopt;
     SavedConfiguration current = with_own_drop_ins(*saved, file);
     return config::merge(current.sources_at(file)).ok() ? current : *saved;
+}
+
+int64_t time_of_last_good(const state::Directory& directory) {
+    struct stat status {};
+    stat(last_good_file(directory).c_str(), &status);
+    return status.st_mtim.tv_sec * std::nano::den + status.st_mtim.tv_nsec;
 }
 
 }  // namespace nvmeofd::backup

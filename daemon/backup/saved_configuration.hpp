@@ -21,7 +21,7 @@ struct SavedConfiguration {
     bool operator==(const SavedConfiguration&) const = default;
 };
 
-// The last configuration that was in force. Both block, and throw Error.
+// The last configuration that was in force. These block, and throw Error.
 
 /// Writes nothing if that is what is stored.
 void save_last_good(const state::Directory& directory, const SavedConfiguration& saved);
@@ -30,5 +30,8 @@ void save_last_good(const state::Directory& directory, const SavedConfiguration&
 /// durable before a command is answered, and the stored copy is written a moment later.
 std::optional<SavedConfiguration> load_last_good(const state::Directory& directory,
                                                  const std::filesystem::path& file);
+
+/// When it was stored, in nanoseconds since 1970, or 0.
+int64_t time_of_last_good(const state::Directory& directory);
 
 }  // namespace nvmeofd::backup

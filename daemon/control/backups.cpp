@@ -20,7 +20,6 @@ struct Backups::Restoration {
     backup::RestoredFiles files;
     Configuration configuration;
     backup::RestoredState state;
-    backup::Denials denials;
 };
 
 const state::Directory& Backups::directory() const {
@@ -40,12 +39,12 @@ Async<std::string> Backups::make() {
 
 Async<Backups::Restoration> Backups::read(const std::string& file) {
     const auto plan = [file, &directory = directory(), locations = reloader_.locations(),
-                       present = exports_.config()] {
+                       present = backup::Present{exports_.config()}] {
         const backup::Backup saved = backup::read_backup(file);
         backup::RestoredFiles files = backup::plan_files(saved, locations.file, present, directory);
         Configuration configuration = configuration_of(files.configuration, locations);
         backup::RestoredState state(saved, configuration.config, directory);
-        return Restoration{std::move(files), std::move(configuration), std::move(state), saved.denials};
+        return Restoration{std::move(files), std::move(configuration), std::move(state)};
     };
     co_return co_await ask_disk(exports_.services(), file, plan);
 }
@@ -132,7 +131,8 @@ Async<> Backups::store_state(const Restoration& restoration) {
     restoration.state.merge_into(exports_.store().current());
     const std::string problem = co_await exports_.save_state();
     if (!problem.empty()) throw Error(problem);
-    const auto write = [&directory = directory(), state = restoration.state, denials = restoration.denials] {
+    const auto write = [&directory = directory(), state = restoration.state,
+                        denials = restoration.files.denials] {
         state.write_records();
         backup::merge_denials(directory, denials);
     };

@@ -252,9 +252,20 @@ TEST_F(Restoring, AStandbyFollowsADenialThatWasWrittenByHand) {
     restore();
     EXPECT_TRUE(admits(host2));
 
-    deny_by_hand(host1);
+    deny_by_hand(host2);
     restore();
-    EXPECT_FALSE(admits(host1)) << "it keeps its own";
+    EXPECT_FALSE(admits(host2)) << "it keeps its own";
+}
+
+TEST_F(Restoring, ADenialThatWasWrittenByHandHereOutlastsAFailback) {
+    make_foreign();
+    const std::string from_the_standby = contents_of(file);
+    deny_by_hand(host2);
+    back_up();
+    restore();
+    put_file(file, from_the_standby);
+    restore();
+    EXPECT_FALSE(admits(host2));
 }
 
 TEST_F(Restoring, NoStepAdmitsAHostThatTheBackupDenies) {

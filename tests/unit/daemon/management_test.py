@@ -11,7 +11,7 @@ import sys
 import unittest
 from pathlib import Path
 
-from installation import Installation
+from installation import Installation, wait_until
 from tcp import free_port
 
 BIN = Path(sys.argv.pop(1))
@@ -110,6 +110,19 @@ class Management(unittest.TestCase):
         server.start()
         self.assertEqual(disks_of(server), {self.uuid: "online"})
         self.assertEqual(server.ask("status")["subsystems"][0]["hosts"], [])
+
+    def test_a_denial_that_the_last_good_one_lacks_outlasts_a_restore(self):
+        server = self.server
+        backup, last_good = self.folder / "backup", self.folder / "state/last-good.json"
+        server.ctl("backup", backup)
+        wait_until(lambda: last_good.exists() and HOST in last_good.read_text())
+        shutil.copy2(last_good, self.folder / "stale")
+        server.ctl("deny", self.disk, HOST)
+        server.manager.end(signal.SIGKILL)
+        (self.folder / "stale").rename(last_good)
+        server.config.write_text("{")
+        shutil.rmtree(self.folder / "config.d")
+        self.assertIn("was denied", server.ctl("restore", backup, *server.locations))
 
     def test_more_files_are_restored_than_may_be_open_by_default(self):
         server = self.server
