@@ -17,3 +17,8 @@ endif()
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 # Programs name the verbs libraries themselves, which can put them ahead of the layer that calls them.
 add_link_options(LINKER:--no-as-needed)
+if(NOT NVMEOFD_SANITIZE)
+    # A layer is one object file, and the kernel maps a program's unused code along with its neighbours.
+    add_compile_options(-ffunction-sections)
+    add_link_options(LINKER:--gc-sections)
+endif()
