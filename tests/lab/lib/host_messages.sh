@@ -47,7 +47,7 @@ allow_reconnects() {
     allow_kernel "${prefix}starting error recovery" "${prefix}Failed reconnect attempt"
     if [[ $transport == tcp ]]; then
         # EPIPE, ECONNRESET, ETIMEDOUT and ECONNREFUSED.
-        allow_kernel "${prefix}(failed to (connect socket:|send request|send icreq, error|receive icresp, error)|receive failed: ) -(32|104|110|111)\$"
+        allow_kernel "${prefix}(failed to (connect socket:|send request|send icreq, error|receive icresp, error)|receive failed: |queue [0-9]+: receive failed:) -(32|104|110|111)\$"
     else
         # A connection is rejected where nothing listens (8), or by rdma_cm for a listener that is going (28).
         allow_kernel "${prefix}Connect rejected: status (8 \(|28 \(consumer defined\) nvme status 0 )" \

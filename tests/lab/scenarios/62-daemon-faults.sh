@@ -50,6 +50,8 @@ sigkill() {
     now began
     for ((round = 0; round < kills; round++)); do
         expect_reconnects "${controllers[@]##*/}"
+        # Linux queues only a few handshakes for tlshd, by its memory. The other controllers try again.
+        [[ -z $tls ]] || allow_kernel "nvme $any_controller: queue [0-9]+: failed to start TLS: -11\$"
         kill_daemon
         spawn_daemon
         eventually 120 all_have_reconnected "$queues"
