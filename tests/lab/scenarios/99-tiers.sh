@@ -44,3 +44,8 @@ tier soak userspace-faults userspace-unplug         # NvmeDriver among the unit 
 tier soak userspace-idle userspace-service          # userspace-data, userspace-refusals
 tier soak recipe-lvm recipe-ansible recipe-standby  # restart, export, manage-by-command
 tier soak last-good removal-names-hosts             # fresh-install, upgrade-and-purge-tcp
+tier soak reset-verbs_ex port-is-not-polled         # reset-verbs, port-events
+tier soak renumbered-zvols late-mount state-full    # renamed-volume, swapped-disks, state-damaged
+tier soak bond-failover hung-nbd-server             # vlan, hung-array
+tier soak identities-tls rotation-tls               # data-tls, dhchap-rotation-tls
+tier soak remove-slow-namespace                     # withdrawal-waits-for-writes
